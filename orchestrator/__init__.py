@@ -1,0 +1,24 @@
+"""raysweep's public interface. Importing it needs only the standard library."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from orchestrator import measure
+from orchestrator.errors import BadInput, SweepStopped, Unsupported
+from orchestrator.plan.grid import grid, zipped
+from orchestrator.plan.task import task
+from orchestrator.sweep import Sweep
+
+if TYPE_CHECKING:
+    from orchestrator.analysis.run import Run
+
+__all__ = ["BadInput", "Sweep", "SweepStopped", "Unsupported", "grid", "load", "measure", "task", "zipped"]
+
+
+def load(folder: str | os.PathLike[str]) -> Run:
+    """Open a run folder, finished or still running."""
+    from orchestrator.analysis.run import Run
+
+    return Run(folder)

@@ -1,0 +1,166 @@
+"""Grids: lazy collections of configs that know their size before they are expanded."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.errors import BadInput
+
+Config = dict[str, Any]
+
+
+class Grid(ABC):
+    @abstractmethod
+    def __iter__(self) -> Iterator[Config]: ...
+
+    @abstractmethod
+    def size(self) -> int:
+        """The number of configs before any filter."""
+
+    @abstractmethod
+    def axes(self) -> list[str]: ...
+
+    @abstractmethod
+    def overridden(self, values: Mapping[str, Sequence[Any]]) -> Grid:
+        """This grid with new values for those of the given axes that it has. Its filters still apply."""
+
+    def __mul__(self, other: Grid) -> Grid:
+        if not isinstance(other, Grid):
+            return NotImplemented
+        if shared := [axis for axis in self.axes() if axis in other.axes()]:
+            raise BadInput(f"both sides of a grid product set the axis {shared[0]!r}")
+        return Product((self, other))
+
+    def __add__(self, other: Grid) -> Grid:
+        if not isinstance(other, Grid):
+            return NotImplemented
+        # Flat, so that a sum built in a loop does not nest past the recursion limit.
+        return Sum((*(self.parts if isinstance(self, Sum) else (self,)), other))
+
+    def where(self, predicate: Callable[[Config], object]) -> Grid:
+        """Keep the configs, given as dicts, for which `predicate` is true."""
+        return Filtered(self, predicate)
+
+
+@dataclass(frozen=True)
+class Zipped(Grid):
+    columns: Mapping[str, Sequence[Any]]
+
+    def __iter__(self) -> Iterator[Config]:
+        for row in zip(*self.columns.values(), strict=True):
+            yield dict(zip(self.columns, row, strict=True))
+
+    def size(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def axes(self) -> list[str]:
+        return list(self.columns)
+
+    def overridden(self, values: Mapping[str, Sequence[Any]]) -> Grid:
+        given = {axis: values[axis] for axis in self.columns if axis in values}
+        if not given:
+            return self
+        if len(given) == len(self.columns):
+            return zipped(**given)
+        # Naming some of the paired axes picks rows: a new value would have no partner.
+        for axis, wanted in given.items():
+            if missing := [value for value in wanted if value not in self.columns[axis]]:
+                raise BadInput(
+                    f"{axis}={missing[0]!r} has no partner: {', '.join(self.columns)} are paired. "
+                    f"Pick from {list(self.columns[axis])}, or override all of them"
+                )
+        return self.where(lambda config: all(config[axis] in given[axis] for axis in given))
+
+
+@dataclass(frozen=True)
+class Combined(Grid):
+    parts: tuple[Grid, ...]
+
+    def axes(self) -> list[str]:
+        return list(dict.fromkeys(axis for part in self.parts for axis in part.axes()))
+
+
+class Product(Combined):
+    def __iter__(self) -> Iterator[Config]:
+        for pieces in itertools.product(*self.parts):
+            yield {axis: value for piece in pieces for axis, value in piece.items()}
+
+    def size(self) -> int:
+        return math.prod(part.size() for part in self.parts)
+
+    def overridden(self, values: Mapping[str, Sequence[Any]]) -> Grid:
+        return Product(tuple(part.overridden(values) for part in self.parts))
+
+
+class Sum(Combined):
+    def __iter__(self) -> Iterator[Config]:
+        return itertools.chain(*self.parts)
+
+    def size(self) -> int:
+        return sum(part.size() for part in self.parts)
+
+    def overridden(self, values: Mapping[str, Sequence[Any]]) -> Grid:
+        ours = {axis: values[axis] for axis in self.axes() if axis in values}
+        return Sum(tuple(override(part, ours) for part in self.parts))
+
+
+@dataclass(frozen=True)
+class Filtered(Grid):
+    source: Grid
+    predicate: Callable[[Config], object]
+
+    def __iter__(self) -> Iterator[Config]:
+        for config in self.source:
+            try:
+                keep = self.predicate(dict(config))
+            except Exception as error:
+                raise BadInput(f"a grid's .where() failed on {config}: {error!r}") from error
+            if keep:
+                yield config
+
+    def size(self) -> int:
+        return self.source.size()
+
+    def axes(self) -> list[str]:
+        return self.source.axes()
+
+    def overridden(self, values: Mapping[str, Sequence[Any]]) -> Grid:
+        return Filtered(self.source.overridden(values), self.predicate)
+
+
+def grid(**axes: Any) -> Grid:
+    """Every combination of the axes' values. A lone value stands for a list of one."""
+    return Product(tuple(zipped(**{axis: values}) for axis, values in axes.items()))
+
+
+def zipped(**axes: Any) -> Grid:
+    """The axes' first values together, then their second values, and so on."""
+    columns = {axis: as_values(axis, values) for axis, values in axes.items()}
+    lengths = {axis: len(values) for axis, values in columns.items()}
+    if len(set(lengths.values())) != 1:
+        raise BadInput(f"zipped() needs axes of one length, not {lengths}")
+    return Zipped(columns)
+
+
+def override(base: Grid, values: Mapping[str, Sequence[Any]]) -> Grid:
+    """`base` with the given values for each named axis, whether it had that axis or not."""
+    added = {axis: values[axis] for axis in values if axis not in base.axes()}
+    return base.overridden(values) * grid(**added)
+
+
+def as_values(axis: str, values: Any) -> Sequence[Any]:
+    if hasattr(values, "tolist"):  # numpy and torch
+        values = values.tolist()
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    if isinstance(values, set | frozenset):
+        values = sorted(values, key=repr)
+    listed = values if isinstance(values, range) else list(values)
+    if not listed:
+        raise BadInput(f"the axis {axis!r} has no values")
+    return listed

@@ -1,0 +1,78 @@
+"""What a task declares beside its signature."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from orchestrator.plan.grid import Config
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Declaration:
+    preload: Sequence[str] = ()
+    gpus: Any = 1
+    cpus: Any = None
+    accelerator: Any = None
+    env: Any = field(default_factory=dict)
+    python: Any = None
+    grows: Sequence[str] = ()
+    normalize: Callable[[Config], Config] | None = None
+    prepare: Callable[..., object] | None = None
+    fork: bool = True
+
+
+def task(
+    *,
+    preload: Sequence[str] = (),
+    gpus: int | Callable[[Config], int] = 1,
+    cpus: int | Callable[[Config], int] | None = None,
+    accelerator: str | Callable[[Config], str | None] | None = None,
+    env: Mapping[str, Any] | Callable[[Config], Mapping[str, Any]] | None = None,
+    python: str | Callable[[Config], str | None] | None = None,
+    grows: Sequence[str] = (),
+    normalize: Callable[[Config], Config] | None = None,
+    prepare: Callable[..., object] | None = None,
+    fork: bool = True,
+) -> Callable[[Function], Function]:
+    """Declare what a task needs. The function stays an ordinary function.
+
+    `gpus`, `cpus`, `accelerator`, `env` and `python` take a value, or a function of the config.
+
+    Args:
+        preload: Modules to import once, before trials are forked.
+        gpus: GPUs per trial.
+        cpus: CPU cores per trial, which it then has to itself.
+        accelerator: Ray's name of the GPU type, such as "H100".
+        env: Environment variables, set before anything is imported.
+        python: The interpreter to run in. It needs neither Ray nor raysweep.
+        grows: Axes along which memory grows. After an `oom`, larger configs are skipped.
+        normalize: Maps a config to its canonical form; configs that become equal run once.
+            A `ValueError` from it refuses the sweep.
+        prepare: Takes some of the axes, and runs before a worker's first trial, once for each combination
+            of their values. It is the place for downloads. If it raises, the sweep stops.
+        fork: False starts a new interpreter for each trial.
+    """
+    declaration = Declaration(
+        preload=[preload] if isinstance(preload, str) else list(preload),
+        grows=[grows] if isinstance(grows, str) else list(grows),
+        gpus=gpus,
+        cpus=cpus,
+        accelerator=accelerator,
+        env=env or {},
+        python=python,
+        normalize=normalize,
+        prepare=prepare,
+        fork=fork,
+    )
+
+    def declare(function: Function) -> Function:
+        function.__raysweep__ = declaration  # type: ignore[attr-defined]
+        return function
+
+    return declare
+
+
+def declared(function: Callable[..., Any]) -> Declaration:
+    return getattr(function, "__raysweep__", None) or Declaration()
