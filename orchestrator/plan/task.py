@@ -1,8 +1,11 @@
 """What a task declares beside its signature."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from types import SimpleNamespace
+from typing import Any, TypeVar, get_type_hints
 
 from orchestrator.plan.grid import Config
 
@@ -76,3 +79,15 @@ def task(
 
 def declared(function: Callable[..., Any]) -> Declaration:
     return getattr(function, "__raysweep__", None) or Declaration()
+
+
+def annotations(function: Callable[..., Any]) -> dict[str, Any]:
+    """The parameters' types. One that is named only for a type checker counts as absent."""
+    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+    found = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.annotation is not parameter.empty:
+            holder = SimpleNamespace(__annotations__={name: parameter.annotation})
+            with suppress(NameError):
+                found |= get_type_hints(holder, scope, include_extras=True)
+    return found

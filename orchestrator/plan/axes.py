@@ -1,0 +1,118 @@
+"""Checking axis values against the task's signature."""
+
+import ast
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from orchestrator.errors import BadInput, unknown
+from orchestrator.plan.grid import Config
+from orchestrator.plan.names import RESERVED, is_engines
+from orchestrator.plan.task import annotations
+
+
+class Text(str):
+    """An axis value as it was typed on the command line: its type comes from the signature."""
+
+
+class Axes:
+    def __init__(self, function: Callable[..., Any], in_grid: Iterable[str]) -> None:
+        if not callable(function):
+            raise BadInput(f"a task must be a function, not {function!r}")
+        parameters = inspect.signature(function).parameters.values()
+        if any(p.kind is p.POSITIONAL_ONLY for p in parameters):
+            raise BadInput("a task's parameters are passed by name, so none can be positional-only")
+        named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        self.names = [p.name for p in named]
+        if any(p.kind is p.VAR_KEYWORD for p in parameters):
+            self.names += [name for name in in_grid if name not in self.names]
+        for name in self.names:
+            if is_engines(name):
+                raise BadInput(
+                    f"the axis {name!r} needs another name: {', '.join(sorted(RESERVED))} "
+                    "and names with '__' are reserved"
+                )
+        self._defaults = {p.name: p.default for p in named if p.default is not p.empty}
+        self._types = annotations(function)
+        self._adapters = {name: adapter(name, self._types.get(name, Any)) for name in self.names}
+        self._checked: dict[tuple[str, str], Any] = {}
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._adapters:
+                raise unknown("axis", name, self.names)
+
+    def complete(self, config: Mapping[str, Any]) -> Config:
+        """`config` with defaults filled in, checked, as plain JSON values in the signature's order."""
+        self.require(config)
+        full = {**self._defaults, **config}
+        for name in self.names:
+            if name not in full:
+                raise BadInput(f"the axis {name!r} has no default, and no value in {dict(config)}")
+        return {name: self._plain(name, full[name]) for name in self.names}
+
+    def typed(self, name: str, value: Any) -> Any:
+        """`value` as the type that the task asks for."""
+        self.require([name])
+        if value is None and self._defaults.get(name, ...) is None:
+            return None
+        for candidate in readings(value) if isinstance(value, Text) else [value]:
+            try:
+                return self._adapters[name].validate_json(json.dumps(plain(name, candidate)), strict=True)
+            except ValidationError as error:
+                reason = " or ".join(dict.fromkeys(problem["msg"] for problem in error.errors()))
+        raise BadInput(f"the axis {name!r} cannot be {value!r}: {reason}")
+
+    def _plain(self, name: str, value: Any) -> Any:
+        key = (name, repr(value))  # a large grid repeats a few values very often
+        if key not in self._checked:
+            self._checked[key] = plain(name, self.typed(name, value))
+        return self._checked[key]
+
+
+def adapter(name: str, annotation: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(annotation)
+    except PydanticUserError:
+        raise not_plain(name, annotation) from None
+
+
+def plain(name: str, value: Any) -> Any:
+    if isinstance(value, Enum):
+        return plain(name, value.value)
+    if isinstance(value, PurePath):
+        return str(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [plain(name, item) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain(name, item) for key, item in value.items()}
+    raise not_plain(name, value)
+
+
+def not_plain(name: str, what: Any) -> BadInput:
+    return BadInput(
+        f"the axis {name!r} cannot hold {what!r}. Use numbers, text, booleans, None, paths, enums, or lists "
+        "and dicts of those; pass an object by its name"
+    )
+
+
+def readings(text: str) -> list[Any]:
+    """What a typed value may mean, likeliest first."""
+    found: list[Any] = []
+    parsers: list[Callable[[str], Any]] = [json.loads, ast.literal_eval]
+    for parse in parsers:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            found.append(plain("", parse(text)))
+    found.append(str(text))
+    words = {"none": None, "true": True, "false": False, "inf": float("inf")}
+    return [*found, words[text.lower()]] if text.lower() in words else found

@@ -1,0 +1,87 @@
+"""A plan: what a run consists of, as plain data. It is what a run folder's run.json holds."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from orchestrator.plan.grid import Config
+
+FIRST_REPEATS = 3
+
+
+def identity(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str  # the name of its column
+    maximize: bool
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How often configs repeat, and how results are judged."""
+
+    repeats: int | None = None
+    max_repeats: int = 20
+    budget: float | None = None
+    precision: float = 0.05
+    tolerance: float = 0.02
+    skip_larger: bool = True
+    # Whether the number of repeats may depend on results that were seen: always if they adapt, and also if
+    # somebody came back for more.
+    sequential: bool = True
+
+    @property
+    def fewest(self) -> int:
+        return self.repeats or FIRST_REPEATS
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    task: str
+    axes: list[str]
+    configs: dict[str, Config]  # by identity, in the grid's order
+    # A config's baseline, which is itself for a baseline. It may be missing from `configs`.
+    baselines: dict[str, str] = field(default_factory=dict)
+    objective: Objective | None = None
+    rule: Rule = Rule()
+    grows: list[str] = field(default_factory=list)
+    show: list[str] = field(default_factory=list)
+
+    @cached_property
+    def pairs(self) -> dict[str, str]:
+        """Each variant's baseline, where both are in the plan."""
+        return {key: base for key, base in self.baselines.items() if key != base and base in self.configs}
+
+    @cached_property
+    def baselines_in_use(self) -> frozenset[str]:
+        return frozenset(self.pairs.values())
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The axes that tell configs apart."""
+        return [a for a in self.axes if len({repr(config[a]) for config in self.configs.values()}) > 1]
+
+    def label(self, config: Mapping[str, Any]) -> str:
+        return label(config, self.varying or self.axes)
+
+    def to_json(self) -> dict[str, Any]:
+        data = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return data | {"objective": self.objective and asdict(self.objective), "rule": asdict(self.rule)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Plan:
+        objective = data["objective"] and Objective(**data["objective"])
+        return cls(**data | {"objective": objective, "rule": Rule(**data["rule"])})
+
+
+def label(config: Mapping[str, Any], axes: Iterable[str]) -> str:
+    return " ".join(f"{axis}={config[axis]}" for axis in axes if axis in config) or "the only config"

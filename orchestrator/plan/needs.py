@@ -1,0 +1,90 @@
+"""What each config needs of the cluster and of its process."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.errors import BadInput, unknown
+from orchestrator.plan.grid import Config
+from orchestrator.plan.model import Plan, identity
+from orchestrator.plan.task import Declaration
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The hardware that one trial holds."""
+
+    gpus: int = 1
+    cpus: int | None = None
+    accelerator: str | None = None
+
+    @property
+    def kind(self) -> str:
+        """All trials of one kind must run on one model of GPU, or of CPU."""
+        return (self.accelerator or "gpu") if self.gpus else "cpu"
+
+    def __str__(self) -> str:
+        gpus = f"{self.gpus} {self.accelerator + ' ' if self.accelerator else ''}GPU" + "s" * (self.gpus > 1)
+        cores = f"{self.cpus or 1} CPU core" + "s" * ((self.cpus or 1) > 1)
+        return f"{gpus} and {cores}" if self.gpus else cores
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The process that one trial runs in. Trials with equal runtimes share a launcher."""
+
+    python: str | None
+    env: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Needs:
+    shape: Shape
+    runtime: Runtime
+
+
+def needs(declaration: Declaration, plan: Plan) -> dict[str, Needs]:
+    shared: dict[Needs, Needs] = {}
+    found = ((key, of_config(declaration, config)) for key, config in plan.configs.items())
+    return {key: shared.setdefault(need, need) for key, need in found}
+
+
+def of_config(declaration: Declaration, config: Config) -> Needs:
+    def value(name: str, valid: Callable[[Any], bool], expected: str) -> Any:
+        given = getattr(declaration, name)
+        try:
+            result = given(dict(config)) if callable(given) else given
+        except Exception as error:
+            raise BadInput(f"the task's {name}= failed on {config}: {error!r}") from error
+        if not valid(result):
+            shown = type(result).__name__ if name == "env" else repr(result)  # env may hold a secret
+            raise BadInput(f"the task's {name}= must be {expected}, not {shown}")
+        return result
+
+    gpus = value("gpus", lambda n: type(n) is int and n >= 0, "a whole number, since trials share no GPU")
+    cpus = value("cpus", lambda n: n is None or (type(n) is int and n >= 1), "a whole number from 1")
+    accelerator = value("accelerator", lambda name: isinstance(name, str | None), "a name")
+    python = value("python", lambda path: isinstance(path, str | os.PathLike | None), "a path")
+    env = value("env", lambda variables: isinstance(variables, Mapping), "a dict")
+    variables = tuple(sorted((str(name), str(text)) for name, text in env.items() if text is not None))
+    for name, text in variables:
+        if not name or "=" in name or "\0" in name + text:
+            raise BadInput(f"the task's env= cannot set {name!r}: that is no valid environment variable")
+    return Needs(Shape(gpus, cpus, accelerator if gpus else None), Runtime(python and str(python), variables))
+
+
+def preparations(declaration: Declaration, plan: Plan, needs: Mapping[str, Needs]) -> dict[Runtime, list[Config]]:
+    """The distinct arguments of the task's `prepare`, for each runtime."""
+    if not declaration.prepare:
+        return {}
+    axes = list(inspect.signature(declaration.prepare).parameters)
+    for axis in axes:
+        if axis not in plan.axes:
+            raise unknown("axis in the signature of prepare=", axis, plan.axes)
+    calls: dict[Runtime, dict[str, Config]] = {}
+    for key, config in plan.configs.items():
+        arguments = {axis: config[axis] for axis in axes}
+        calls.setdefault(needs[key].runtime, {})[identity(arguments)] = arguments
+    return {runtime: list(distinct.values()) for runtime, distinct in calls.items()}

@@ -1,0 +1,133 @@
+"""Packing the task so that a worker with no shared file system can import it."""
+
+import ast
+import base64
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import BadInput
+from orchestrator.plan import fingerprint, imports
+from orchestrator.plan.task import declared
+
+LARGEST_DATA_FILE = 2**20
+LARGEST_BUNDLE = 50 * 2**20
+
+
+@dataclass(frozen=True)
+class Source:
+    home: str  # the sweep file's folder on the driver
+    beside: dict[str, bytes]  # files in it, by relative path
+    packages: dict[str, bytes]  # the task's own package, where that lies elsewhere
+    task: dict[str, str]  # how a worker finds the function
+    prepare: dict[str, str] | None
+    preload: list[str]
+    digest: str
+
+
+def pack(function: Callable[..., Any], sweep_file: Path | None) -> Source:
+    declaration = declared(function)
+    home = sweep_file.parent if sweep_file else Path.cwd()
+    # Modules that are loaded by a computed name cannot be traced, so all of the folder's own ones travel.
+    beside = {file for file in home.glob("*.py") if file.is_file() and os.access(file, os.R_OK)}
+    packages: dict[str, bytes] = {}
+    parts: list[str] = []
+    roots: list[tuple[Path, str | None]] = [(home, None)]
+    wanted = list(declaration.preload)
+
+    place = locate(function)
+    if place is None:
+        parts += fingerprint.of_object(function, set())
+        wanted += [v.__name__ if inspect.ismodule(v) else getattr(v, "__module__", "") for v in uses(function)]
+    elif place.file == sweep_file or place.module == "__main__":
+        code = fingerprint.relevant(imports.parse(place.file), place.name)
+        wanted += imports.imported(code)
+        parts.append(fingerprint.text(code))
+    else:
+        wanted.append(place.module)
+
+    for other in filter(None, [place, declaration.prepare and locate(declaration.prepare)]):
+        if other.root != home:
+            top = other.file.relative_to(other.root).parts[0]
+            packages |= read(tree(other.root / top), other.root)
+            roots.append((other.root, top.removesuffix(".py")))
+
+    used = {file: root for root, within in roots for file in imports.closure(wanted, root, within)}
+    for file in sorted(used.keys() - {sweep_file}, key=lambda file: file.relative_to(used[file])):
+        parts.append(fingerprint.text(imports.parse(file).body))
+
+    at_import = imports.imported([imports.parse(sweep_file)]) if sweep_file else ()
+    for top in {file.relative_to(home).parts[0] for file in imports.closure([*wanted, *at_import], home)}:
+        beside.update(tree(home / top))
+
+    return Source(
+        home=str(home),
+        beside=read(beside, home),
+        packages=packages,
+        task=reference(function),
+        prepare=reference(declaration.prepare) if declaration.prepare else None,
+        preload=list(declaration.preload),
+        digest=fingerprint.digest(parts),
+    )
+
+
+@dataclass(frozen=True)
+class Place:
+    file: Path
+    root: Path  # the folder on sys.path through which `module` is found
+    module: str
+    name: str
+
+
+def locate(function: Callable[..., Any]) -> Place | None:
+    """Where importing a file defines `function`. None for a closure, or a function of a notebook."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    name, path = getattr(function, "__qualname__", ""), getattr(module, "__file__", None)
+    if not module or not path or not path.endswith(".py") or getattr(module, name, None) is not function:
+        return None
+    file = Path(path).resolve()
+    top_level = [s for s in imports.parse(file).body if not fingerprint.is_main_guard(s)] if file.exists() else []
+    if not any(isinstance(s, ast.FunctionDef) and s.name == name for s in top_level):
+        return None
+    depth = module.__name__.count(".") + (file.name == "__init__.py")
+    return Place(file, file.parents[depth], module.__name__, name)
+
+
+def reference(function: Callable[..., Any]) -> dict[str, str]:
+    if place := locate(function):
+        if place.file.parent == place.root:
+            return {"file": place.file.name, "name": place.name}
+        return {"module": place.module, "name": place.name}
+    import cloudpickle
+
+    try:
+        return {"pickle": base64.b64encode(cloudpickle.dumps(function)).decode()}
+    except Exception as error:
+        raise BadInput(f"the task cannot be sent to a worker ({error}); define it at the top of a file") from None
+
+
+def uses(function: Callable[..., Any]) -> list[Any]:
+    return [function, *getattr(function, "__globals__", {}).values()]
+
+
+def tree(path: Path) -> list[Path]:
+    """A module, or a package with its code and its small data files."""
+    if path.is_file():
+        return [path]
+    files = [file for file in path.rglob("*") if file.is_file()]
+    visible = [f for f in files if not any(p.startswith((".", "__pycache__")) for p in f.relative_to(path).parts)]
+    return [file for file in visible if file.suffix == ".py" or file.stat().st_size <= LARGEST_DATA_FILE]
+
+
+def read(files: Iterable[Path], root: Path) -> dict[str, bytes]:
+    files = list(files)
+    if sum(file.stat().st_size for file in files) > LARGEST_BUNDLE:
+        raise BadInput(
+            f"the task's modules in {root} exceed the {LARGEST_BUNDLE // 2**20} MiB that travel to workers; "
+            "install them on the workers, and call them from a task in the sweep file"
+        )
+    return {str(file.relative_to(root)): file.read_bytes() for file in files}

@@ -1,0 +1,30 @@
+"""A trial's output: its beginning and its end, however much it writes."""
+
+from orchestrator.slot.masking import Secrets
+
+HEAD, TAIL = 256 * 2**10, 768 * 2**10
+
+
+class Log:
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._data += chunk
+        if (extra := len(self._data) - HEAD - TAIL) > 4 * TAIL:  # not at every chunk: it moves the tail
+            self._trim(extra)
+
+    def _trim(self, count: int) -> None:
+        del self._data[HEAD : HEAD + count]
+        self._dropped += count
+
+    def read(self, secrets: Secrets) -> bytes:
+        self._trim(max(0, len(self._data) - HEAD - TAIL))
+        if not self._dropped:
+            return secrets.mask(bytes(self._data))
+        # A secret that the cut has split would not be recognised, so the edges go too.
+        margin = secrets.longest
+        head, tail = secrets.mask(bytes(self._data[:HEAD])), secrets.mask(bytes(self._data[HEAD:]))
+        note = f"\n[{self._dropped + 2 * margin:,} bytes left out]\n".encode()
+        return head[: HEAD - margin] + note + tail[margin:]

@@ -1,0 +1,124 @@
+"""A slot's launchers, one for each interpreter and environment."""
+
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from filelock import Timeout
+
+from orchestrator.plan.needs import Runtime
+from orchestrator.slot.brief import Brief
+from orchestrator.slot.cores import node_lock
+from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
+from orchestrator.slot.supervise import supervise
+
+MOST_LAUNCHERS = 4  # each holds its imports in memory
+ATTEMPTS = 4
+
+
+class CannotPrepare(Exception):
+    """The task's `prepare` failed."""
+
+
+class Pool:
+    def __init__(self, brief: Brief, visible: str, threads: int, stop: threading.Event) -> None:
+        self._brief, self._stop = brief, stop
+        self._launchers: dict[Runtime, Launcher] = {}  # the least recently used first
+        self._spawn_reasons: dict[Runtime, str] = {}
+        self._prepared: set[Runtime] = set()
+        self.device = "cuda" if visible else "cpu"
+        self._visible, self._threads = visible, threads
+
+    def env(self, runtime: Runtime) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        defaults = {
+            # Without it, importing transformers initialises CUDA, which no forked child can then use.
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+            "OMP_NUM_THREADS": str(self._threads),
+        }
+        chosen = self._brief.forwarded | dict(runtime.env)
+        return inherited | defaults | chosen | {"CUDA_VISIBLE_DEVICES": self._visible}
+
+    def get(self, runtime: Runtime) -> Launcher:
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                launcher = self._running(runtime)
+                self._prepare(runtime, launcher)
+                return launcher
+            except LauncherDied as error:
+                self.discard(runtime)
+                if attempt == ATTEMPTS:
+                    raise CannotImport(f"the process that imports the task keeps dying. {error}") from None
+        raise AssertionError
+
+    def _running(self, runtime: Runtime) -> Launcher:
+        if runtime in self._launchers and self._launchers[runtime].usable():
+            self._launchers[runtime] = self._launchers.pop(runtime)
+            return self._launchers[runtime]
+        self.discard(runtime)
+        if len(self._launchers) >= MOST_LAUNCHERS:
+            self.discard(next(iter(self._launchers)))
+        brief = self._brief
+        reason = self._spawn_reasons.get(runtime) if brief.fork else "the task asks for it"
+        launcher = Launcher(brief.source, runtime.python or sys.executable, self.env(runtime), brief.cwd, reason)
+        self._launchers[runtime] = launcher
+        try:
+            hazard = launcher.load(self._stop)
+        except CannotImport:
+            self.discard(runtime)
+            raise
+        if not hazard:
+            return launcher
+        self._spawn_reasons[runtime] = hazard
+        self.discard(runtime)  # it may hold memory on the GPU
+        return self._running(runtime)
+
+    def _prepare(self, runtime: Runtime, launcher: Launcher) -> None:
+        if runtime in self._prepared or not (calls := self._brief.preparations.get(runtime)):
+            return
+        with self._one_at_a_time():
+            request = self.request(launcher, "prepare", calls, cores=None)
+            ending = supervise(launcher, request, None, lambda: None, self._stop)
+        status, error = ending.verdict(None)
+        if ending.killed:
+            raise LauncherDied(error)
+        if status != "ok":
+            raise CannotPrepare(error)
+        self._prepared.add(runtime)
+
+    @contextmanager
+    def _one_at_a_time(self) -> Iterator[None]:
+        """So that the slots of a node download a model once."""
+        lock = node_lock(f"prepare-{self._brief.source.digest}")
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.2)
+            except Timeout:
+                if self._stop.is_set():
+                    raise Stopped from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def request(self, launcher: Launcher, role: str, calls: list[Any], cores: list[int] | None) -> dict[str, Any]:
+        return {
+            "role": role,
+            "calls": calls,
+            "cores": cores,
+            "device": self.device,
+            "seed": secrets.randbits(31),
+            "artifacts": str(launcher.scratch / f"artifacts-{role}"),
+        }
+
+    def discard(self, runtime: Runtime) -> None:
+        if launcher := self._launchers.pop(runtime, None):
+            launcher.close()
+
+    def close(self) -> None:
+        for runtime in list(self._launchers):
+            self.discard(runtime)

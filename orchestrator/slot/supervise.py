@@ -1,0 +1,128 @@
+"""Supervising one process: its deadline, its output, its telemetry and how it ended."""
+
+import os
+import selectors
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.slot.launcher import IMPORT_LIMIT_S, Launcher, LauncherDied, Stopped
+from orchestrator.slot.log import Log
+from orchestrator.trial import wire
+from orchestrator.trial.process import DUMP_STACK
+
+POLL_S = 0.1
+STACK_DUMP_S = 0.2
+UNKILLABLE_S = 60  # a process stuck in the GPU's driver survives SIGKILL
+
+
+@dataclass
+class Ending:
+    pid: int | None = None
+    result: dict[str, Any] | None = None  # what the process itself reported
+    exit: dict[str, Any] | None = None  # what its launcher saw; None if that was lost
+    timed_out: bool = False
+    log: Log = field(default_factory=Log)
+
+    @property
+    def killed(self) -> bool:
+        """Whether something outside ended it, which says nothing about the config."""
+        if self.result or self.timed_out:
+            return False
+        return not self.exit or (-self.exit["exit_code"] in (signal.SIGKILL, signal.SIGTERM) and not self.oom)
+
+    @property
+    def oom(self) -> bool:
+        return bool(self.exit and self.exit["exit_code"] == -signal.SIGKILL and self.exit["oom_killed"])
+
+    def verdict(self, timeout: float | None) -> tuple[str, str | None]:
+        """The status and the message."""
+        if self.result:
+            return self.result["status"], self.result.get("error")
+        if self.timed_out:
+            return "timeout", f"killed after {timeout or IMPORT_LIMIT_S:g} s"
+        if not self.exit:
+            return "crashed", "its launcher died"
+        if self.oom:
+            return "oom", "killed by the kernel: out of host memory"
+        if (code := self.exit["exit_code"]) < 0:
+            name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+            return "crashed", f"killed by {name} ({signal.strsignal(-code)})"
+        return "crashed", f"exited with status {code} before the task returned"
+
+
+def supervise(
+    launcher: Launcher, request: dict[str, Any], timeout: float | None, poll: Callable[[], None], stop: threading.Event
+) -> Ending:
+    ending = Ending()
+    (channel, their_channel), (output, their_output) = socket.socketpair(), os.pipe()
+    channel.settimeout(UNKILLABLE_S)
+    os.set_blocking(output, False)
+    try:
+        with their_channel, open(their_output, "wb"):
+            launcher.send({}, (their_output, their_channel.fileno()))
+        ending.pid = launcher.receive()["pid"]
+        with suppress(OSError):  # already dead: the launcher will say how
+            wire.send(channel, request | {"setup": launcher.spawn_reason and launcher.setup})
+        watch(launcher, channel, output, ending, timeout, poll, stop)
+    except LauncherDied:
+        pass
+    finally:
+        with suppress(BlockingIOError):
+            ending.log.add(os.read(output, 2**20))
+        os.close(output)
+        channel.close()
+    return ending
+
+
+def watch(
+    launcher: Launcher,
+    channel: socket.socket,
+    output: int,
+    ending: Ending,
+    timeout: float | None,
+    poll: Callable[[], None],
+    stop: threading.Event,
+) -> None:
+    # The timeout starts with the task, so that a spawned trial's imports do not count against it.
+    deadline, next_poll = time.monotonic() + IMPORT_LIMIT_S, time.monotonic() + POLL_S
+    escalation = [(DUMP_STACK, STACK_DUMP_S), (signal.SIGKILL, UNKILLABLE_S)]
+    with selectors.DefaultSelector() as selector:
+        for source in (channel, output, launcher.channel):
+            selector.register(source, selectors.EVENT_READ)
+        while not stop.is_set():
+            ready = {key.fileobj for key, _ in selector.select(max(0, min(deadline, next_poll) - time.monotonic()))}
+            if output in ready:
+                ending.log.add(chunk := os.read(output, 2**20))
+                if not chunk:
+                    selector.unregister(output)
+            if channel in ready:
+                message = wire.receive(channel)
+                if message and "started" in message:
+                    deadline = time.monotonic() + (timeout or float("inf"))
+                    continue
+                selector.unregister(channel)
+                if message and not ending.timed_out:
+                    ending.result, deadline = message["result"], time.monotonic() + UNKILLABLE_S
+                    poll()
+                channel.close()
+            elif launcher.channel in ready:
+                ending.exit = launcher.receive()
+                return
+            if time.monotonic() >= next_poll:
+                poll()
+                next_poll = time.monotonic() + POLL_S
+            if time.monotonic() >= deadline:
+                ending.timed_out = True
+                if not escalation or not ending.pid:
+                    return
+                number, patience = escalation.pop(0)
+                with suppress(ProcessLookupError):
+                    os.kill(ending.pid, number)
+                deadline = time.monotonic() + patience
+    raise Stopped

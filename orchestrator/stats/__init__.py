@@ -1,0 +1,1 @@
+"""Statistics: pure functions on lists that hold one number per process."""

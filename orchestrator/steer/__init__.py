@@ -1,0 +1,1 @@
+"""Deciding what runs next, from the trials so far. It is pure, so that it can be simulated."""

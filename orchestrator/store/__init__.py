@@ -1,0 +1,1 @@
+"""The run folder: its journal, its plan and its tables."""

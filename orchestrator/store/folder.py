@@ -1,0 +1,93 @@
+"""A run folder's files, and the rules for opening one."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from orchestrator.errors import BadInput
+from orchestrator.plan.model import Plan
+from orchestrator.plan.work import Trial
+from orchestrator.version import VERSION
+
+FORMAT = 1
+LOCK = ".lock"
+# What a file manager, a file system, or a start that was killed at once may leave in an unused folder.
+HARMLESS = {LOCK, ".run.json.part", ".DS_Store", "lost+found"}
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.manifest = self.path / "run.json"
+        self.journal = self.path / "journal.jsonl"
+        self.summary = self.path / "summary.txt"
+
+    def read_plan(self) -> Plan:
+        try:
+            data = json.loads(self.manifest.read_bytes())
+            if data["raysweep_format"] > FORMAT:
+                raise BadInput(f"{self.path} was written by raysweep {data['version']}; upgrade to open it")
+            return Plan.from_json(data["plan"])
+        except BadInput:
+            raise
+        except OSError as error:
+            raise BadInput(f"{self.path} is not a run folder (run.json: {error.strerror})") from None
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(f"{self.path} is not a run folder: its run.json is not raysweep's") from None
+
+    def earlier_plan(self) -> Plan | None:
+        """The plan that last ran here; None for a new or empty folder. Any other folder is refused."""
+        if self.manifest.exists():
+            return self.read_plan()
+        if self.path.exists() and not self.path.is_dir():
+            raise BadInput(f"{self.path} is a file; choose another --out")
+        if self.path.exists() and (others := sorted(set(os.listdir(self.path)) - HARMLESS)):
+            raise BadInput(f"{self.path} holds something else ({others[0]}); choose a new or empty --out")
+        return None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise BadInput(f"another sweep is running in {self.path}; `raysweep show` can read it") from None
+        except OSError as error:
+            raise BadInput(f"cannot write to {self.path}: {error.strerror}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_plan(self, plan: Plan, **notes: Any) -> None:
+        data = {"raysweep_format": FORMAT, "version": VERSION, **notes, "plan": plan.to_json()}
+        with replacing(self.manifest) as part:
+            part.write_text(json.dumps(data))
+
+    def keep(self, trial: Trial, log: bytes, artifacts: dict[str, bytes]) -> None:
+        """Write a trial's files, and note their paths in it."""
+        files = {f"artifacts/{trial.id}/{name}": content for name, content in artifacts.items()}
+        trial.columns["trial__log"] = f"logs/{trial.id}.log"
+        trial.columns["trial__artifacts"] = f"artifacts/{trial.id}" if artifacts else None
+        for name, content in (files | {trial.columns["trial__log"]: log}).items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_bytes(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Write, then rename, so that a reader or a crash never meets half a file."""
+    part = path.with_name(f".{path.name}.part")
+    try:
+        yield part
+        with part.open("rb") as file:
+            os.fsync(file.fileno())
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)

@@ -1,0 +1,79 @@
+"""trials.parquet and samples.parquet: everything as it was measured."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from orchestrator.plan.model import Plan
+from orchestrator.plan.work import Trial
+from orchestrator.store.columns import Row, axis_column, table
+
+# Measured for every trial, and averaged into the results like a task's own metrics.
+TELEMETRY = (
+    "trial__task_s",
+    "trial__wall_s",
+    "host__memory_peak_gb",
+    "gpu__memory_peak_gb",
+    "gpu__framework_peak_gb",
+    "gpu__energy_j",
+    "gpu__sm_clock_mhz",
+    "gpu__memory_clock_mhz",
+    "gpu__temperature_c",
+)
+TIMES = ("trial__started", "trial__ended")
+COLUMNS = {
+    **dict.fromkeys(["status", "error", "config__id", "trial__id", "trial__block", "trial__excluded"], pa.string()),
+    **dict.fromkeys(["trial__repeat", "trial__pid", "trial__seed", "trial__exit_code"], pa.int64()),
+    **dict.fromkeys(TIMES, pa.timestamp("us", "UTC")),
+    **dict.fromkeys(["trial__host", "trial__device", "trial__start", "trial__spawn_reason"], pa.string()),
+    **dict.fromkeys(["trial__log", "trial__artifacts", "trial__warnings"], pa.string()),
+    **dict.fromkeys(["trial__code", "trial__versions", "cpu__name", "cpu__cores", "cpu__threads"], pa.string()),
+    **dict.fromkeys(["gpu__ids", "gpu__uuid", "gpu__name", "gpu__contamination"], pa.string()),
+    "gpu__power_capped": pa.bool_(),
+    **dict.fromkeys(TELEMETRY, pa.float64()),
+}
+
+
+def axes_of(plan: Plan, trials: Sequence[Trial]) -> list[str]:
+    return list(dict.fromkeys([*plan.axes, *(axis for trial in trials for axis in trial.config)]))
+
+
+def trials_table(plan: Plan, trials: Sequence[Trial]) -> pa.Table:
+    return table([row(trial) for trial in trials], axes_of(plan, trials), COLUMNS)
+
+
+def row(trial: Trial) -> Row:
+    return {
+        **trial.config,
+        **trial.metrics,
+        **trial.columns,
+        **{name: round(trial.columns[name] * 1e6) for name in TIMES if name in trial.columns},
+        "status": trial.status,
+        "error": trial.error,
+        "config__id": trial.key,
+        "trial__id": trial.id,
+        "trial__block": trial.block,
+        "trial__repeat": trial.repeat,
+        "trial__excluded": trial.excluded,
+        "trial__versions": json.dumps(trial.versions) if trial.versions else None,
+    }
+
+
+def samples_table(plan: Plan, trials: Sequence[Trial]) -> pa.Table:
+    series = [(trial, samples) for trial in trials for samples in trial.samples]
+    lengths = [len(samples["values"]) for _, samples in series]
+    heads = {axis: axis_column([t.config.get(axis) for t, _ in series]) for axis in axes_of(plan, trials)}
+    heads |= {
+        "config__id": pa.array([trial.key for trial, _ in series], pa.string()),
+        "trial__id": pa.array([trial.id for trial, _ in series], pa.string()),
+        "trial__repeat": pa.array([trial.repeat for trial, _ in series], pa.int64()),
+        "trial__excluded": pa.array([trial.excluded for trial, _ in series], pa.string()),
+        "sample__name": pa.array([samples["name"] for _, samples in series], pa.string()),
+        "sample__clock": pa.array([samples["clock"] for _, samples in series], pa.string()),
+    }
+    rows = pa.table(heads).take(np.repeat(np.arange(len(series)), lengths))
+    steps = np.concatenate([np.empty(0, np.int64), *map(np.arange, lengths)])
+    values = np.concatenate([np.empty(0), *(samples["values"] for _, samples in series)])
+    return rows.append_column("sample__step", pa.array(steps)).append_column("sample__value", pa.array(values))

@@ -1,0 +1,78 @@
+"""Making sure that no descendant of a trial outlives it, daemons included."""
+
+import ctypes
+import os
+import select
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def children() -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(stat.parent.name))
+    return found
+
+
+def has_children() -> bool:
+    """Whether a child is still running. Finished ones are reaped."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def kill_descendants(group: int) -> None:
+    """Kill a process group, then every child. Their children are adopted in turn, until none is left."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+    while has_children():
+        for pid in children():
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        select.select([], [], [], 0.002)
+
+
+def guard(channel: int, lifeline: int, scratch: str) -> None:
+    """Return in a new process, under a warden that kills everything once it or `lifeline` ends.
+
+    The warden leaves its parent and its session: Ray kills a dead worker's children with SIGKILL, which
+    would leave their own children running.
+    """
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    adopt_orphans()
+    if not (child := os.fork()):
+        os.setpgid(0, 0)
+        die_with_parent()
+        os.close(lifeline)
+        return
+    os.close(channel)
+    while not select.select([lifeline], [], [], 0.2)[0] and not os.waitpid(child, os.WNOHANG)[0]:
+        pass
+    kill_descendants(child)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)

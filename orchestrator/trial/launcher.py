@@ -1,0 +1,84 @@
+"""The launcher: imports the task once, computes nothing, and forks a process for each trial."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from orchestrator.trial import family, fork_safety, loading, outcome, process, versions, wire
+
+
+def command(python: str, engine: str, module: str, *arguments: object) -> list[str]:
+    """Calls `main` of one of these modules, in an interpreter that may not have raysweep installed."""
+    code = f"import sys; sys.path[0] = {engine!r}; from orchestrator.trial.{module} import main; main(*{arguments!r})"
+    return [python, "-u", "-c", code]
+
+
+def main(fd: int, lifeline: int, scratch: str) -> NoReturn:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray starts its processes with SIGINT blocked
+    family.guard(fd, lifeline, scratch)
+    family.adopt_orphans()
+    engine = sys.path[0]
+    channel = socket.socket(fileno=fd)
+    channel.set_inheritable(False)
+
+    functions = None
+    if (hello := wire.receive(channel)) and hello["setup"]:
+        try:
+            functions = loading.load(hello["setup"])
+        except BaseException as error:
+            traceback.print_exc()
+            wire.send(channel, outcome.raised(error))
+            os._exit(1)
+        versions.installed()
+        gc.freeze()  # or each trial's first collection would copy every page of the imports
+    wire.send(channel, {"launcher": os.getpid(), "hazard": functions and fork_safety.hazard()})
+
+    while request := wire.receive(channel):
+        kills_before = oom_kills()
+        pid = fork(channel, request["fds"], functions, engine)
+        wire.send(channel, {"pid": pid})
+        _, status, usage = os.wait4(pid, 0)
+        family.kill_descendants(pid)
+        ended = {
+            "exit_code": os.waitstatus_to_exitcode(status),
+            "peak_gb": usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20),
+            "oom_killed": oom_kills() > kills_before,
+        }
+        wire.send(channel, ended)
+    os._exit(0)
+
+
+def fork(channel: socket.socket, fds: list[int], functions: dict[str, Callable[..., Any]] | None, engine: str) -> int:
+    log, trial_channel = fds
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python warns of any thread; fork_safety looked for harmful ones
+        pid = os.fork()
+    if pid:
+        os.close(log)
+        os.close(trial_channel)
+        return pid
+    channel.close()
+    os.setpgid(0, 0)
+    family.die_with_parent()
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    if functions:
+        process.main(trial_channel, functions)
+    os.set_inheritable(trial_channel, True)
+    os.execv(sys.executable, command(sys.executable, engine, "process", trial_channel))
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory, under a cgroup's limit too."""
+    try:
+        return int(Path("/proc/vmstat").read_text().partition("oom_kill ")[2].split()[0])
+    except (OSError, IndexError):
+        return 0

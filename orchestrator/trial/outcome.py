@@ -1,0 +1,75 @@
+"""Turning whatever a task returned or raised into plain data."""
+
+import numbers
+import re
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from orchestrator.errors import Unsupported
+from orchestrator.measure.recorder import recorder
+
+LONGEST_TEXT = 10_000
+OUT_OF_MEMORY = re.compile(
+    r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|_STATUS_ALLOC_FAILED"
+    r"|\[CUDA\]: out of memory|can't allocate memory|Cannot allocate memory|RESOURCE_EXHAUSTED: Out of memory"
+    r"|ResourceExhaustedError|std::bad_alloc"
+)
+
+
+def returned(result: Any) -> dict[str, Any]:
+    if not isinstance(result, Mapping):
+        return {"status": "error", "error": f"the task must return a dict of metrics, not {type(result).__name__}"}
+    return {"status": "ok", "metrics": dict(flatten(result))}
+
+
+def raised(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, Unsupported):
+        return {"status": "unsupported", "error": text(str(error))}
+    message = "".join(traceback.format_exception_only(error)).strip()
+    return {"status": "oom" if out_of_memory(error) else "error", "error": text(message)}
+
+
+def out_of_memory(error: BaseException | None) -> bool:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+            return True
+        if OUT_OF_MEMORY.search(str(error)):
+            return True
+        error = error.__cause__
+    return False
+
+
+def flatten(metrics: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested dicts get dotted names, and a list of numbers becomes a series."""
+    for key, value in metrics.items():
+        name = text(f"{prefix}{key}")
+        if hasattr(type(value), "tolist"):  # numpy, torch, Paddle
+            with suppress(Exception):
+                value = value.item() if getattr(value, "shape", None) in ((1,), [1]) else value.tolist()
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{name}.")
+        elif isinstance(value, list | tuple) and value and all(isinstance(v, numbers.Real) for v in value):
+            recorder.add(name, None, *map(float, value))
+        else:
+            yield name, scalar(value)
+
+
+def scalar(value: Any) -> bool | int | float | str | None:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Integral) and abs(int(value)) < 2**63:
+        return int(value)
+    if isinstance(value, numbers.Number):
+        with suppress(TypeError, OverflowError):
+            return float(value)  # type: ignore[arg-type]
+    return text(str(value))
+
+
+def text(value: str) -> str:
+    if len(value) > LONGEST_TEXT:  # cut between words: half a secret could no longer be recognised
+        value = re.sub(r"\S{0,500}$", "", value[:LONGEST_TEXT]) + "…"
+    return value.encode(errors="replace").decode()

@@ -1,0 +1,104 @@
+"""The trial process: runs one config once, reports, and exits."""
+
+import ctypes
+import faulthandler
+import os
+import random
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from orchestrator.measure.recorder import recorder
+from orchestrator.trial import loading, outcome, versions, wire
+
+# Sent shortly before a timeout's kill, so that the log shows where the trial hung.
+DUMP_STACK = signal.SIGRTMIN if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
+
+
+def main(fd: int, functions: dict[str, Callable[..., Any]] | None = None) -> NoReturn:
+    """Serve one request. A forked trial inherits `functions`; a spawned one imports them."""
+    try:
+        channel = socket.socket(fileno=fd)
+        channel.set_inheritable(False)
+        if request := wire.receive(channel):
+            serve(channel, request, functions)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    # No orderly shutdown: it would wait for the task's threads, and run the launcher's exit handlers.
+    os._exit(0)
+
+
+def serve(channel: socket.socket, request: dict[str, Any], functions: dict[str, Any] | None) -> None:
+    pid = os.getpid()
+    faulthandler.enable(2)
+    faulthandler.register(DUMP_STACK, 2)
+    if request["cores"]:
+        os.sched_setaffinity(0, request["cores"])
+    with suppress(OSError):  # when memory runs out, the kernel should take the trial and nothing else
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+    result = run(channel, request, functions)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)
+    if os.getpid() == pid:  # the task may have forked, and returned twice
+        wire.send(channel, {"result": result | {"versions": versions.imported()}})
+        channel.recv(1)  # stay on the GPU until the supervisor has taken its last reading
+
+
+def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, Any] | None) -> dict[str, Any]:
+    recorder.series.clear()
+    recorder.device, recorder.artifacts = request["device"], Path(request["artifacts"])
+    began, seconds = None, None
+    try:
+        function = (functions or loading.load(request["setup"]))[request["role"]]
+        seed(request["seed"])
+        wire.send(channel, {"started": True})
+        began = time.perf_counter()
+        for config in request["calls"]:
+            value = function(**loading.arguments(function, config))
+        seconds = time.perf_counter() - began
+        result = outcome.returned(value if request["role"] == "task" else {})
+        result["samples"] = recorder.samples()
+    except BaseException as error:
+        seconds = began and time.perf_counter() - began
+        traceback.print_exc()
+        result = outcome.raised(error)
+        with suppress(Exception):  # the loss curve up to a failure is worth keeping
+            result["samples"] = recorder.samples()
+    columns = {
+        "trial__task_s": seconds,
+        "trial__warnings": "; ".join(recorder.warnings) or None,
+        "gpu__framework_peak_gb": framework_peak_gb(),
+    }
+    return result | {"columns": columns}
+
+
+def seed(value: int) -> None:
+    """A fork copies the generators' states, so every trial would draw the same numbers."""
+    random.seed(value)
+    for module, function in (("numpy.random", "seed"), ("torch", "manual_seed"), ("paddle", "seed")):
+        if module in sys.modules:
+            getattr(sys.modules[module], function)(value)
+
+
+def framework_peak_gb() -> float | None:
+    """The most that torch's or Paddle's allocator had handed out, summed over the trial's GPUs."""
+    torch, paddle = sys.modules.get("torch"), sys.modules.get("paddle")
+    with suppress(Exception):  # after a device fault nothing can be read
+        if torch and torch.cuda.is_initialized():
+            api = torch.cuda
+        elif paddle and paddle.get_device().startswith("gpu"):
+            api = paddle.device.cuda
+        else:
+            return None
+        return sum(api.max_memory_allocated(index) for index in range(api.device_count())) / 2**30
+    return None
