@@ -1,0 +1,40 @@
+"""When does compressing the KV cache pay, and when does it hurt? See docs/kv.md."""
+
+from orchestrator import Sweep, grid
+from tasks.kv import derive, kv, summary
+
+methods = grid(method=["none", "streaming_llm", "knorm", "random", "mlp"], compression_mode=["sync"]) + grid(
+    method=["streaming_llm", "mlp"], compression_mode=["async"]
+)
+full = methods * grid(
+    model=["random:llava-1.5-7b"],
+    batch_size=[1, 8, 32, 64, 128],
+    input_len=[256, 512, 1024, 2048],
+    output_len=[64],
+    compression_factor=[5],
+)
+quick = grid(
+    model=["HuggingFaceTB/SmolLM2-135M-Instruct"],
+    method=["none", "streaming_llm", "knorm", "random"],
+    batch_size=[1],
+    input_len=[128],
+    output_len=[8],
+    compression_factor=[5],
+    passes=[1],
+    quality_prompts=[1],
+)
+
+sweep = Sweep(
+    kv,
+    full,
+    quick=quick,
+    needs_gpu=True,
+    baseline={"method": "none"},
+    maximize="overall_throughput",
+    show=["time_to_first_token_ms", "time_per_token_ms", "memory_peak_gb", "kl_divergence"],
+    derive=derive,
+    summary=summary,
+)
+
+if __name__ == "__main__":
+    sweep.main()

@@ -1,0 +1,121 @@
+"""The study's own conclusions, from a run's results. The driver imports this: no torch here.
+
+The engine reports where a method is slower, and the share of wins and the mean speedup along each axis.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+Row = dict[str, Any]
+_METHOD_AXES = ("compression_factor", "kv_budget", "checkpoint")
+_WORKLOAD_AXES = ("model", "output_len", "num_images", "engine", "dtype", "prompts", "passes", "quality_prompts")
+
+
+def derive(row: Row) -> Row:
+    verdict = row.get("verdict")
+    return {"speedup_vs_baseline": row.get("speedup"), "is_beneficial": verdict == "faster"}
+
+
+def break_even(row: Row, baseline: Row) -> int | str:
+    """The output length from which `row` finishes no later than `baseline`, or "never" or "unclear".
+
+    It extends the measured times per token in a straight line, and only if their intervals are apart.
+    """
+    name = "time_per_token_ms"
+    bounds = [side.get(f"{name}__{end}") for side in (row, baseline) for end in ("low", "high")]
+    if any(bound is None or math.isnan(bound) for bound in bounds):
+        return "unclear"
+    delay = row["time_to_first_token_ms"] - baseline["time_to_first_token_ms"]
+    if row[f"{name}__high"] < baseline[f"{name}__low"]:
+        return 1 + max(0, math.ceil(delay / (baseline[name] - row[name])))
+    return "never" if row[f"{name}__low"] > baseline[f"{name}__high"] else "unclear"
+
+
+def front(rows: list[Row]) -> list[Row]:
+    """The rows of one workload that no other beats in speed, memory and quality at once.
+
+    Where some rows have a quality figure, those without one are left out: they could be arbitrarily bad.
+    """
+    judged = [row for row in rows if row.get("kl_divergence") is not None]
+    rows = judged or rows
+    costs = [(-row["overall_throughput"], row["memory_peak_gb"], row.get("kl_divergence") or 0) for row in rows]
+
+    def beaten(cost: tuple[float, ...]) -> bool:
+        return any(other != cost and all(a <= b for a, b in zip(other, cost, strict=True)) for other in costs)
+
+    kept = [row for row, cost in zip(rows, costs, strict=True) if not beaten(cost)]
+    return sorted(kept, key=lambda row: -row["overall_throughput"])
+
+
+def summary(run: Any) -> str:
+    rows = run.results.to_pylist()
+    by_id = {row["config__id"]: row for row in rows}
+    workload, method = _labels(rows)
+    even, only, done = defaultdict(list), defaultdict(list), defaultdict(list)
+    for row in sorted(rows, key=lambda row: (row["batch_size"], row["input_len"])):
+        if row["status"] != "ok":
+            continue
+        done[workload(row)].append(row)
+        baseline = by_id.get(row.get("config__baseline"), row)
+        if baseline is not row and baseline["status"] == "ok":
+            even[workload(row)].append(f"{method(row)} {break_even(row, baseline)}")
+        elif baseline["status"] in ("oom", "skipped"):
+            inferred = " (inferred from a smaller baseline)" if baseline["status"] == "skipped" else ""
+            only[workload(row) + inferred].append(f"{method(row)} {row['memory_peak_gb']:.1f} GiB")
+    fronts = {name: [f"{method(row)} ({_point(row)})" for row in front(group)] for name, group in done.items()}
+    judged = any(row.get("kl_divergence") is not None for row in rows)
+    sections = [
+        _section("Output tokens until a method breaks even", even, "no method has a baseline that ran"),
+        _section("Fits only with compression", only, "no such config"),
+        _section(f"Front of speed{', memory and quality' if judged else ' and memory'}", fronts, "nothing ran"),
+    ]
+    if any(row.get("model_weights") == "random" or row.get("compressor_weights") == "random" for row in rows):
+        sections.append("Rows with random weights have no quality figure.")
+    return "\n\n".join(sections)
+
+
+def _labels(rows: list[Row]) -> tuple[Callable[[Row], str], Callable[[Row], str]]:
+    """Functions that name a row's workload and its method, by the axes that vary in this run."""
+    varying = {axis for axis in _WORKLOAD_AXES if len({row.get(axis) for row in rows}) > 1}
+    compressing = [row for row in rows if row["method"] != "none"]
+    varying |= {axis for axis in _METHOD_AXES if len({row.get(axis) for row in compressing}) > 1}
+
+    def settings(row: Row, axes: tuple[str, ...]) -> str:
+        return "".join(f" {axis}={row[axis]}" for axis in axes if axis in varying and row[axis] is not None)
+
+    def workload(row: Row) -> str:
+        return f"{row['batch_size']} × {row['input_len']}{settings(row, _WORKLOAD_AXES)}"
+
+    def method(row: Row) -> str:
+        mode = " async" if row.get("compression_mode") == "async" else ""
+        return "none" if row["method"] == "none" else row["method"] + mode + settings(row, _METHOD_AXES)
+
+    return workload, method
+
+
+def _point(row: Row) -> str:
+    text = f"{row['overall_throughput']:,.0f} tokens/s, {row['memory_peak_gb']:.2f} GiB"
+    if row.get("kl_divergence") is not None:
+        text += f", KL {row['kl_divergence']:.3f}"
+    if row.get("passkey_accuracy") is not None:
+        text += f", passkey {row['passkey_accuracy']:.0%}"
+    return text
+
+
+def _section(title: str, entries: dict[str, list[str]], otherwise: str) -> str:
+    if not entries:
+        return f"{title}: {otherwise}."
+    width = max(map(len, entries))
+    lines = [f"{title}, by batch × input:"]
+    for name, items in entries.items():
+        line = f"  {name:<{width}}  {items[0]}"
+        for item in items[1:]:
+            if len(line) + len(item) > 105:
+                lines.append(line + ";")
+                line = f"  {'':<{width}}  {item}"
+            else:
+                line += f"; {item}"
+        lines.append(line)
+    return "\n".join(lines)

@@ -1,0 +1,88 @@
+"""One config of the study, and its checks that need no model. The driver imports this: no torch here."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tasks.kv.methods.spec import parse
+from tasks.kv.models.shapes import RANDOM, SHAPES
+from tasks.kv.plugins import absolute, anchored, is_import_path
+
+ENGINES = {
+    "transformers": "tasks.kv.engines.stock:TransformersEngine",
+    "tuned": "tasks.kv.engines.tuned:TunedEngine",
+}
+# One new token comes from prefill alone, and would leave no decoding to time.
+_LEAST = {"batch_size": 1, "input_len": 2, "output_len": 2, "num_images": 0, "passes": 1, "quality_prompts": 0}
+
+
+@dataclass(frozen=True)
+class Config:
+    """The arguments of `tasks.kv.kv`, which documents them and holds their defaults."""
+
+    model: str
+    method: str
+    batch_size: int
+    input_len: int
+    output_len: int
+    num_images: int
+    compression_factor: float | None
+    kv_budget: int | None
+    compression_mode: str
+    checkpoint: str | None
+    engine: str
+    dtype: str
+    prompts: str | None
+    passes: int
+    quality_prompts: int
+
+
+def normalize(axes: dict[str, Any]) -> dict[str, Any]:
+    """Check a config, and blank the axes that its method ignores, so that equal work runs once."""
+    config = Config(**axes)
+    for name, least in _LEAST.items():
+        if axes[name] < least:
+            raise ValueError(f"{name} must be at least {least}, not {axes[name]}")
+    if config.engine != "auto" and config.engine not in ENGINES and not is_import_path(config.engine):
+        raise ValueError(f"unknown engine {config.engine!r}: use auto, {', '.join(ENGINES)} or module:Class")
+    spec = parse(config.method)
+    factor, budget = _budget(config, whole=spec.name in ("mlp", "mean_pool")) if spec.takes_budget else (None, None)
+    config = replace(
+        config,
+        model=_model(config.model),
+        method=repr(replace(spec, name=anchored(spec.name))),
+        compression_factor=1.0 if spec.name == "none" else factor,
+        kv_budget=budget,
+        compression_mode="sync" if spec.name == "none" else config.compression_mode,
+        checkpoint=absolute(config.checkpoint) if config.checkpoint and spec.name == "mlp" else None,
+        engine=anchored(config.engine),
+        prompts=absolute(config.prompts) if config.prompts else None,
+    )
+    return asdict(config)
+
+
+def _budget(config: Config, whole: bool) -> tuple[float | None, int | None]:
+    factor = config.compression_factor
+    if config.kv_budget is not None:
+        if config.kv_budget < 1:
+            raise ValueError(f"kv_budget must be at least 1 token, not {config.kv_budget}")
+        return None, config.kv_budget
+    if factor is None:
+        raise ValueError(f"method {config.method} needs a compression_factor or a kv_budget")
+    if not 1 <= factor < math.inf:
+        raise ValueError(f"compression_factor is original / kept, so at least 1, not {factor}; 5 removes 80%")
+    if whole and factor != int(factor):
+        raise ValueError(f"{config.method} merges whole tokens: compression_factor {factor} is not an integer")
+    return float(factor), None
+
+
+def _model(model: str) -> str:
+    name = model.removeprefix(RANDOM)
+    if name in SHAPES and name != model:
+        return model
+    if name and Path(name).expanduser().is_dir():
+        return model.removesuffix(name) + absolute(name)
+    if name in SHAPES or not name:
+        raise ValueError(f"model {model!r}: the built-in shapes are {', '.join(RANDOM + s for s in SHAPES)}")
+    return model

@@ -1,0 +1,1 @@
+"""Inference engines. `base.Engine` is all that the study knows of one."""

@@ -1,0 +1,62 @@
+"""What the study needs from an inference engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tasks.kv.methods.compressor import Compressor
+from tasks.kv.models.source import Source
+from tasks.kv.prompts.batch import Prompts
+from tasks.kv.stopwatch import Stopwatch
+
+
+class CacheSize(NamedTuple):
+    tokens: float  # per prompt, as the mean over layers
+    bytes: int
+
+    @classmethod
+    def of(cls, layers: Iterable[tuple[Tensor, Tensor]]) -> "CacheSize":
+        """From each layer's keys and values, shaped (batch, head, token, dim)."""
+        sizes = [(keys.shape[2], keys.nbytes + values.nbytes) for keys, values in layers]
+        return cls(sum(tokens for tokens, _ in sizes) / len(sizes), sum(size for _, size in sizes))
+
+
+class Engine(ABC):
+    """One generation is `begin`, `prefill`, `ready`, then `step` for each further token.
+
+    Only `prefill` and `step` are timed. An engine raises `Unsupported` for a compressor it cannot run.
+    """
+
+    cuda_graph = False
+
+    def __init__(self, source: Source, dtype: torch.dtype, device: str) -> None:
+        """Subclasses load the model here."""
+        self.device = device
+        self.background = Stopwatch(device)  # runs while an asynchronous compressor works
+        self.exposed = Stopwatch(device)  # runs while the model stands still for the compressor
+
+    @abstractmethod
+    def begin(self, prompts: Prompts, steps: int, compressor: Compressor | None) -> None:
+        """Forget the last generation, and get set for one with `steps` calls of `step`."""
+
+    @abstractmethod
+    def prefill(self) -> Tensor:
+        """Read and compress the prompts. Returns the last position's logits, (batch, vocabulary)."""
+
+    def ready(self) -> None:  # noqa: B027 - most engines have nothing to do here
+        """One-off work that needs a filled cache, such as capturing a CUDA graph."""
+
+    @abstractmethod
+    def step(self, tokens: Tensor) -> Tensor:
+        """Append one token to each sequence. The logits need to stay valid only until the next step."""
+
+    @abstractmethod
+    def cache_size(self) -> CacheSize:
+        """What the cache holds now, without room reserved for later tokens."""
+
+    @abstractmethod
+    def original_size(self) -> CacheSize:
+        """What prefill produced before compression."""

@@ -1,0 +1,139 @@
+"""Prefill for both built-in engines: transformers' forward pass, a few whole prompts at a time.
+
+Each layer's keys and values are compressed and moved to the store as soon as its attention has run, so
+the uncompressed cache of the whole batch never exists. `none` takes the same path.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from tasks.kv.engines.base import CacheSize, Engine
+from tasks.kv.engines.overlap import Overlap
+from tasks.kv.engines.store import Store
+from tasks.kv.methods.compressor import Compressor
+from tasks.kv.methods.presses import parts
+from tasks.kv.methods.table import Trait
+from tasks.kv.models.model import Model
+from tasks.kv.prompts.batch import Prompts
+
+# Enough to saturate a GPU, for about 2 GiB of activations in a 7B model.
+CHUNK_TOKENS = 16384
+
+
+def chunk_rows(prompt_len: int) -> int:
+    """Prompts are never split, because a press must see all of a prompt to choose from it."""
+    return max(1, CHUNK_TOKENS // prompt_len)
+
+
+class Prefill:
+    """Good for one run. Constructing it does the set-up that must not be timed."""
+
+    def __init__(
+        self, engine: Engine, model: Model, prompts: Prompts, compressor: Compressor | None, store: Store
+    ) -> None:
+        self.engine, self.model, self.prompts, self.store = engine, model, prompts, store
+        self.press = compressor.press if compressor else None
+        self.traits = compressor.traits if compressor else Trait.NONE
+        self.overlap = Overlap() if compressor and compressor.asynchronous else None
+        self.original = CacheSize(0, 0)
+        self.masks: dict[int, list[tuple[Tensor, ...]]] = {}  # per layer: kvpress's (row, head, token) indices
+        self._first_row = 0
+        self._press_context = ExitStack()
+        # kvpress reads this with .item() in every layer, which on the device would stall the pipeline.
+        self._extras = {"cache_position": torch.arange(prompts.tokens), "spans": prompts.spans}
+        for attention in model.attentions:
+            attention.masked_key_indices = None
+            attention.rotary_emb = model.lm.model.rotary_emb
+        if self.press and Trait.REPLAYS in self.traits:
+            self._press_context.enter_context(self.press(model.lm))
+        elif self.press:
+            self.press.post_init_from_model(model.lm)
+            for part in parts(self.press):
+                getattr(part, "reset", lambda: None)()
+
+    @property
+    def next_position(self) -> int:
+        """Decoding continues from the prompt's original length, unless the press moved the keys."""
+        return self.store.kept(0) if Trait.RENUMBERS in self.traits else self.prompts.tokens
+
+    def run(self) -> Tensor:
+        with self._attention_kind():
+            hidden = self._with_replay() if Trait.REPLAYS in self.traits else self._layer_by_layer()
+        logits = self.model.lm.lm_head(hidden)
+        if self.overlap:
+            with self.engine.exposed.running():
+                self.overlap.join()
+        return logits
+
+    def _layer_by_layer(self) -> Tensor:
+        rows, last = chunk_rows(self.prompts.tokens), []
+        with hooked(self.model.attentions, self._after_attention):
+            for self._first_row in range(0, len(self.prompts), rows):
+                last.append(self._forward(self.prompts[self._first_row : self._first_row + rows], DynamicCache()))
+        return torch.cat(last)
+
+    def _forward(self, prompts: Prompts, cache: Any) -> Tensor:
+        output = self.model.lm.model(**self.model.inputs(prompts), past_key_values=cache, use_cache=True)
+        return output.last_hidden_state[:, -1].clone()  # a view would keep every position alive
+
+    def _after_attention(self, module: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        layer = kwargs["past_key_values"].layers[module.layer_idx]
+        size = CacheSize.of([(layer.keys, layer.values)])
+        self.original = CacheSize(size.tokens, self.original.bytes + size.bytes)
+        if self.press is None:
+            self._move_to_store(module, layer)
+        elif self.overlap:
+            with self.engine.exposed.running(), self.overlap.job((layer.keys, layer.values, kwargs, output)):
+                with self.engine.background.running():
+                    self.press.forward_hook(module, args, kwargs | self._extras, output)
+                self._move_to_store(module, layer)
+        else:
+            with self.engine.exposed.running():
+                self.press.forward_hook(module, args, kwargs | self._extras, output)
+            self._move_to_store(module, layer)
+
+    def _move_to_store(self, module: Any, layer: Any) -> None:
+        self.store.write(module.layer_idx, self._first_row, layer.keys, layer.values)
+        layer.keys = layer.values = None
+        if module.masked_key_indices is not None:
+            rows, heads, tokens = module.masked_key_indices
+            self.masks.setdefault(module.layer_idx, []).append((rows + self._first_row, heads, tokens))
+            module.masked_key_indices = None
+
+    def _with_replay(self) -> Tensor:
+        """For presses that run the model themselves: all that follows the first pass is compression."""
+        cache = DynamicCache()
+        with ExitStack() as timed:
+
+            def after_pass(*_: Any) -> None:
+                if not self.original.bytes:
+                    self.original = CacheSize.of((layer.keys, layer.values) for layer in cache.layers)
+                    timed.enter_context(self.engine.exposed.running())
+
+            with self._press_context, hooked([self.model.lm.model.norm], after_pass):
+                hidden = self._forward(self.prompts, cache)
+        for module, layer in zip(self.model.attentions, cache.layers, strict=True):
+            self._move_to_store(module, layer)
+        return hidden
+
+    @contextmanager
+    def _attention_kind(self) -> Iterator[None]:
+        config = self.model.lm.config
+        config._attn_implementation = "eager" if Trait.EAGER in self.traits else "sdpa"
+        try:
+            yield
+        finally:
+            config._attn_implementation = "sdpa"
+
+
+@contextmanager
+def hooked(modules: list[Any], hook: Callable[..., None]) -> Iterator[None]:
+    with ExitStack() as handles:
+        for module in modules:
+            handles.enter_context(module.register_forward_hook(hook, with_kwargs=True))
+        yield

@@ -1,0 +1,80 @@
+"""One generation, with its clock readings."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from orchestrator import measure
+from tasks.kv.engines.base import CacheSize, Engine
+from tasks.kv.methods.compressor import Compressor
+from tasks.kv.prompts.batch import Prompts
+
+
+@dataclass(frozen=True)
+class Timing:
+    first_token_ms: float
+    later_tokens_ms: float
+    exposed_in_prefill_ms: float
+    exposed_in_decode_ms: float
+    background_ms: float
+    ready_ms: float
+    original: CacheSize
+    compressed: CacheSize
+    final: CacheSize
+
+    @property
+    def total_ms(self) -> float:
+        return self.first_token_ms + self.later_tokens_ms
+
+
+@torch.no_grad()
+def time_generation(
+    engine: Engine, prompts: Prompts, output_len: int, compressor: Compressor | None, label: str = ""
+) -> Timing:
+    """Greedy, and deaf to the end token, so that every config does the same work."""
+    engine.begin(prompts, output_len - 1, compressor)
+    with measure.phase(f"{label}first_token") as first:
+        logits = engine.prefill()
+        tokens = logits.argmax(-1)
+    in_prefill, compressed = engine.exposed.take_ms(), engine.cache_size()
+    with measure.phase(f"{label}ready") as ready:
+        engine.ready()
+    with measure.phase(f"{label}later_tokens") as later:
+        for _ in range(output_len - 1):
+            logits = engine.step(tokens)
+            tokens = logits.argmax(-1)
+    if not logits.isfinite().all():
+        raise FloatingPointError("the model produced NaN or infinite logits; try dtype=bfloat16 or float32")
+    return Timing(
+        first_token_ms=first.ms,
+        later_tokens_ms=later.ms,
+        exposed_in_prefill_ms=in_prefill,
+        exposed_in_decode_ms=engine.exposed.take_ms(),
+        background_ms=engine.background.take_ms(),
+        ready_ms=ready.ms,
+        original=engine.original_size(),
+        compressed=compressed,
+        final=engine.cache_size(),
+    )
+
+
+@torch.no_grad()
+def continuation(
+    engine: Engine, prompts: Prompts, compressor: Compressor | None, feed: Tensor | int
+) -> tuple[Tensor, Tensor]:
+    """Feed the given (batch, step) tokens, or that many greedy ones. Returns them and the logits after each.
+
+    Prefill's own logits are left out: they are computed before compression can change anything.
+    """
+    steps = feed if isinstance(feed, int) else feed.shape[1]
+    engine.begin(prompts, steps, compressor)
+    logits = engine.prefill()
+    engine.ready()
+    fed, outputs = [], []
+    for index in range(steps):
+        fed.append(logits.argmax(-1) if isinstance(feed, int) else feed[:, index])
+        logits = engine.step(fed[-1])
+        outputs.append(logits.clone())
+    engine.exposed.take_ms(), engine.background.take_ms()
+    return torch.stack(fed, 1), torch.stack(outputs, 1)

@@ -1,0 +1,1 @@
+"""Prompts of an exact length: synthetic, or from the user's file."""
