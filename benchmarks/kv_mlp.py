@@ -17,7 +17,9 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def corpus() -> str:
     """Each paragraph once: topics quote each other, which would leak training text into the held-out end."""
-    paragraphs = (" ".join(paragraph.split()) for topic in topics.values() for paragraph in topic.split("\n\n"))
+    paragraphs = (
+        " ".join(paragraph.split()) for topic in topics.values() for paragraph in topic.split("\n\n")
+    )
     return "\n\n".join(dict.fromkeys(paragraphs))
 
 

@@ -26,7 +26,10 @@ def by_axis(rows: Sequence[Row], axes: Sequence[str]) -> list[Row]:
                     "axis": axis,
                     "value": value,
                     "cases": len(found),
-                    **{verdict: verdicts.count(verdict) for verdict in ("faster", "slower", "same", "unclear")},
+                    **{
+                        verdict: verdicts.count(verdict)
+                        for verdict in ("faster", "slower", "same", "unclear")
+                    },
                     "beneficial_share": verdicts.count("faster") / len(found),
                     "geometric_mean_speedup": geometric_mean(row["speedup"] for row in found),
                 }

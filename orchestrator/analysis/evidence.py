@@ -32,7 +32,9 @@ class Evidence:
     def read(cls, folder: Folder) -> Self:
         plan = folder.read_plan()
         if found := tables.read(folder, plan):
-            return cls(folder, plan, found, folder.summary.read_text("utf-8") if folder.summary.exists() else None)
+            return cls(
+                folder, plan, found, folder.summary.read_text("utf-8") if folder.summary.exists() else None
+            )
         ledger = Ledger(plan, journal.read(folder.journal)[0])  # still running, or killed
         return cls(folder, plan, tables.build(ledger, result_rows(ledger)), None)
 
@@ -41,12 +43,18 @@ class Evidence:
         return self.tables.results.to_pylist()
 
     def rows(self, constraint: str | None = None, status: str | None = None) -> list[Row]:
-        rows = filter(where.parse(constraint, self.tables.results.schema), self._rows) if constraint else self._rows
+        rows = (
+            filter(where.parse(constraint, self.tables.results.schema), self._rows)
+            if constraint
+            else self._rows
+        )
         return [dict(row) for row in rows if status in (None, row["status"])]
 
     @cached_property
     def numeric(self) -> list[str]:
-        return [field.name for field in self.tables.results.schema if field.type in (pa.float64(), pa.int64())]
+        return [
+            field.name for field in self.tables.results.schema if field.type in (pa.float64(), pa.int64())
+        ]
 
     def objective(self, minimize: str | None = None, maximize: str | None = None) -> Objective:
         """The one that is asked for, or else the sweep's own."""
@@ -57,13 +65,17 @@ class Evidence:
         if not objective:
             raise BadInput("this sweep names no metric to minimize or maximize; give one")
         if objective.metric not in self.numeric:
-            raise unknown("numeric column", objective.metric, [name for name in self.numeric if "__" not in name])
+            raise unknown(
+                "numeric column", objective.metric, [name for name in self.numeric if "__" not in name]
+            )
         return objective
 
     def counted(self, *columns: str) -> list[Row]:
         """These columns of the trials behind the results."""
         wanted = {"config__id", "status", "trial__excluded", *columns}
-        rows = self.tables.trials.select(list(wanted.intersection(self.tables.trials.column_names))).to_pylist()
+        rows = self.tables.trials.select(
+            list(wanted.intersection(self.tables.trials.column_names))
+        ).to_pylist()
         ours = (row for row in rows if row["config__id"] in self.plan.configs)
         return [row for row in ours if row["status"] == "ok" and not row["trial__excluded"]]
 

@@ -15,7 +15,9 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def best(rows: Sequence[Row], objective: Objective, repeats: Mapping[str, list[float]], sequential: bool) -> list[Row]:
+def best(
+    rows: Sequence[Row], objective: Objective, repeats: Mapping[str, list[float]], sequential: bool
+) -> list[Row]:
     """The best row, then every row that the data cannot tell from it, in order."""
     ranked = [row for row in rows if is_number(row[objective.metric])]
     ranked.sort(key=lambda row: row[objective.metric], reverse=objective.maximize)

@@ -32,7 +32,9 @@ class Run:
         """The rows of `results`."""
         return self._evidence.rows(where)
 
-    def best(self, where: str | None = None, *, minimize: str | None = None, maximize: str | None = None) -> list[Row]:
+    def best(
+        self, where: str | None = None, *, minimize: str | None = None, maximize: str | None = None
+    ) -> list[Row]:
         """The best config, followed by those that cannot be told from it."""
         evidence = self._evidence
         objective = evidence.objective(minimize, maximize)

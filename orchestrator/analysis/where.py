@@ -40,7 +40,9 @@ def parse(text: str, schema: pa.Schema) -> Callable[[Mapping[str, Any]], bool]:
             raise unknown("column", name, [n for n in schema.names if not n.endswith(("__low", "__high"))])
         value = next(v for v in match.group("double", "single", "bare") if v is not None)
         clauses.append((name, OPERATORS[match["operator"]], typed(name, value, schema.field(name).type)))
-    return lambda row: all(row[name] is not None and holds(row[name], value) for name, holds, value in clauses)
+    return lambda row: all(
+        row[name] is not None and holds(row[name], value) for name, holds, value in clauses
+    )
 
 
 def typed(name: str, value: str, kind: pa.DataType) -> Any:
@@ -50,4 +52,6 @@ def typed(name: str, value: str, kind: pa.DataType) -> Any:
         return {"true": True, "false": False}[value.lower()] if pa.types.is_boolean(kind) else float(value)
     except (KeyError, ValueError):
         holds = "true or false" if pa.types.is_boolean(kind) else "numbers"
-        raise BadInput(f"the column {name!r} holds {holds}, so it cannot be compared with {value!r}") from None
+        raise BadInput(
+            f"the column {name!r} holds {holds}, so it cannot be compared with {value!r}"
+        ) from None

@@ -75,7 +75,9 @@ def of_config(declaration: Declaration, config: Config) -> Needs:
     return Needs(Shape(gpus, cpus, accelerator if gpus else None), Runtime(python and str(python), variables))
 
 
-def preparations(declaration: Declaration, plan: Plan, needs: Mapping[str, Needs]) -> dict[Runtime, list[Config]]:
+def preparations(
+    declaration: Declaration, plan: Plan, needs: Mapping[str, Needs]
+) -> dict[Runtime, list[Config]]:
     """The distinct arguments of the task's `prepare`, for each runtime."""
     if not declaration.prepare:
         return {}

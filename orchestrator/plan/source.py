@@ -42,7 +42,9 @@ def pack(function: Callable[..., Any], sweep_file: Path | None) -> Source:
     place = locate(function)
     if place is None:
         parts += fingerprint.of_object(function, set())
-        wanted += [v.__name__ if inspect.ismodule(v) else getattr(v, "__module__", "") for v in uses(function)]
+        wanted += [
+            v.__name__ if inspect.ismodule(v) else getattr(v, "__module__", "") for v in uses(function)
+        ]
     elif place.file == sweep_file or place.module == "__main__":
         code = fingerprint.relevant(imports.parse(place.file), place.name)
         wanted += imports.imported(code)
@@ -90,7 +92,9 @@ def locate(function: Callable[..., Any]) -> Place | None:
     if not module or not path or not path.endswith(".py") or getattr(module, name, None) is not function:
         return None
     file = Path(path).resolve()
-    top_level = [s for s in imports.parse(file).body if not fingerprint.is_main_guard(s)] if file.exists() else []
+    top_level = (
+        [s for s in imports.parse(file).body if not fingerprint.is_main_guard(s)] if file.exists() else []
+    )
     if not any(isinstance(s, ast.FunctionDef) and s.name == name for s in top_level):
         return None
     depth = module.__name__.count(".") + (file.name == "__init__.py")
@@ -107,7 +111,9 @@ def reference(function: Callable[..., Any]) -> dict[str, str]:
     try:
         return {"pickle": base64.b64encode(cloudpickle.dumps(function)).decode()}
     except Exception as error:
-        raise BadInput(f"the task cannot be sent to a worker ({error}); define it at the top of a file") from None
+        raise BadInput(
+            f"the task cannot be sent to a worker ({error}); define it at the top of a file"
+        ) from None
 
 
 def uses(function: Callable[..., Any]) -> list[Any]:
@@ -119,7 +125,9 @@ def tree(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     files = [file for file in path.rglob("*") if file.is_file()]
-    visible = [f for f in files if not any(p.startswith((".", "__pycache__")) for p in f.relative_to(path).parts)]
+    visible = [
+        f for f in files if not any(p.startswith((".", "__pycache__")) for p in f.relative_to(path).parts)
+    ]
     return [file for file in visible if file.suffix == ".py" or file.stat().st_size <= LARGEST_DATA_FILE]
 
 

@@ -56,6 +56,8 @@ def at_least_as_large(config: Config, than: Config, grows: list[str]) -> bool:
 
     def no_smaller(axis: str) -> bool:
         a, b = config[axis], than.get(axis)
-        return a == b or (axis in grows and isinstance(a, int | float) and isinstance(b, int | float) and a > b)
+        return a == b or (
+            axis in grows and isinstance(a, int | float) and isinstance(b, int | float) and a > b
+        )
 
     return bool(grows) and all(map(no_smaller, config))

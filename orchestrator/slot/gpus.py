@@ -65,7 +65,9 @@ def find(visible: str) -> list[Gpu]:
     try:
         pynvml.nvmlInit()
         env = os.environ | {"CUDA_VISIBLE_DEVICES": visible}
-        answer = subprocess.run([sys.executable, "-S", "-c", ASK_CUDA], env=env, capture_output=True, timeout=120)
+        answer = subprocess.run(
+            [sys.executable, "-S", "-c", ASK_CUDA], env=env, capture_output=True, timeout=120
+        )
     except (pynvml.NVMLError, subprocess.TimeoutExpired):
         return []
     names = [f"{prefix}-{uuid}" for uuid in answer.stdout.decode().split() for prefix in ("GPU", "MIG")]

@@ -34,7 +34,9 @@ class Stopped(Exception):
 class Launcher:
     """It forks trials if `spawn_reason` is None, and else has imported nothing and spawns them."""
 
-    def __init__(self, source: Source, python: str, env: dict[str, str], cwd: str, spawn_reason: str | None) -> None:
+    def __init__(
+        self, source: Source, python: str, env: dict[str, str], cwd: str, spawn_reason: str | None
+    ) -> None:
         self.source, self.spawn_reason = source, spawn_reason
         self.scratch = Path(tempfile.mkdtemp(prefix="raysweep-"))
         self._original = is_unchanged(source)
@@ -46,7 +48,13 @@ class Launcher:
         try:
             with theirs, watched:
                 subprocess.run(
-                    command(os.path.expanduser(python), str(self.scratch / "engine"), "launcher", *fds, str(self.scratch)),
+                    command(
+                        os.path.expanduser(python),
+                        str(self.scratch / "engine"),
+                        "launcher",
+                        *fds,
+                        str(self.scratch),
+                    ),
                     pass_fds=fds,
                     env=env,
                     cwd=cwd if os.path.isdir(cwd) else self.setup["path"][0],
@@ -98,7 +106,9 @@ class Launcher:
 
     def usable(self) -> bool:
         """False if it has died, or the user has edited the files that it would go on importing from."""
-        return not select.select([self.channel], [], [], 0)[0] and (not self._original or is_unchanged(self.source))
+        return not select.select([self.channel], [], [], 0)[0] and (
+            not self._original or is_unchanged(self.source)
+        )
 
     def send(self, message: dict[str, Any], fds: tuple[int, ...] = ()) -> None:
         try:
@@ -128,6 +138,8 @@ class Launcher:
 def is_unchanged(source: Source) -> bool:
     try:
         files = source.beside.items()
-        return os.path.isdir(source.home) and all(Path(source.home, n).read_bytes() == data for n, data in files)
+        return os.path.isdir(source.home) and all(
+            Path(source.home, n).read_bytes() == data for n, data in files
+        )
     except OSError:
         return False

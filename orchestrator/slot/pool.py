@@ -64,7 +64,9 @@ class Pool:
             self.discard(next(iter(self._launchers)))
         brief = self._brief
         reason = self._spawn_reasons.get(runtime) if brief.fork else "the task asks for it"
-        launcher = Launcher(brief.source, runtime.python or sys.executable, self.env(runtime), brief.cwd, reason)
+        launcher = Launcher(
+            brief.source, runtime.python or sys.executable, self.env(runtime), brief.cwd, reason
+        )
         self._launchers[runtime] = launcher
         try:
             hazard = launcher.load(self._stop)
@@ -105,7 +107,9 @@ class Pool:
         finally:
             lock.release()
 
-    def request(self, launcher: Launcher, role: str, calls: list[Any], cores: list[int] | None) -> dict[str, Any]:
+    def request(
+        self, launcher: Launcher, role: str, calls: list[Any], cores: list[int] | None
+    ) -> dict[str, Any]:
         return {
             "role": role,
             "calls": calls,

@@ -50,8 +50,12 @@ class Slot:
         self._brief, self._visible, self._host = brief, visible, socket.gethostname()
         self._gpus = gpus.find(visible) if visible else []
         self._pool = Pool(brief, visible, threads, self.stop)
-        self._secrets = Secrets(pair for runtime in brief.runtimes for pair in self._pool.env(runtime).items())
-        self._hardware = ", ".join(sorted({gpu.name or "" for gpu in self._gpus})) if visible else cores.cpu_name()
+        self._secrets = Secrets(
+            pair for runtime in brief.runtimes for pair in self._pool.env(runtime).items()
+        )
+        self._hardware = (
+            ", ".join(sorted({gpu.name or "" for gpu in self._gpus})) if visible else cores.cpu_name()
+        )
 
     def close(self) -> None:
         self._pool.close()
@@ -85,7 +89,9 @@ class Slot:
         if self._brief.version != VERSION:
             return Refusal(place, f"it has raysweep {VERSION}, and the driver has {self._brief.version}")
         if order.hardware and self._hardware and self._hardware != order.hardware:
-            return Refusal(place, f"it is a {self._hardware}, and this run's trials ran on a {order.hardware}")
+            return Refusal(
+                place, f"it is a {self._hardware}, and this run's trials ran on a {order.hardware}"
+            )
         return None
 
     def _attempts(self, order: Order, job: Job, place: str) -> Iterator[Finished]:
@@ -112,7 +118,9 @@ class Slot:
         with cores.claim(order.cpus if pinned else None) as own_cores:
             request = self._pool.request(launcher, "task", [order.configs[job.key]], own_cores)
             started, clock = time.time(), time.monotonic()
-            ending = supervise(launcher, request, self._brief.timeout, lambda: telemetry.poll(launcher.pid), self.stop)
+            ending = supervise(
+                launcher, request, self._brief.timeout, lambda: telemetry.poll(launcher.pid), self.stop
+            )
             seconds = time.monotonic() - clock
 
         result = self._secrets.mask(ending.result or {})
@@ -136,7 +144,9 @@ class Slot:
             "cpu__cores": own_cores and ",".join(map(str, own_cores)),
             "cpu__threads": self._pool.env(runtime)["OMP_NUM_THREADS"],
         }
-        finished = Finished(trial, ending.log.read(self._secrets), self._collect(Path(request["artifacts"]), trial))
+        finished = Finished(
+            trial, ending.log.read(self._secrets), self._collect(Path(request["artifacts"]), trial)
+        )
         if not ending.exit:
             self._pool.discard(runtime)
         return finished, ending
@@ -186,6 +196,8 @@ class Slot:
                 artifacts[str(file.relative_to(folder))] = self._secrets.mask(file.read_bytes())
             else:
                 note = f"{file.name} was left out: artifacts are limited to {LARGEST_ARTIFACTS // 2**20} MiB"
-                trial.columns["trial__warnings"] = "; ".join(filter(None, [trial.columns.get("trial__warnings"), note]))
+                trial.columns["trial__warnings"] = "; ".join(
+                    filter(None, [trial.columns.get("trial__warnings"), note])
+                )
         shutil.rmtree(folder, ignore_errors=True)
         return artifacts

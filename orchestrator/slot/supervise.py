@@ -57,7 +57,11 @@ class Ending:
 
 
 def supervise(
-    launcher: Launcher, request: dict[str, Any], timeout: float | None, poll: Callable[[], None], stop: threading.Event
+    launcher: Launcher,
+    request: dict[str, Any],
+    timeout: float | None,
+    poll: Callable[[], None],
+    stop: threading.Event,
 ) -> Ending:
     ending = Ending()
     (channel, their_channel), (output, their_output) = socket.socketpair(), os.pipe()
@@ -96,7 +100,9 @@ def watch(
         for source in (channel, output, launcher.channel):
             selector.register(source, selectors.EVENT_READ)
         while not stop.is_set():
-            ready = {key.fileobj for key, _ in selector.select(max(0, min(deadline, next_poll) - time.monotonic()))}
+            ready = {
+                key.fileobj for key, _ in selector.select(max(0, min(deadline, next_poll) - time.monotonic()))
+            }
             if output in ready:
                 ending.log.add(chunk := os.read(output, 2**20))
                 if not chunk:

@@ -75,5 +75,7 @@ def paired(pairs: Sequence[tuple[float, float]], maximize: bool, standard: Stand
 
 
 def unpaired(new: Sequence[float], old: Sequence[float], maximize: bool, standard: Standard) -> Comparison:
-    better, worse = (estimate([math.log(v) for v in side]) for side in ((new, old) if maximize else (old, new)))
+    better, worse = (
+        estimate([math.log(v) for v in side]) for side in ((new, old) if maximize else (old, new))
+    )
     return Comparison(difference(better, worse), min(len(new), len(old)), standard)

@@ -64,7 +64,9 @@ class Ledger:
         """The objective by repeat, where a speedup can be formed from it."""
         if not self.plan.objective or self.failure(key):
             return {}
-        found = ((repeat, trial.value(self.plan.objective.metric)) for repeat, trial in self.counted(key).items())
+        found = (
+            (repeat, trial.value(self.plan.objective.metric)) for repeat, trial in self.counted(key).items()
+        )
         return {repeat: value for repeat, value in found if is_ratio(value)}
 
     def comparison(self, key: str) -> Comparison | None:

@@ -99,7 +99,9 @@ class Planner:
     def remaining(self) -> int:
         """The jobs that are known to be needed. It visits every config."""
         counted = self._ledger.counted
-        flying = sum(job.repeat not in counted(job.key) for g in self._flying_groups.values() for job in g.flying)
+        flying = sum(
+            job.repeat not in counted(job.key) for g in self._flying_groups.values() for job in g.flying
+        )
         return flying + sum(len(self._wanted(group)) for group in self._groups)
 
     def _wanted(self, group: Group, ahead: bool = False) -> list[Job]:
@@ -116,7 +118,9 @@ class Planner:
         return [job for job in jobs if job not in group.flying]
 
     def _due(self, shape: Shape, repeat: int, order: int) -> bool:
-        return any(j.repeat == repeat and self._shapes[j.key] == shape for j in self._wanted(self._groups[order]))
+        return any(
+            j.repeat == repeat and self._shapes[j.key] == shape for j in self._wanted(self._groups[order])
+        )
 
     def _take(self, shape: Shape) -> list[Job]:
         repeat, order = heapq.heappop(self._queues[shape])

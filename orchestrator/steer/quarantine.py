@@ -62,7 +62,9 @@ class Quarantine:
 
     def _suspect(self, place: str, streak: list[Trial]) -> bool:
         # Each acquittal doubles the patience, so that a task that always fails is not run twice throughout.
-        return place not in self._on_trial and len(streak) >= SUSPICIOUS * 2 ** min(len(self._guilty_configs), 8)
+        return place not in self._on_trial and len(streak) >= SUSPICIOUS * 2 ** min(
+            len(self._guilty_configs), 8
+        )
 
     def _acquit(self, place: str) -> None:
         del self._on_trial[place]

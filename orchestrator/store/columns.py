@@ -42,7 +42,11 @@ def array(values: Sequence[Any]) -> pa.Array:
 def as_text(value: Any) -> str | None:
     if value is None:
         return None
-    return value.encode(errors="replace").decode() if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return (
+        value.encode(errors="replace").decode()
+        if isinstance(value, str)
+        else json.dumps(value, sort_keys=True)
+    )
 
 
 def table(rows: Sequence[Row], axes: Sequence[str], fixed: Mapping[str, pa.DataType]) -> pa.Table:
@@ -51,4 +55,6 @@ def table(rows: Sequence[Row], axes: Sequence[str], fixed: Mapping[str, pa.DataT
     for name in dict.fromkeys(name for row in rows for name in row):
         if name not in columns and name not in fixed:
             columns |= metric_columns(name, [row.get(name) for row in rows])
-    return pa.table(columns | {name: pa.array([row.get(name) for row in rows], kind) for name, kind in fixed.items()})
+    return pa.table(
+        columns | {name: pa.array([row.get(name) for row in rows], kind) for name, kind in fixed.items()}
+    )

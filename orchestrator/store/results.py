@@ -102,4 +102,6 @@ def outlook(comparison: Comparison) -> Row:
         return {"verdict__note": "one repeat shows no noise; run at least 3"}
     if needed := comparison.repeats_needed():
         return {"verdict__repeats_needed": needed, "verdict__note": f"about {needed} repeats could settle it"}
-    return {"verdict__note": f"not even {HORIZON} repeats would settle it; lower the noise or raise --tolerance"}
+    return {
+        "verdict__note": f"not even {HORIZON} repeats would settle it; lower the noise or raise --tolerance"
+    }

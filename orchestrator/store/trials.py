@@ -24,12 +24,16 @@ TELEMETRY = (
 )
 TIMES = ("trial__started", "trial__ended")
 COLUMNS = {
-    **dict.fromkeys(["status", "error", "config__id", "trial__id", "trial__block", "trial__excluded"], pa.string()),
+    **dict.fromkeys(
+        ["status", "error", "config__id", "trial__id", "trial__block", "trial__excluded"], pa.string()
+    ),
     **dict.fromkeys(["trial__repeat", "trial__pid", "trial__seed", "trial__exit_code"], pa.int64()),
     **dict.fromkeys(TIMES, pa.timestamp("us", "UTC")),
     **dict.fromkeys(["trial__host", "trial__device", "trial__start", "trial__spawn_reason"], pa.string()),
     **dict.fromkeys(["trial__log", "trial__artifacts", "trial__warnings"], pa.string()),
-    **dict.fromkeys(["trial__code", "trial__versions", "cpu__name", "cpu__cores", "cpu__threads"], pa.string()),
+    **dict.fromkeys(
+        ["trial__code", "trial__versions", "cpu__name", "cpu__cores", "cpu__threads"], pa.string()
+    ),
     **dict.fromkeys(["gpu__ids", "gpu__uuid", "gpu__name", "gpu__contamination"], pa.string()),
     "gpu__power_capped": pa.bool_(),
     **dict.fromkeys(TELEMETRY, pa.float64()),
@@ -76,4 +80,6 @@ def samples_table(plan: Plan, trials: Sequence[Trial]) -> pa.Table:
     rows = pa.table(heads).take(np.repeat(np.arange(len(series)), lengths))
     steps = np.concatenate([np.empty(0, np.int64), *map(np.arange, lengths)])
     values = np.concatenate([np.empty(0), *(samples["values"] for _, samples in series)])
-    return rows.append_column("sample__step", pa.array(steps)).append_column("sample__value", pa.array(values))
+    return rows.append_column("sample__step", pa.array(steps)).append_column(
+        "sample__value", pa.array(values)
+    )

@@ -55,7 +55,9 @@ def main(fd: int, lifeline: int, scratch: str) -> NoReturn:
     os._exit(0)
 
 
-def fork(channel: socket.socket, fds: list[int], functions: dict[str, Callable[..., Any]] | None, engine: str) -> int:
+def fork(
+    channel: socket.socket, fds: list[int], functions: dict[str, Callable[..., Any]] | None, engine: str
+) -> int:
     log, trial_channel = fds
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python warns of any thread; fork_safety looked for harmful ones

@@ -77,7 +77,11 @@ def revive(value: Any, annotation: Any) -> Any:
         if issubclass(origin, Enum) or (issubclass(origin, PurePath) and isinstance(value, str)):
             return origin(value)
         if isinstance(value, list) and origin in (list, tuple):
-            each = inner if len(inner) == len(value) and ... not in inner else (inner or (None,))[:1] * len(value)
+            each = (
+                inner
+                if len(inner) == len(value) and ... not in inner
+                else (inner or (None,))[:1] * len(value)
+            )
             return origin(map(revive, value, each))
         if isinstance(value, dict) and len(inner) == 2:
             return {key: revive(item, inner[1]) for key, item in value.items()}

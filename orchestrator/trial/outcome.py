@@ -20,7 +20,10 @@ OUT_OF_MEMORY = re.compile(
 
 def returned(result: Any) -> dict[str, Any]:
     if not isinstance(result, Mapping):
-        return {"status": "error", "error": f"the task must return a dict of metrics, not {type(result).__name__}"}
+        return {
+            "status": "error",
+            "error": f"the task must return a dict of metrics, not {type(result).__name__}",
+        }
     return {"status": "ok", "metrics": dict(flatten(result))}
 
 

@@ -10,7 +10,16 @@ from typing import Any
 
 Row = dict[str, Any]
 _METHOD_AXES = ("compression_factor", "kv_budget", "checkpoint")
-_WORKLOAD_AXES = ("model", "output_len", "num_images", "engine", "dtype", "prompts", "passes", "quality_prompts")
+_WORKLOAD_AXES = (
+    "model",
+    "output_len",
+    "num_images",
+    "engine",
+    "dtype",
+    "prompts",
+    "passes",
+    "quality_prompts",
+)
 
 
 def derive(row: Row) -> Row:
@@ -40,7 +49,9 @@ def front(rows: list[Row]) -> list[Row]:
     """
     judged = [row for row in rows if row.get("kl_divergence") is not None]
     rows = judged or rows
-    costs = [(-row["overall_throughput"], row["memory_peak_gb"], row.get("kl_divergence") or 0) for row in rows]
+    costs = [
+        (-row["overall_throughput"], row["memory_peak_gb"], row.get("kl_divergence") or 0) for row in rows
+    ]
 
     def beaten(cost: tuple[float, ...]) -> bool:
         return any(other != cost and all(a <= b for a, b in zip(other, cost, strict=True)) for other in costs)
@@ -64,12 +75,16 @@ def summary(run: Any) -> str:
         elif baseline["status"] in ("oom", "skipped"):
             inferred = " (inferred from a smaller baseline)" if baseline["status"] == "skipped" else ""
             only[workload(row) + inferred].append(f"{method(row)} {row['memory_peak_gb']:.1f} GiB")
-    fronts = {name: [f"{method(row)} ({_point(row)})" for row in front(group)] for name, group in done.items()}
+    fronts = {
+        name: [f"{method(row)} ({_point(row)})" for row in front(group)] for name, group in done.items()
+    }
     judged = any(row.get("kl_divergence") is not None for row in rows)
     sections = [
         _section("Output tokens until a method breaks even", even, "no method has a baseline that ran"),
         _section("Fits only with compression", only, "no such config"),
-        _section(f"Front of speed{', memory and quality' if judged else ' and memory'}", fronts, "nothing ran"),
+        _section(
+            f"Front of speed{', memory and quality' if judged else ' and memory'}", fronts, "nothing ran"
+        ),
     ]
     if any(row.get("model_weights") == "random" or row.get("compressor_weights") == "random" for row in rows):
         sections.append("Rows with random weights have no quality figure.")

@@ -14,7 +14,14 @@ ENGINES = {
     "tuned": "tasks.kv.engines.tuned:TunedEngine",
 }
 # One new token comes from prefill alone, and would leave no decoding to time.
-_LEAST = {"batch_size": 1, "input_len": 2, "output_len": 2, "num_images": 0, "passes": 1, "quality_prompts": 0}
+_LEAST = {
+    "batch_size": 1,
+    "input_len": 2,
+    "output_len": 2,
+    "num_images": 0,
+    "passes": 1,
+    "quality_prompts": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,9 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
     if config.engine != "auto" and config.engine not in ENGINES and not is_import_path(config.engine):
         raise ValueError(f"unknown engine {config.engine!r}: use auto, {', '.join(ENGINES)} or module:Class")
     spec = parse(config.method)
-    factor, budget = _budget(config, whole=spec.name in ("mlp", "mean_pool")) if spec.takes_budget else (None, None)
+    factor, budget = (
+        _budget(config, whole=spec.name in ("mlp", "mean_pool")) if spec.takes_budget else (None, None)
+    )
     config = replace(
         config,
         model=_model(config.model),
@@ -73,7 +82,9 @@ def _budget(config: Config, whole: bool) -> tuple[float | None, int | None]:
     if not 1 <= factor < math.inf:
         raise ValueError(f"compression_factor is original / kept, so at least 1, not {factor}; 5 removes 80%")
     if whole and factor != int(factor):
-        raise ValueError(f"{config.method} merges whole tokens: compression_factor {factor} is not an integer")
+        raise ValueError(
+            f"{config.method} merges whole tokens: compression_factor {factor} is not an integer"
+        )
     return float(factor), None
 
 

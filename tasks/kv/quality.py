@@ -97,7 +97,11 @@ def _passkey(engine: Engine, maker: PromptMaker, compressor: Compressor | None, 
         _, logits = continuation(engine, prompts[batch], compressor, feed[batch])
         guesses += logits[:, len(question) - 1 :].argmax(-1).tolist()
     # Greedy decoding writes the key exactly when each of its tokens is the top guess after those before.
-    found = torch.tensor([guess[: len(answer)] == answer for guess, answer in zip(guesses, answers, strict=True)])
+    found = torch.tensor(
+        [guess[: len(answer)] == answer for guess, answer in zip(guesses, answers, strict=True)]
+    )
     by_depth = found.view(len(DEPTHS), -1).double().mean(1)
-    metrics = {f"passkey_depth_{depth}": share for depth, share in zip(DEPTHS, by_depth.tolist(), strict=True)}
+    metrics = {
+        f"passkey_depth_{depth}": share for depth, share in zip(DEPTHS, by_depth.tolist(), strict=True)
+    }
     return metrics | {"passkey_accuracy": by_depth.mean().item()}

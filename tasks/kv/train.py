@@ -34,7 +34,9 @@ def distillation_losses(model: Model, presses: list[MergePress], example: Exampl
     positions = torch.arange(prompts.tokens + tail.shape[1], device=tail.device)[None]
 
     def read_tail(layers: list[tuple[Tensor, Tensor]]) -> Tensor:
-        cache = DynamicCache([(keys.to(model.lm.dtype), values.to(model.lm.dtype)) for keys, values in layers])
+        cache = DynamicCache(
+            [(keys.to(model.lm.dtype), values.to(model.lm.dtype)) for keys, values in layers]
+        )
         return model.lm(tail, position_ids=positions[:, prompts.tokens :], past_key_values=cache).logits
 
     with torch.no_grad():
@@ -47,7 +49,9 @@ def distillation_losses(model: Model, presses: list[MergePress], example: Exampl
     losses = []
     for press in presses:
         layers = zip(model.attentions, full, strict=True)
-        merged = [press.compress(module, None, keys, values, None, context) for module, (keys, values) in layers]
+        merged = [
+            press.compress(module, None, keys, values, None, context) for module, (keys, values) in layers
+        ]
         losses.append(divergence(teacher, read_tail(merged)).mean())
     return losses
 
@@ -57,7 +61,9 @@ def train(options: Any) -> dict[str, float]:
     device = measure.device()
     source = locate(options.model)
     source.check_length(options.input_len, options.num_images, options.output_len)
-    maker = PromptMaker(source, options.input_len + options.output_len, options.num_images, options.text, device)
+    maker = PromptMaker(
+        source, options.input_len + options.output_len, options.num_images, options.text, device
+    )
     rows = maker.rows(sys.maxsize)
     if len(rows) < 2:
         raise ValueError(f"{options.text} is too short to hold any text out: it makes one passage")
@@ -79,7 +85,9 @@ def train(options: Any) -> dict[str, float]:
     press = MergePress(options.factor, networks.to(device))
     optimizer = torch.optim.AdamW(networks.parameters(), options.learning_rate, betas=(0.9, 0.98))
     ramp = max(1, options.steps // 20)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: min((i + 1) / ramp, 1 - i / options.steps))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda i: min((i + 1) / ramp, 1 - i / options.steps)
+    )
     rng, recent = random.Random(options.seed), []
     for step in range(1, options.steps + 1):
         (loss,) = distillation_losses(model, [press], example(rng.choices(learn, k=options.batch_size)))
@@ -90,7 +98,9 @@ def train(options: Any) -> dict[str, float]:
         schedule.step()
         recent.append(loss.item())
         if step % 20 == 0:
-            print(f"step {step}/{options.steps}: KL {sum(recent[-20:]) / 20:.4f}", file=sys.stderr, flush=True)
+            print(
+                f"step {step}/{options.steps}: KL {sum(recent[-20:]) / 20:.4f}", file=sys.stderr, flush=True
+            )
 
     state = {name: tensor.to("cpu", torch.bfloat16) for name, tensor in networks.state_dict().items()}
     safetensors.torch.save_file(state, options.out, metadata={"model": options.model})
@@ -99,7 +109,12 @@ def train(options: Any) -> dict[str, float]:
         presses = [press, MergePress(options.factor)]
         losses = torch.tensor([distillation_losses(model, presses, example([row])) for row in held_out])
     mlp, mean_pool = losses.mean(0).tolist()
-    return {"mlp": mlp, "mean_pool": mean_pool, "passages": len(held_out), "wins": int((losses.diff() > 0).sum())}
+    return {
+        "mlp": mlp,
+        "mean_pool": mean_pool,
+        "passages": len(held_out),
+        "wins": int((losses.diff() > 0).sum()),
+    }
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -116,7 +131,9 @@ def main(arguments: list[str] | None = None) -> int:
         ("--num-images", 0, 0, "images in each passage; above 0, the image networks are trained too"),
         ("--seed", 0, 0, "for the initial weights and the order of passages"),
     ):
-        parser.add_argument(flag, type=_at_least(least), default=default, help=f"{meaning} (default {default})")
+        parser.add_argument(
+            flag, type=_at_least(least), default=default, help=f"{meaning} (default {default})"
+        )
     parser.add_argument("--learning-rate", type=float, default=2e-3, help="at its peak (default 0.002)")
     options = parser.parse_args(arguments)
     if options.out.suffix != ".safetensors" or not options.out.parent.is_dir():

@@ -77,7 +77,9 @@ def _speed(timing: Timing, config: Config, prompt_len: int, compressor: Compress
     exposed = timing.exposed_in_prefill_ms + timing.exposed_in_decode_ms
     own = timing.background_ms if compressor and compressor.asynchronous else exposed
     if compressor and not own:
-        raise RuntimeError(f"engine {config.engine} did not time any compression, so it did not run the method")
+        raise RuntimeError(
+            f"engine {config.engine} did not time any compression, so it did not run the method"
+        )
     steps = config.output_len - 1
     return {
         "prefill_time_ms": prefill,

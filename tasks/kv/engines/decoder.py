@@ -15,7 +15,9 @@ from tasks.kv.models.weights import fuse
 class Decoder:
     def __init__(self, lm: Any) -> None:
         if lm.config.hidden_act != "silu":
-            raise Unsupported(f"the tuned engine has no {lm.config.hidden_act} kernel: use engine=transformers")
+            raise Unsupported(
+                f"the tuned engine has no {lm.config.hidden_act} kernel: use engine=transformers"
+            )
         on_gpu = lm.device.type == "cuda"
         self.ops = importlib.import_module(f"tasks.kv.engines.{'triton_ops' if on_gpu else 'torch_ops'}")
         self.lm, self.layers = lm, list(lm.model.layers)
@@ -34,10 +36,18 @@ class Decoder:
         ops, eps = self.ops, self.lm.config.rms_norm_eps
         residual, x = self.lm.model.embed_tokens(tokens), None
         for index, layer in enumerate(self.layers):
-            attention, (keys, values), kept = layer.self_attn, self.store.layers[index], self.store.kept(index)
-            norms = (attention.q_norm.weight, attention.k_norm.weight) if hasattr(attention, "q_norm") else None
+            attention, (keys, values), kept = (
+                layer.self_attn,
+                self.store.layers[index],
+                self.store.kept(index),
+            )
+            norms = (
+                (attention.q_norm.weight, attention.k_norm.weight) if hasattr(attention, "q_norm") else None
+            )
             qkv = F.linear(ops.add_norm(residual, x, layer.input_layernorm.weight, eps), *self.qkv[index])
-            queries = ops.rotate_and_append(qkv, keys, values, kept, self.step, self.cos, self.sin, norms, eps)
+            queries = ops.rotate_and_append(
+                qkv, keys, values, kept, self.step, self.cos, self.sin, norms, eps
+            )
             x = attention.o_proj(ops.attend(queries, keys, values, kept, self.step, attention.scaling))
             x = ops.add_norm(residual, x, layer.post_attention_layernorm.weight, eps)
             x = layer.mlp.down_proj(ops.gate(F.linear(x, *self.gate_up[index])))

@@ -41,7 +41,9 @@ class Prefill:
         self.traits = compressor.traits if compressor else Trait.NONE
         self.overlap = Overlap() if compressor and compressor.asynchronous else None
         self.original = CacheSize(0, 0)
-        self.masks: dict[int, list[tuple[Tensor, ...]]] = {}  # per layer: kvpress's (row, head, token) indices
+        self.masks: dict[
+            int, list[tuple[Tensor, ...]]
+        ] = {}  # per layer: kvpress's (row, head, token) indices
         self._first_row = 0
         self._press_context = ExitStack()
         # kvpress reads this with .item() in every layer, which on the device would stall the pipeline.
@@ -74,7 +76,9 @@ class Prefill:
         rows, last = chunk_rows(self.prompts.tokens), []
         with hooked(self.model.attentions, self._after_attention):
             for self._first_row in range(0, len(self.prompts), rows):
-                last.append(self._forward(self.prompts[self._first_row : self._first_row + rows], DynamicCache()))
+                last.append(
+                    self._forward(self.prompts[self._first_row : self._first_row + rows], DynamicCache())
+                )
         return torch.cat(last)
 
     def _forward(self, prompts: Prompts, cache: Any) -> Tensor:

@@ -44,7 +44,9 @@ class TransformersEngine(Engine):
         position = torch.full((1, 1), self.position, device=tokens.device)
         self.position += 1
         with hooked(self.model.attentions if Trait.DECODES in self.job.traits else [], self._compress):
-            output = self.model.lm(tokens[:, None], position_ids=position, past_key_values=self.cache, use_cache=True)
+            output = self.model.lm(
+                tokens[:, None], position_ids=position, past_key_values=self.cache, use_cache=True
+            )
         return output.logits[:, -1]
 
     def _compress(self, module: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:

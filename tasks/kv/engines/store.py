@@ -21,7 +21,9 @@ class Store:
             return
         if layer not in self.layers or self.kept(layer) != kept:
             if first_row:
-                raise Unsupported("the method keeps more tokens of some prompts than of others: use batch_size=1")
+                raise Unsupported(
+                    "the method keeps more tokens of some prompts than of others: use batch_size=1"
+                )
             # The length is known only now: presses may give each layer a budget of its own.
             shape = (self.batch_size, heads, kept + self.spare, dim)
             self.layers[layer] = keys.new_empty(shape), values.new_empty(shape)
@@ -33,5 +35,3 @@ class Store:
         """Views of what each layer holds after `steps` more tokens."""
         ends = {layer: self.kept(layer) + steps for layer in self.layers}
         return [(k[:, :, : ends[i]], v[:, :, : ends[i]]) for i, (k, v) in sorted(self.layers.items())]
-
-

@@ -38,7 +38,9 @@ def load_networks(path: Path, source: Source, kinds: Sequence[str], group_size: 
     try:
         networks.load_state_dict({name: state[name] for name in state if name.partition(".")[0] in kinds})
     except RuntimeError as error:
-        raise ValueError(f"{path} does not fit {source.name}: {' '.join(str(error).split())[:300]}") from error
+        raise ValueError(
+            f"{path} does not fit {source.name}: {' '.join(str(error).split())[:300]}"
+        ) from error
     return networks
 
 

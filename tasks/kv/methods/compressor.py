@@ -26,7 +26,9 @@ class Compressor:
     weights: str | None = None  # for mlp: "random", or the checkpoint's fingerprint
 
 
-def build_compressor(config: Config, source: Source, prompts: Prompts, dtype: torch.dtype) -> Compressor | None:
+def build_compressor(
+    config: Config, source: Source, prompts: Prompts, dtype: torch.dtype
+) -> Compressor | None:
     spec = parse(config.method)
     if spec.name == "none":
         return None
@@ -57,7 +59,9 @@ def check_supported(compressor: Compressor, config: Config, source: Source, devi
         raise Unsupported("asynchronous compression needs a second CUDA stream, and so a GPU")
     for part in parts(compressor.press):
         if (interval := getattr(part, "compression_interval", 0)) >= config.output_len:
-            raise Unsupported(f"{name} would never compress: raise output_len above its interval of {interval}")
+            raise Unsupported(
+                f"{name} would never compress: raise output_len above its interval of {interval}"
+            )
 
 
 def _group_size(config: Config, prompts: Prompts) -> int:
@@ -70,7 +74,9 @@ def _group_size(config: Config, prompts: Prompts) -> int:
     raise ValueError(f"no group size merges {prompts.tokens} tokens into a kv_budget of {config.kv_budget}")
 
 
-def _add_networks(press: MergePress, config: Config, source: Source, device: torch.device, dtype: torch.dtype) -> str:
+def _add_networks(
+    press: MergePress, config: Config, source: Source, device: torch.device, dtype: torch.dtype
+) -> str:
     kinds = ["text", "image"] if config.num_images else ["text"]
     path = Path(config.checkpoint) if config.checkpoint else None
     with device:

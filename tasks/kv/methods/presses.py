@@ -59,7 +59,9 @@ def build_press(spec: Spec, budget: Budget | None) -> BasePress:
     if entry:
         slot = entry.budget
     else:
-        slot = next((name for name in ("compression_ratio", "compression_factor", "press") if name in accepted), None)
+        slot = next(
+            (name for name in ("compression_ratio", "compression_factor", "press") if name in accepted), None
+        )
     for name, value in arguments.items():
         arguments[name] = _build_inner(value, budget if name in (slot, "decoding_press") else None)
     if budget and slot and slot not in arguments and slot != "press":

@@ -24,7 +24,9 @@ class Model:
         pixels = prompts.pixels.to(self.lm.dtype)
         if self.whole.config.model_type == "llava":
             pixels = pixels.flatten(0, 1)
-        features = torch.cat(list(self.whole.model.get_image_features(pixels, return_dict=True).pooler_output))
+        features = torch.cat(
+            list(self.whole.model.get_image_features(pixels, return_dict=True).pooler_output)
+        )
         embeds = self.lm.model.embed_tokens(prompts.ids)
         features = features.view(len(embeds), prompts.image_tokens, -1)
         used = 0

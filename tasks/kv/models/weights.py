@@ -93,5 +93,7 @@ def _from_pretrained(source: Source, dtype: torch.dtype, device: str) -> Any:
     )
     # transformers only warns, and fills such weights with noise.
     if missing := sorted(report["missing_keys"]):
-        raise ValueError(f"the checkpoint of {source.name} lacks {len(missing)} tensors, such as {missing[0]}")
+        raise ValueError(
+            f"the checkpoint of {source.name} lacks {len(missing)} tensors, such as {missing[0]}"
+        )
     return model

@@ -23,7 +23,9 @@ class Row(NamedTuple):
 
 
 class PromptMaker:
-    def __init__(self, source: Source, input_len: int, num_images: int, file: str | None, device: str) -> None:
+    def __init__(
+        self, source: Source, input_len: int, num_images: int, file: str | None, device: str
+    ) -> None:
         self.source, self.num_images, self.file, self.device = source, num_images, file, device
         if file and source.tokenizer is None:
             raise ValueError(f"{source.name} has no tokenizer, so it cannot read {file}")
@@ -44,7 +46,9 @@ class PromptMaker:
                 raise ValueError(f"{self.file} is too short for one prompt of {self.room} tokens")
             return rows
         if self.source.tokenizer is None:
-            ids = np.random.default_rng(0).integers(self.source.text_config.vocab_size, size=(count, self.room))
+            ids = np.random.default_rng(0).integers(
+                self.source.text_config.vocab_size, size=(count, self.room)
+            )
             return [Row(row) for row in ids.tolist()]
         return [Row(self.encode(synthetic.prose(seed, self.room))[: self.room]) for seed in range(count)]
 
@@ -99,7 +103,9 @@ class PromptMaker:
                 synthetic.picture(number * self.num_images + i, size) for i in range(self.num_images)
             ]
         folder = self.source.folder
-        if folder and any((folder / f"{kind}_config.json").exists() for kind in ("preprocessor", "processor")):
+        if folder and any(
+            (folder / f"{kind}_config.json").exists() for kind in ("preprocessor", "processor")
+        ):
             from transformers import AutoImageProcessor  # slow to import, and most sweeps have no images
 
             processor = AutoImageProcessor.from_pretrained(folder, use_fast=False, do_image_splitting=False)
