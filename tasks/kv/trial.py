@@ -47,6 +47,7 @@ def run(config: Config) -> dict[str, Any]:
     return {
         **_speed(median, config, prompts.tokens, compressor),
         "image_tokens": prompts.image_tokens,
+        "distinct_prompts": len(set(map(tuple, prompts.ids.tolist()))),
         "original_kv_len": int(median.original.tokens),
         "compressed_kv_len": float(median.compressed.tokens),
         "actual_compression_ratio": median.original.tokens / median.compressed.tokens,

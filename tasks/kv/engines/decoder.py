@@ -36,11 +36,8 @@ class Decoder:
         ops, eps = self.ops, self.lm.config.rms_norm_eps
         residual, x = self.lm.model.embed_tokens(tokens), None
         for index, layer in enumerate(self.layers):
-            attention, (keys, values), kept = (
-                layer.self_attn,
-                self.store.layers[index],
-                self.store.kept(index),
-            )
+            attention, kept = layer.self_attn, self.store.kept(index)
+            keys, values = self.store.layers[index]
             norms = (
                 (attention.q_norm.weight, attention.k_norm.weight) if hasattr(attention, "q_norm") else None
             )

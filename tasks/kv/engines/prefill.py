@@ -41,9 +41,7 @@ class Prefill:
         self.traits = compressor.traits if compressor else Trait.NONE
         self.overlap = Overlap() if compressor and compressor.asynchronous else None
         self.original = CacheSize(0, 0)
-        self.masks: dict[
-            int, list[tuple[Tensor, ...]]
-        ] = {}  # per layer: kvpress's (row, head, token) indices
+        self.masks: dict[int, list[tuple[Tensor, ...]]] = {}  # per layer: (row, head, token) indices
         self._first_row = 0
         self._press_context = ExitStack()
         # kvpress reads this with .item() in every layer, which on the device would stall the pipeline.

@@ -16,7 +16,9 @@ class Store:
 
     def write(self, layer: int, first_row: int, keys: Tensor, values: Tensor) -> None:
         rows, heads, kept, dim = keys.shape
-        if rows == self.batch_size and not self.spare:
+        # A slice is copied out, or the memory that it appears to have freed would stay in use.
+        whole = all(x.untyped_storage().nbytes() == x.nbytes for x in (keys, values))
+        if rows == self.batch_size and not self.spare and whole:
             self.layers[layer] = keys, values
             return
         if layer not in self.layers or self.kept(layer) != kept:

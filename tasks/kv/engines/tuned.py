@@ -37,6 +37,7 @@ class TunedEngine(Engine):
         # Like a server, the engine keeps its cache and graph from one batch to the next of the same kind.
         if self._allocated_for != (kind := (prompts.ids.shape, steps, compressor)):
             self.store, self.graph = Store(len(prompts), spare=steps), None
+            self.decoder.store = self.store  # lets go of the old cache before the new one fills
             self._allocated_for, self._prepared_for = kind, None
         self.job = Prefill(self, self.model, prompts, compressor, self.store)
         self.steps_done = 0

@@ -15,6 +15,8 @@ from tasks.kv.models.shapes import RANDOM, SHAPES
 TEXT_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 VISION_FAMILIES = ("llava", "idefics3")
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -38,10 +40,16 @@ class Source:
     @cached_property
     def tokenizer(self) -> Any:
         """None when the model has none. AutoTokenizer would make up an empty one."""
-        names = ("tokenizer.json", "tokenizer.model", "vocab.json")
-        if self.folder is None or not any((self.folder / name).exists() for name in names):
+        return AutoTokenizer.from_pretrained(self.folder) if _has(self.folder, _TOKENIZER_FILES) else None
+
+    @cached_property
+    def image_processor(self) -> Any:
+        """None when the model has none. It makes one tile of each image, so all take equally many tokens."""
+        if not _has(self.folder, _PROCESSOR_FILES):
             return None
-        return AutoTokenizer.from_pretrained(self.folder)
+        from transformers import AutoImageProcessor  # slow to import, and most sweeps have no images
+
+        return AutoImageProcessor.from_pretrained(self.folder, use_fast=False, do_image_splitting=False)
 
     @property
     def tokens_per_image(self) -> int:
@@ -108,11 +116,22 @@ def _check_family(name: str, config: Any) -> None:
         raise ValueError(f"model {name} is quantised; the KV study needs floating-point weights")
 
 
+def _has(folder: Path | None, names: tuple[str, ...]) -> bool:
+    return folder is not None and any((folder / name).exists() for name in names)
+
+
+def _is_complete(folder: Path, weights: bool) -> bool:
+    """Another program may have cached only the files that it needed."""
+    sees = "vision_config" in json.loads((folder / "config.json").read_text())
+    reads_input = _has(folder, _TOKENIZER_FILES) and (not sees or _has(folder, _PROCESSOR_FILES))
+    return reads_input and (not weights or bool(weight_files(folder)))
+
+
 def _download(name: str, weights: bool) -> Path:
     # The cache comes first: trials then make no request, and stay on one revision throughout a sweep.
     try:
         folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES, local_files_only=True))
-        if (folder / "config.json").exists() and (not weights or weight_files(folder)):
+        if _is_complete(folder, weights):
             return folder
     except (OSError, ValueError):
         pass

@@ -102,14 +102,10 @@ class PromptMaker:
             pictures += [_open(path) for path in row.images[: self.num_images]] or [
                 synthetic.picture(number * self.num_images + i, size) for i in range(self.num_images)
             ]
-        folder = self.source.folder
-        if folder and any(
-            (folder / f"{kind}_config.json").exists() for kind in ("preprocessor", "processor")
-        ):
-            from transformers import AutoImageProcessor  # slow to import, and most sweeps have no images
-
-            processor = AutoImageProcessor.from_pretrained(folder, use_fast=False, do_image_splitting=False)
+        if processor := self.source.image_processor:
             pixels = processor(pictures, return_tensors="pt")["pixel_values"]
+        elif not self.source.random:
+            raise ValueError(f"{self.source.name} has no preprocessor_config.json, so it cannot read images")
         else:
             array = np.stack([np.asarray(picture.resize((size, size))) for picture in pictures])
             pixels = torch.from_numpy(array).permute(0, 3, 1, 2) / 127.5 - 1

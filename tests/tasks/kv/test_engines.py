@@ -1,0 +1,135 @@
+"""Both engines against transformers and kvpress used directly."""
+
+import contextlib
+import inspect
+
+import kvpress
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, DynamicCache
+
+from orchestrator import Unsupported
+from tasks.kv.engines import prefill
+from tasks.kv.generation import continuation
+from tasks.kv.methods.table import METHODS, NEED_DOWNLOADS, Trait
+
+ENGINES = ["transformers", "tuned"]
+PRESSES = sorted(name for name, entry in METHODS.items() if hasattr(kvpress, entry.target))
+STEPS = 5
+# Their defaults would leave a prompt this short untouched.
+ARGUMENTS = {
+    "simlayerkv": "(n_recent=16, lazy_threshold=0.01)",
+    "dms": "(sliding_window_size=16, threshold=0)",
+    "lagkv": "(lag_size=16)",
+    "cam": "(compression_interval=2)",
+    "decoding": "(compression_interval=2)",
+    "compression_ratio_decoding": "(compression_interval=2)",
+    "prefill_decoding": "(decoding_press=decoding(compression_interval=2))",
+}
+
+
+def feed_for(prompts):
+    generator = torch.Generator().manual_seed(1)
+    return torch.randint(500, (len(prompts), STEPS), generator=generator).to(prompts.ids.device)
+
+
+@torch.no_grad()
+def directly(folder, prompts, press=None, traits=Trait.NONE):
+    """The logits after each fed token, computed as kvpress's own pipeline does it."""
+    attention = "eager" if Trait.EAGER in traits else "sdpa"
+    model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation=attention).to(prompts.ids.device)
+    cache, logits = DynamicCache(), []
+    if isinstance(press, kvpress.FinchPress):
+        press.delimiter_token_id = -1  # no prompt has it, so the window stays as it was set
+    torch.manual_seed(0)
+    with contextlib.ExitStack() as pressing:
+        if press:
+            pressing.enter_context(press(model))
+        model.model(input_ids=prompts.ids, past_key_values=cache)
+        if Trait.DECODES not in traits:
+            pressing.close()
+        model.set_attn_implementation("sdpa")
+        first = cache.get_seq_length() if Trait.RENUMBERS in traits else prompts.tokens
+        for step, tokens in enumerate(feed_for(prompts).T):
+            position = torch.tensor([[first + step]], device=tokens.device)
+            logits.append(model(tokens[:, None], past_key_values=cache, position_ids=position).logits[:, 0])
+    return torch.stack(logits, 1)
+
+
+def through(engine, prompts, compressor):
+    torch.manual_seed(0)
+    return continuation(engine, prompts, compressor, feed_for(prompts))[1]
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=5e-4, rtol=1e-3)
+
+
+def test_the_table_has_every_press_of_kvpress():
+    exported = {
+        name
+        for name, value in vars(kvpress).items()
+        if inspect.isclass(value) and issubclass(value, kvpress.BasePress)
+    }
+    known = {METHODS[name].target for name in PRESSES} | set(NEED_DOWNLOADS.values())
+    assert known == exported - {"BasePress", "ScorerPress"}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", PRESSES)
+def test_each_press_matches_kvpress_or_is_refused(parts, tiny, name, engine):
+    rows = 1 if Trait.ONE_ROW in METHODS[name].traits else 2
+    axes = {"model": tiny(), "method": name + ARGUMENTS.get(name, ""), "batch_size": rows, "input_len": 200}
+    built, prompts, compressor = parts(engine, compression_factor=2, **axes)
+    if engine == "tuned" and compressor.traits & (Trait.MASKS | Trait.DECODES):
+        with pytest.raises(Unsupported, match="engine=transformers"):
+            through(built, prompts, compressor)
+        return
+    expected = directly(tiny(), prompts, parts(compression_factor=2, **axes)[2].press, compressor.traits)
+    for _ in range(2):  # timed passes reuse the engine and the press
+        assert_same(through(built, prompts, compressor), expected)
+    assert (expected - through(built, prompts, None)).abs().max() > 0.01, "the press changed nothing"
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3"])
+def test_each_family_matches_kvpress(parts, tiny, family, engine):
+    built, prompts, compressor = parts(engine, model=tiny(family), method="knorm", batch_size=3, input_len=70)
+    press = kvpress.KnormPress(compression_ratio=0.79)  # also keeps 14 of 70
+    assert_same(through(built, prompts, compressor), directly(tiny(family), prompts, press))
+    assert_same(through(built, prompts, None), directly(tiny(family), prompts))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_llava_matches_its_own_forward_pass(parts, tiny, engine, device):
+    built, prompts, _ = parts(engine, model=tiny("llava"), batch_size=2, input_len=30, num_images=2)
+    model = AutoModelForImageTextToText.from_pretrained(tiny("llava")).to(device)
+    with torch.no_grad():
+        ids = torch.cat([prompts.ids, feed_for(prompts)], 1)
+        expected = model(input_ids=ids, pixel_values=prompts.pixels.flatten(0, 1)).logits[:, -STEPS:]
+    torch.testing.assert_close(through(built, prompts, None), expected, atol=5e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("engine", "method"),
+    [*((e, m) for e in ENGINES for m in ("none", "snapkv", "mlp")), ("transformers", "adakv")],
+)
+def test_prefill_in_chunks_changes_nothing(parts, tiny, monkeypatch, engine, method):
+    built, prompts, compressor = parts(engine, model=tiny(), method=method, batch_size=5, input_len=400)
+    whole, size = through(built, prompts, compressor), built.original_size()
+    monkeypatch.setattr(prefill, "CHUNK_TOKENS", 800)
+    assert_same(through(built, prompts, compressor), whole)
+    assert built.original_size() == size
+
+
+def test_the_example_engine_matches_kvpress(parts, tiny, request):
+    example = f"{request.config.rootpath}/examples/kv_engine.py:PlainEngine"
+    built, prompts, compressor = parts(example, model=tiny(), method="knorm", batch_size=2, input_len=70)
+    assert_same(through(built, prompts, compressor), directly(tiny(), prompts, compressor.press))
+
+
+def test_the_tuned_engine_refuses_a_step_past_its_cache(parts, tiny):
+    built, prompts, _ = parts("tuned", model=tiny(), input_len=20)
+    tokens, _ = continuation(built, prompts, None, 2)
+    with pytest.raises(RuntimeError, match="more steps"):
+        built.step(tokens[:, -1])

@@ -1,0 +1,90 @@
+"""What only a GPU can show: the second stream, the graph, and memory at a realistic width."""
+
+import json
+
+import pytest
+import torch
+
+from tasks.kv import kv
+from tasks.kv.generation import continuation, time_generation
+from tasks.kv.models.shapes import SHAPES
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """Four layers of the 7B shape: kernels are long enough for the host to run ahead, so races show."""
+    folder = tmp_path_factory.mktemp("wide")
+    (folder / "config.json").write_text(json.dumps(SHAPES["llama-7b"] | {"num_hidden_layers": 4}))
+    return f"random:{folder}"
+
+
+@pytest.mark.parametrize("engine", ["tuned", "transformers"])
+@pytest.mark.parametrize("method", ["streaming_llm", "knorm", "snapkv", "mlp"])
+def test_asynchronous_compression_yields_the_same_cache(parts, wide, engine, method):
+    built, prompts, compressor = parts(
+        engine, "bfloat16", model=wide, method=method, batch_size=20, input_len=1024
+    )
+
+    def cache(asynchronous):
+        compressor.asynchronous = asynchronous
+        built.begin(prompts, 1, compressor)
+        built.prefill()
+        layers = (
+            built.store.filled() if engine == "tuned" else [(x.keys, x.values) for x in built.cache.layers]
+        )
+        found = torch.stack([torch.stack(layer) for layer in layers])
+        for keys, values in layers:  # the next pass must not get away with writing nothing
+            keys.zero_(), values.zero_()
+        return found
+
+    with torch.no_grad():
+        expected = cache(asynchronous=False)
+        assert expected.std() > 0.1
+        for _ in range(3):
+            assert torch.equal(cache(asynchronous=True), expected)
+
+
+def test_asynchronous_compression_runs_beside_the_model(parts, wide, tmp_path):
+    built, prompts, compressor = parts(
+        "tuned", "bfloat16", model=wide, method="mlp", compression_mode="async", batch_size=8, input_len=2048
+    )
+    time_generation(built, prompts, 2, compressor)
+    built.begin(prompts, 1, compressor)
+    with (
+        torch.no_grad(),
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile,
+    ):
+        built.prefill()
+        torch.cuda.synchronize()
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    kernels = [(e["args"]["stream"], e["ts"], e["ts"] + e["dur"]) for e in events if e.get("cat") == "kernel"]
+    assert len({stream for stream, _, _ in kernels}) == 2
+    assert any(a[0] != b[0] and a[1] < b[1] < a[2] for a in kernels for b in kernels)
+
+
+def test_the_graph_in_half_precision_matches_transformers(parts, wide):
+    axes = {"model": wide, "method": "streaming_llm", "batch_size": 3, "input_len": 700}
+    tokens, expected = continuation(*parts("transformers", "bfloat16", **axes), 6)
+    built, prompts, compressor = parts("tuned", "bfloat16", **axes)
+    _, actual = continuation(built, prompts, compressor, tokens)
+    assert built.graph is not None
+    assert (actual - expected).float().norm() / expected.float().norm() < 0.05
+    _, uncompressed = continuation(built, prompts, None, tokens)
+    assert (uncompressed - expected).float().norm() / expected.float().norm() > 0.25
+
+
+def test_the_uncompressed_cache_never_exists(wide):
+    axes = {"model": wide, "batch_size": 64, "input_len": 1024, "output_len": 2, "passes": 1}
+    plain, pressed = kv(**axes), kv(method="knorm", **axes)
+    freed = (pressed["original_cache_bytes"] - pressed["compressed_cache_bytes"]) / 2**30
+    assert plain["memory_peak_gb"] - pressed["memory_peak_gb"] == pytest.approx(freed, rel=0.1)
+
+
+def test_an_asynchronous_row_has_both_times(trial):
+    row = trial(method="mlp", compression_mode="async")
+    assert row["compression_time_ms"] > 0 and row["compression_exposed_ms"] > 0
+    assert row["compression_time_ms"] != row["compression_exposed_ms"]
+    assert (row["engine_used"], row["cuda_graph"]) == ("tuned", True)
