@@ -1,7 +1,7 @@
 """A run folder, read: its plan, its tables, and the views of them that analyses need."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -11,6 +11,7 @@ import pyarrow as pa
 from orchestrator.analysis import where
 from orchestrator.errors import BadInput, unknown
 from orchestrator.plan.model import Objective, Plan
+from orchestrator.plan.names import is_metric
 from orchestrator.steer.ledger import Ledger
 from orchestrator.store import journal, tables
 from orchestrator.store.columns import Row
@@ -96,3 +97,27 @@ class Evidence:
             for name, version in json.loads(versions or "{}").items():
                 found[name].add(version)
         return {name: values for name, values in found.items() if values}
+
+    def mixed(self) -> list[str]:
+        """The libraries whose version differs between the repeats of one config."""
+        texts = defaultdict(set)
+        for row in self.counted("trial__versions"):
+            texts[row["config__id"]].add(row["trial__versions"] or "{}")
+        found: set[str] = set()
+        for several in {frozenset(versions) for versions in texts.values() if len(versions) > 1}:
+            pairs = {pair for text in several for pair in json.loads(text).items()}
+            found |= {name for name, count in Counter(name for name, _ in pairs).items() if count > 1}
+        return sorted(found)
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The columns that the task or the sweep made."""
+        return [name for name in self.tables.results.column_names if is_metric(name, self.plan.axes)]
+
+    def failure_logs(self) -> dict[str, str]:
+        """The log of each config's failure, relative to the folder."""
+        rows = self.tables.trials.select(
+            ["config__id", "status", "trial__excluded", "trial__log"]
+        ).to_pylist()
+        failed = (row for row in rows if row["status"] != "ok" and not row["trial__excluded"])
+        return {row["config__id"]: row["trial__log"] for row in failed}

@@ -35,7 +35,7 @@ def best(
 
 
 def pareto(rows: Sequence[Row], objectives: Sequence[Objective]) -> list[Row]:
-    """The rows that no other beats in one objective without losing in another, best in the first one first."""
+    """The rows that no other beats in one objective without losing in another, sorted by the first."""
     usable = [row for row in rows if all(is_number(row[goal.metric]) for goal in objectives)]
     costs = [tuple(-row[g.metric] if g.maximize else row[g.metric] for g in objectives) for row in usable]
     front, kept = [], np.empty((0, len(objectives)))

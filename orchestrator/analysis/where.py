@@ -26,23 +26,30 @@ CLAUSE = re.compile(
 )
 
 
-def parse(text: str, schema: pa.Schema) -> Callable[[Mapping[str, Any]], bool]:
-    """A test of rows. A row with no value in a constrained column does not pass."""
-    clauses, position = [], 0
-    while position < len(text) or not clauses:
+def clauses(text: str) -> list[tuple[str, str, str]]:
+    """Each clause's column, operator and value."""
+    found: list[tuple[str, str, str]] = []
+    position = 0
+    while position < len(text) or not found:
         if not (match := CLAUSE.match(text, position)):
             raise BadInput(
                 f"cannot read the constraint {text!r}: write COLUMN<VALUE, with one of "
                 f"{' '.join(OPERATORS)}, and join several with 'and'"
             )
-        name, position = match["name"], match.end()
+        value = next(v for v in match.group("double", "single", "bare") if v is not None)
+        found.append((match["name"], match["operator"], value))
+        position = match.end()
+    return found
+
+
+def parse(text: str, schema: pa.Schema) -> Callable[[Mapping[str, Any]], bool]:
+    """A test of rows. A row with no value in a constrained column does not pass."""
+    tests = []
+    for name, sign, value in clauses(text):
         if name not in schema.names:
             raise unknown("column", name, [n for n in schema.names if not n.endswith(("__low", "__high"))])
-        value = next(v for v in match.group("double", "single", "bare") if v is not None)
-        clauses.append((name, OPERATORS[match["operator"]], typed(name, value, schema.field(name).type)))
-    return lambda row: all(
-        row[name] is not None and holds(row[name], value) for name, holds, value in clauses
-    )
+        tests.append((name, OPERATORS[sign], typed(name, value, schema.field(name).type)))
+    return lambda row: all(row[name] is not None and holds(row[name], value) for name, holds, value in tests)
 
 
 def typed(name: str, value: str, kind: pa.DataType) -> Any:

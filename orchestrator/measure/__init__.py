@@ -1,8 +1,9 @@
 """What a task calls to measure itself. It works with torch, with Paddle and with neither."""
 
 from orchestrator.measure.clocks import device
+from orchestrator.measure.meter import energy
 from orchestrator.measure.phases import phase
-from orchestrator.measure.recorder import artifact, record
+from orchestrator.measure.recorder import artifact, progress, record
 from orchestrator.measure.timing import time
 
-__all__ = ["artifact", "device", "phase", "record", "time"]
+__all__ = ["artifact", "device", "energy", "phase", "progress", "record", "time"]

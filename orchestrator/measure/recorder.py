@@ -13,6 +13,11 @@ class Recorder:
     # (name, clock) -> values. A phase that must not block leaves a function that gives its value later.
     series: dict[tuple[str, str | None], list[float | Callable[[], float]]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # Sends a topic and a value to the trial's supervisor, and returns its answer.
+    supervisor: Callable[[str, Any], Any] | None = None
+
+    def ask(self, topic: str, value: Any = None) -> Any:
+        return self.supervisor(topic, value) if self.supervisor else None
 
     def add(self, name: str, clock: str | None, *values: float | Callable[[], float]) -> None:
         self.series.setdefault((str(name), clock), []).extend(values)
@@ -34,6 +39,12 @@ recorder = Recorder()
 def record(name: str, value: SupportsFloat) -> None:
     """Append `value` to the series `name` in samples.parquet."""
     recorder.add(name, None, float(value))
+
+
+def progress(text: str) -> None:
+    """Show a line about the running trial in the sweep's terminal, and write it to the trial's log."""
+    print(text, flush=True)
+    recorder.ask("progress", str(text))
 
 
 def artifact(name: str) -> Path:

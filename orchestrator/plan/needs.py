@@ -27,8 +27,8 @@ class Shape:
 
     def __str__(self) -> str:
         gpus = f"{self.gpus} {self.accelerator + ' ' if self.accelerator else ''}GPU" + "s" * (self.gpus > 1)
-        cores = f"{self.cpus or 1} CPU core" + "s" * ((self.cpus or 1) > 1)
-        return f"{gpus} and {cores}" if self.gpus else cores
+        cores = f"{self.cpus or 0} CPU core" + "s" * (self.cpus != 1)
+        return cores if not self.gpus else f"{gpus} and {cores}" if self.cpus else gpus
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrator.plan.grid import Config
-from orchestrator.plan.needs import Runtime
+from orchestrator.plan.needs import Runtime, Shape
 from orchestrator.plan.source import Source
 from orchestrator.plan.work import Block
 
@@ -32,8 +32,6 @@ class Order:
     block: Block
     configs: dict[str, Config]
     runtimes: dict[str, int]  # each config's position in the brief's list
-    gpus: int  # what is really reserved: on a cluster with no GPU, none
-    cpus: int
-    accelerator: str | None
+    reserved: Shape  # what is really held: on a cluster with no GPU, cores
     hardware: str | None  # the model that earlier trials of this kind ran on
     set_aside: list[str]  # places that must not run anything

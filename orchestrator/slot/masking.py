@@ -20,7 +20,7 @@ class Secrets:
         self.longest = max((len(value.encode(errors="replace")) for value in self._values), default=0)
 
     def mask(self, data: Any) -> Any:
-        """`data` with stars for each secret, as many as it is long, so that binary files keep their layout."""
+        """`data` with stars for each secret, as many as it is long, so that files keep their layout."""
         if isinstance(data, dict):
             return {self.mask(key): self.mask(value) for key, value in data.items()}
         if isinstance(data, list) and data and not isinstance(data[0], float):

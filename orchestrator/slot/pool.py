@@ -14,7 +14,7 @@ from orchestrator.plan.needs import Runtime
 from orchestrator.slot.brief import Brief
 from orchestrator.slot.cores import node_lock
 from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
-from orchestrator.slot.supervise import supervise
+from orchestrator.slot.supervise import Observer, supervise
 
 MOST_LAUNCHERS = 4  # each holds its imports in memory
 ATTEMPTS = 4
@@ -84,7 +84,7 @@ class Pool:
             return
         with self._one_at_a_time():
             request = self.request(launcher, "prepare", calls, cores=None)
-            ending = supervise(launcher, request, None, lambda: None, self._stop)
+            ending = supervise(launcher, request, None, Observer(), self._stop)
         status, error = ending.verdict(None)
         if ending.killed:
             raise LauncherDied(error)

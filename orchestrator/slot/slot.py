@@ -5,9 +5,10 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from orchestrator.plan.model import identity
 from orchestrator.plan.names import metric_column
@@ -18,7 +19,7 @@ from orchestrator.slot.brief import Brief, Order
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.masking import Secrets
 from orchestrator.slot.pool import CannotPrepare, Pool
-from orchestrator.slot.supervise import Ending, supervise
+from orchestrator.slot.supervise import Ending, Observer, supervise
 from orchestrator.slot.telemetry import Telemetry
 from orchestrator.version import VERSION
 
@@ -43,10 +44,24 @@ class Refusal:
     bad_input: bool = False
 
 
+@dataclass
+class TrialObserver(Observer):
+    telemetry: Telemetry
+    launcher: int
+    say: Callable[[str], None]
+
+    def poll(self) -> None:
+        self.telemetry.poll(self.launcher)
+
+    def answer(self, topic: str, value: Any) -> Any:
+        return self.telemetry.energy_counter_j() if topic == "energy" else self.say(value)
+
+
 class Slot:
     def __init__(self, brief: Brief, visible: str, threads: int) -> None:
         """`visible` is the value for CUDA_VISIBLE_DEVICES, empty on a CPU."""
         self.stop = threading.Event()
+        self.progress: tuple[str, str] | None = None  # the running config, and the last thing that it said
         self._brief, self._visible, self._host = brief, visible, socket.gethostname()
         self._gpus = gpus.find(visible) if visible else []
         self._pool = Pool(brief, visible, threads, self.stop)
@@ -60,7 +75,7 @@ class Slot:
     def close(self) -> None:
         self._pool.close()
 
-    def run(self, order: Order, place: str) -> Iterator[Finished | Refusal]:
+    def run(self, order: Order, place: str) -> Generator[Finished | Refusal]:
         if refusal := self._refusal(order, place):
             yield refusal
             return
@@ -114,13 +129,12 @@ class Slot:
         runtime = self._runtime(order, job)
         launcher = self._pool.get(runtime)
         telemetry = self._telemetry()
-        pinned = not self._visible or order.block.shape.cpus
-        with cores.claim(order.cpus if pinned else None) as own_cores:
+        with cores.claim(order.reserved.cpus) as own_cores:
             request = self._pool.request(launcher, "task", [order.configs[job.key]], own_cores)
             started, clock = time.time(), time.monotonic()
-            ending = supervise(
-                launcher, request, self._brief.timeout, lambda: telemetry.poll(launcher.pid), self.stop
-            )
+            observer = TrialObserver(telemetry, launcher.pid, lambda text: self._say(job, text))
+            ending = supervise(launcher, request, self._brief.timeout, observer, self.stop)
+            self.progress = None
             seconds = time.monotonic() - clock
 
         result = self._secrets.mask(ending.result or {})
@@ -129,7 +143,8 @@ class Slot:
         trial.metrics = {metric_column(k, trial.config): v for k, v in result.get("metrics", {}).items()}
         trial.samples = result.get("samples", [])
         trial.versions = result.get("versions", {})
-        trial.versions |= {"nvidia-driver": gpu.driver for gpu in self._gpus if gpu.driver}
+        if self._gpus and (driver := self._gpus[0].driver):
+            trial.versions["nvidia-driver"] = driver
         trial.columns |= result.get("columns", {}) | telemetry.columns()
         trial.columns |= {
             "trial__pid": ending.pid,
@@ -150,6 +165,9 @@ class Slot:
         if not ending.exit:
             self._pool.discard(runtime)
         return finished, ending
+
+    def _say(self, job: Job, text: str) -> None:
+        self.progress = job.key, self._secrets.mask(text)[:500]
 
     def _runtime(self, order: Order, job: Job) -> Runtime:
         return self._brief.runtimes[order.runtimes[job.key]]

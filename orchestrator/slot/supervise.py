@@ -6,7 +6,6 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +18,16 @@ from orchestrator.trial.process import DUMP_STACK
 POLL_S = 0.1
 STACK_DUMP_S = 0.2
 UNKILLABLE_S = 60  # a process stuck in the GPU's driver survives SIGKILL
+
+
+class Observer:
+    """Looks at a running process. This one sees nothing."""
+
+    def poll(self) -> None:
+        """Called ten times a second, and once more when the task has returned."""
+
+    def answer(self, topic: str, value: Any) -> Any:
+        """Called for `measure.progress` and `measure.energy`."""
 
 
 @dataclass
@@ -60,7 +69,7 @@ def supervise(
     launcher: Launcher,
     request: dict[str, Any],
     timeout: float | None,
-    poll: Callable[[], None],
+    observer: Observer,
     stop: threading.Event,
 ) -> Ending:
     ending = Ending()
@@ -73,7 +82,7 @@ def supervise(
         ending.pid = launcher.receive()["pid"]
         with suppress(OSError):  # already dead: the launcher will say how
             wire.send(channel, request | {"setup": launcher.spawn_reason and launcher.setup})
-        watch(launcher, channel, output, ending, timeout, poll, stop)
+        watch(launcher, channel, output, ending, timeout, observer, stop)
     except LauncherDied:
         pass
     finally:
@@ -90,7 +99,7 @@ def watch(
     output: int,
     ending: Ending,
     timeout: float | None,
-    poll: Callable[[], None],
+    observer: Observer,
     stop: threading.Event,
 ) -> None:
     # The timeout starts with the task, so that a spawned trial's imports do not count against it.
@@ -112,16 +121,20 @@ def watch(
                 if message and "started" in message:
                     deadline = time.monotonic() + (timeout or float("inf"))
                     continue
-                selector.unregister(channel)
-                if message and not ending.timed_out:
-                    ending.result, deadline = message["result"], time.monotonic() + UNKILLABLE_S
-                    poll()
-                channel.close()
+                if message and "ask" in message:
+                    with suppress(OSError):
+                        wire.send(channel, {"answer": observer.answer(message["ask"], message["value"])})
+                else:
+                    selector.unregister(channel)
+                    if message and not ending.timed_out:
+                        ending.result, deadline = message["result"], time.monotonic() + UNKILLABLE_S
+                        observer.poll()
+                    channel.close()
             elif launcher.channel in ready:
                 ending.exit = launcher.receive()
                 return
             if time.monotonic() >= next_poll:
-                poll()
+                observer.poll()
                 next_poll = time.monotonic() + POLL_S
             if time.monotonic() >= deadline:
                 ending.timed_out = True

@@ -73,6 +73,10 @@ class Telemetry:
             for card, reading in zip(self._cards, readings, strict=True):
                 card.add(reading, ours)
 
+    def energy_counter_j(self) -> float | None:
+        readings = [reading for gpu in self._gpus if (reading := gpu.energy_mj()) is not None]
+        return sum(readings) / 1000 if readings and len(readings) == len(self._gpus) else None
+
     def contamination(self) -> str | None:
         if self.foreign:
             return "another process was on the GPU"

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 ALPHA = 0.05
 # Stopping when an interval looks narrow favours intervals that are too narrow. Spending less than half
-# of the error rate brings their coverage back to 95% (benchmarks/statistics.py).
+# of the error rate brings their coverage back to 95% (benchmarks/verdicts.py).
 ADAPTIVE_SHARE = 0.4
 # The share of the error rate that the look after n repeats may spend. With the tail below they sum to 1, so
 # one may look after every repeat, under any cap. Most goes to 4, the first with power for a large effect.
@@ -55,7 +55,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def difference(a: Estimate, b: Estimate) -> Estimate:
-    """a − b for independent samples, with Welch's degrees of freedom."""
+    """a - b for independent samples, with Welch's degrees of freedom."""
     error = math.hypot(a.error, b.error)
     if not a.degrees or not b.degrees or not error:
         return Estimate(a.mean - b.mean, error, min(a.degrees, b.degrees))

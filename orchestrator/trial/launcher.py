@@ -16,7 +16,8 @@ from orchestrator.trial import family, fork_safety, loading, outcome, process, v
 
 def command(python: str, engine: str, module: str, *arguments: object) -> list[str]:
     """Calls `main` of one of these modules, in an interpreter that may not have raysweep installed."""
-    code = f"import sys; sys.path[0] = {engine!r}; from orchestrator.trial.{module} import main; main(*{arguments!r})"
+    code = f"import sys; sys.path[0] = {engine!r}; from orchestrator.trial.{module} import main"
+    code += f"; main(*{arguments!r})"
     return [python, "-u", "-c", code]
 
 
@@ -75,7 +76,7 @@ def fork(
     if functions:
         process.main(trial_channel, functions)
     os.set_inheritable(trial_channel, True)
-    os.execv(sys.executable, command(sys.executable, engine, "process", trial_channel))
+    return os.execv(sys.executable, command(sys.executable, engine, "process", trial_channel))
 
 
 def oom_kills() -> int:

@@ -7,6 +7,7 @@ import random
 import signal
 import socket
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -44,12 +45,23 @@ def serve(channel: socket.socket, request: dict[str, Any], functions: dict[str, 
     with suppress(OSError):  # when memory runs out, the kernel should take the trial and nothing else
         Path("/proc/self/oom_score_adj").write_text("1000")
 
+    talking = threading.Lock()
+
+    def ask(topic: str, value: Any) -> Any:
+        if os.getpid() != pid:
+            return None
+        with talking:
+            wire.send(channel, {"ask": topic, "value": value})
+            return (wire.receive(channel) or {}).get("answer")
+
+    recorder.supervisor = ask
     result = run(channel, request, functions)
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
     ctypes.CDLL(None).fflush(None)
     if os.getpid() == pid:  # the task may have forked, and returned twice
+        talking.acquire()
         wire.send(channel, {"result": result | {"versions": versions.imported()}})
         channel.recv(1)  # stay on the GPU until the supervisor has taken its last reading
 

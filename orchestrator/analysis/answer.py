@@ -1,0 +1,111 @@
+"""The answer in words: what won, by how much, how sure that is, and where variants lose."""
+
+import math
+from collections import Counter
+from typing import Any
+
+from orchestrator.analysis import effects, ranking
+from orchestrator.analysis.evidence import Evidence
+from orchestrator.plan.model import Objective
+from orchestrator.store.columns import Row
+
+MOST_TIES = 3
+
+
+def number(value: Any) -> str:
+    """Four significant digits."""
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    if math.isfinite(value) and 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
+
+
+def with_interval(row: Row, metric: str) -> str:
+    low, high = row.get(f"{metric}__low"), row.get(f"{metric}__high")
+    return number(row[metric]) + ("" if low is None else f" (95% interval {number(low)} to {number(high)})")
+
+
+def speedup(row: Row) -> str:
+    if row.get("speedup") is None:
+        return ""
+    low, high = row.get("speedup__low"), row.get("speedup__high")
+    return f"{row['speedup']:.3f}×" + ("" if low is None else f" [{low:.3f}, {high:.3f}]")
+
+
+def tally(evidence: Evidence) -> str:
+    statuses = Counter(evidence.tables.results["status"].to_pylist())
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+    return (
+        f"{plural(statuses.total(), 'config')} ({counts}), {plural(evidence.tables.trials.num_rows, 'trial')}"
+    )
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def winner(evidence: Evidence, objective: Objective, where: str | None = None) -> list[str]:
+    plan, metric = evidence.plan, objective.metric
+    rows = evidence.rows(where, "ok")
+    found = ranking.best(rows, objective, evidence.repeats(metric), plan.rule.sequential)
+    if not found:
+        return [
+            f"No config with a result meets {where}." if where else f"No config has a value for {metric}."
+        ]
+    first, *ties = found
+    goal = f"{'Highest' if objective.maximize else 'Lowest'} {metric}" + (f" with {where}" if where else "")
+    lines = [f"{goal}: {plan.label(first)}, at {with_interval(first, metric)}."]
+    if ties:
+        more = f", and {len(ties) - MOST_TIES} more" if len(ties) > MOST_TIES else ""
+        lines.append(f"The data cannot tell it from: {'; '.join(map(plan.label, ties[:MOST_TIES]))}{more}.")
+    elif len(rows) > 1:
+        lines.append("The data sets it apart from every other config.")
+    return lines
+
+
+def against_baselines(evidence: Evidence, where: str | None = None) -> list[str]:
+    rows, label = [row for row in evidence.rows(where, "ok") if row.get("verdict")], evidence.plan.label
+    if not rows:
+        return []
+    verdicts = Counter(row["verdict"] for row in rows)
+    counts = ", ".join(f"{verdicts[name]} {name}" for name in ("faster", "slower", "same", "unclear"))
+    lines = [f"Against their baselines: {counts}."]
+    if faster := [row for row in rows if row["verdict"] == "faster"]:
+        top = max(faster, key=lambda row: row["speedup"])
+        lines.append(f"Largest gain: {label(top)}, {speedup(top)}.")
+    if slower := effects.slower(rows):
+        lines.append(f"Largest loss: {label(slower[0])}, {speedup(slower[0])}.")
+    if needed := [row["verdict__repeats_needed"] for row in rows if row["verdict__repeats_needed"]]:
+        middle = sorted(needed)[len(needed) // 2]
+        settled = sum(count <= middle for count in needed)
+        lines.append(f"About {middle} repeats could settle {settled} of the unclear ones.")
+    return lines
+
+
+def caveats(evidence: Evidence) -> list[str]:
+    """What a reader must know before quoting these numbers."""
+    plan, rows, lines = evidence.plan, evidence.rows(status="ok"), []
+    if rows and plan.objective and not any(ranking.is_number(row.get(plan.objective.metric)) for row in rows):
+        metrics = ", ".join(
+            name for name in evidence.numeric if "__" not in name and name in evidence.metrics
+        )
+        lines.append(f"No trial gave a number for {plan.objective.metric}. The task returned: {metrics}.")
+    for name in ("gpu__name", "trial__device"):
+        if len(values := evidence.environment.get(name, ())) > 1:
+            lines.append(f"Trials ran on different hardware: {', '.join(sorted(values))}.")
+    if mixed := evidence.mixed():
+        lines.append(f"Some estimates pool trials that differ in: {', '.join(mixed)}.")
+    if len(evidence.environment.get("trial__code", ())) > 1:
+        lines.append("Trials ran different versions of the task's code; see trial__code in trials.parquet.")
+    trials = evidence.counted("gpu__contamination", "trial__warnings")
+    if disturbed := sum(bool(trial["gpu__contamination"]) for trial in trials):
+        lines.append(f"{plural(disturbed, 'trial')} counted although the GPU was shared or too hot.")
+    notes = Counter(filter(None, (trial["trial__warnings"] for trial in trials)))
+    lines += [f"{plural(count, 'trial')} warned: {text}." for text, count in notes.most_common(3)]
+    notes = Counter(filter(None, (row.get("speedup__note") for row in rows)))
+    lines += [f"Speedup of {plural(count, 'config')}: {text}." for text, count in notes.most_common(3)]
+    notes = Counter(filter(None, (row["error"] for row in rows)))
+    return lines + [
+        f"{plural(count, 'config')} stopped early: {text}." for text, count in notes.most_common(3)
+    ]

@@ -1,0 +1,66 @@
+"""Choosing the command, and turning its outcome into an exit status."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from orchestrator.cli.arguments import expand_files
+from orchestrator.errors import BadInput, SweepStopped, unknown
+from orchestrator.sweep import Sweep
+from orchestrator.version import VERSION
+
+COMMANDS = {
+    "run": "run a sweep, or finish it",
+    "show": "print a run's results",
+    "compare": "compare two runs; exits 3 on a regression",
+}
+HELP = "\n".join(
+    [
+        "usage: raysweep COMMAND ...\n\nWhich configuration is really faster on my GPUs?\n",
+        *(f"  {name:9}{text}" for name, text in COMMANDS.items()),
+        "\n`raysweep COMMAND --help` lists a command's options.",
+    ]
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
+    if name in ("", "-h", "--help", "--version"):
+        print(f"raysweep {VERSION}" if name == "--version" else HELP)
+        return 0 if name else 2
+
+    def command() -> int:
+        if name not in COMMANDS:
+            raise unknown("command", name, COMMANDS)
+        return int(importlib.import_module(f"orchestrator.cli.{name}").main(expand_files(arguments)))
+
+    return exit_status(command)
+
+
+def run_sweep(sweep: Sweep, argv: Sequence[str]) -> int:
+    from orchestrator.cli import run
+
+    return exit_status(lambda: run.main(expand_files(argv), sweep))
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    try:
+        status = command()
+        sys.stdout.flush()
+        return status
+    except (BadInput, SweepStopped) as error:
+        from orchestrator.trial import loading
+
+        if loading.importing:
+            raise
+        print(f"raysweep: {error}", file=sys.stderr)
+        return 2 if isinstance(error, BadInput) else 1
+    except KeyboardInterrupt:
+        print(
+            "raysweep: interrupted. Finished trials are kept, and the same command resumes.", file=sys.stderr
+        )
+        return 130
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

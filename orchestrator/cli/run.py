@@ -1,0 +1,67 @@
+"""`raysweep run`, and `python sweep.py`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from orchestrator.cli.arguments import Parser, overrides
+from orchestrator.cli.sweep_file import load_sweep
+from orchestrator.errors import BadInput
+from orchestrator.plan.options import Options, flag
+from orchestrator.sweep import Sweep
+
+MOST_ROWS = 60
+
+
+def add_options(parser: Parser) -> None:
+    parser.add_argument("axes", nargs="*", metavar="AXIS=V1,V2", help="values to use in place of the grid's")
+    for name, field in Options.model_fields.items():
+        if not field.description:
+            continue
+        default = f" (default: {field.default:g})" if type(field.default) in (int, float) else ""
+        how: dict[str, Any] = {"metavar": field.title, "action": "append" if field.default == [] else "store"}
+        how = how if field.title else {"action": "store_true"}
+        parser.add_argument(flag(name), default=argparse.SUPPRESS, help=field.description + default, **how)
+    parser.add_argument("--where", metavar="CONSTRAINT", help="end with the best config that meets it")
+    parser.epilog = "@FILE stands for the arguments in that file."
+
+
+def main(argv: Sequence[str], sweep: Sweep | None = None) -> int:
+    prog = f"python {sys.argv[0]}" if sweep else "raysweep run"
+    about = "Run a sweep. The same command again resumes it."
+    parser = Parser(prog, about, f"{prog} {'' if sweep else 'SWEEP '}[AXIS=V1,V2 ...] [options]")
+    if not sweep:
+        parser.add_argument("sweep", metavar="SWEEP", help="a sweep file, or the name of a bundled study")
+    add_options(parser)
+    given = vars(parser.read(argv))
+    name, where, axes = given.pop("sweep", ""), given.pop("where"), given.pop("axes")
+    options = Options.checked(overrides=overrides(axes), **given)
+    return execute(sweep or load_sweep(name), options, where)
+
+
+def execute(sweep: Sweep, options: Options, where: str | None) -> int:
+    from orchestrator.analysis.where import clauses
+    from orchestrator.cluster.launched import fetch_command
+    from orchestrator.driver.session import run
+    from orchestrator.plan.work import BROKEN
+    from orchestrator.terminal import results
+    from orchestrator.terminal.text import console, say
+
+    if where:
+        clauses(where)
+    evidence, out = run(sweep, options)._evidence, console()
+    if options.dry_run:
+        results.preview(out, evidence, MOST_ROWS)
+        return 0
+    try:
+        evidence.rows(where)
+    except BadInput as error:  # which metrics there are is known only now
+        say(console(stderr=True), f"Ignoring --where: {error}")
+        where = None
+    results.show(out, evidence, where=where, limit=MOST_ROWS)
+    say(out, f"\nResults: {evidence.folder.path}")
+    if fetch := fetch_command(evidence.folder.path):
+        say(out, f"To bring them to your own machine: {fetch}")
+    statuses = {row["status"] for row in evidence.rows()}
+    return 0 if "ok" in statuses and statuses.isdisjoint(BROKEN) else 1

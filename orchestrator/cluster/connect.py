@@ -1,0 +1,127 @@
+"""Joining a running Ray cluster, or starting a private one."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from orchestrator.errors import BadInput, SweepStopped
+
+ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the whole working directory
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds every port to the loopback address
+    "RAY_memory_monitor_refresh_ms": "0",  # it would kill the slot; the kernel kills just the trial
+    "RAY_worker_niceness": "0",
+    "RAY_enable_metrics_collection": "0",
+}
+OBJECT_STORE_BYTES = 2**30
+
+
+@contextmanager
+def connected(address: str | None, verbose: bool, notice: Callable[[str], None]) -> Iterator[bool]:
+    """Yields whether the cluster is somebody else's, and so may have other machines."""
+    with patch.dict(os.environ, ALWAYS):
+        import ray
+
+        if ray.is_initialized():
+            yield True
+            return
+        address = choose(address, notice)
+        quiet = {"logging_level": logging.INFO if verbose else logging.CRITICAL, "log_to_driver": verbose}
+        handler = signal.getsignal(signal.SIGTERM)
+        hook = sys.excepthook
+        try:
+            if address:
+                join(address, quiet)
+            else:
+                start(quiet)
+            yield bool(address)
+        finally:
+            ray.shutdown()
+            sys.excepthook = hook
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, handler)
+
+
+def choose(asked: str | None, notice: Callable[[str], None]) -> str | None:
+    """The address to join. Ray's own "auto" would also pick another sweep's private Ray."""
+    from ray._private.utils import read_ray_address
+
+    asked = asked or os.environ.get("RAY_ADDRESS")
+    if asked == "local":
+        return None
+    if asked and "://" in asked:
+        raise BadInput(f"cannot join {asked}: give the head's HOST:PORT, or use `ray job submit`")
+    if asked and asked != "auto":
+        if not answers(asked):
+            raise BadInput(f"no Ray cluster answers at {asked}; an address is HOST:PORT")
+        return asked
+    if (started := read_ray_address()) and answers(started):
+        return started
+    if asked:
+        raise BadInput("--address auto finds no running Ray cluster on this machine")
+    if started:
+        notice(f"The Ray cluster that was started at {started} no longer answers. Using this machine alone.")
+    return None
+
+
+def answers(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def join(address: str, options: dict[str, Any]) -> None:
+    import ray
+
+    try:
+        ray.init(address=address, **options)
+    except Exception as error:
+        raise BadInput(f"cannot join the Ray cluster at {address}: {error}") from error
+
+
+def start(options: dict[str, Any]) -> None:
+    import ray
+    from ray._private import node, ray_constants
+
+    with ExitStack() as patched:
+        patched.enter_context(patch.dict(os.environ, PRIVATE))
+        patched.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Even with the dashboard and usage statistics off, this process asks cloud metadata addresses.
+        patched.enter_context(patch.object(node.Node, "start_api_server"))
+        try:
+            make_token()
+            ray.init(
+                address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, **options
+            )
+        except Exception as error:
+            raise SweepStopped(f"cannot start Ray: {error}") from error
+
+
+def make_token() -> None:
+    """Ray would do this itself, and announce it past every logger."""
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+    saved = {fd: os.dup(fd) for fd in (1, 2)}
+    try:
+        with open(os.devnull, "w") as nowhere:
+            for fd in saved:
+                os.dup2(nowhere.fileno(), fd)
+            ensure_token_if_auth_enabled(create_token_if_missing=True)
+    finally:
+        for fd, copy in saved.items():
+            os.dup2(copy, fd)
+            os.close(copy)

@@ -1,0 +1,52 @@
+"""Asking Ray what the cluster has, and what its autoscaler may add."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+
+from orchestrator.cluster.launched import cluster_file
+from orchestrator.steer.capacity import Capacity, Node
+
+ACCELERATOR = "accelerator_type:"
+UNLIMITED = 1000
+
+
+def node_of(resources: Mapping[str, float]) -> Node:
+    model = next((name.removeprefix(ACCELERATOR) for name in resources if name.startswith(ACCELERATOR)), None)
+    return Node(int(resources.get("GPU", 0)), int(resources.get("CPU", 0)), model)
+
+
+class Inventory:
+    def __init__(self, joined: bool) -> None:
+        launched = cluster_file() if joined else {}
+        self._most = worker_limits(launched) or (operator_limits() if joined else Counter())
+        # Of the user's own machines, the cluster file gives only the addresses.
+        provider = launched.get("provider") or {}
+        listed = len(provider.get("worker_ips") or ()) if provider.get("type") == "local" else 0
+        self._expected = 1 + min(listed, launched.get("max_workers", listed))
+
+    def __call__(self) -> Capacity:
+        nodes = ray.nodes()
+        alive = Counter(node_of(node["Resources"]) for node in nodes if node["Alive"])
+        seen = len({node["NodeManagerAddress"] for node in nodes})
+        return Capacity(alive, self._most - alive, max(0, self._expected - seen))
+
+
+def worker_limits(config: dict[str, Any]) -> Counter[Node]:
+    most: Counter[Node] = Counter()
+    if (config.get("provider") or {}).get("type") != "local":
+        overall = config.get("max_workers", UNLIMITED)
+        for name, kind in (config.get("available_node_types") or {}).items():
+            default = 0 if name == config.get("head_node_type") else overall
+            most[node_of(kind.get("resources") or {})] += min(overall, kind.get("max_workers", default))
+    return +most
+
+
+def operator_limits() -> Counter[Node]:
+    """The same where an operator, such as KubeRay, has told Ray of its node groups."""
+    most: Counter[Node] = Counter()
+    for group in getattr(ray._private.state.state.get_cluster_config(), "node_group_configs", ()):
+        most[node_of(group.resources)] += UNLIMITED if group.max_count < 0 else group.max_count
+    return +most

@@ -1,0 +1,24 @@
+"""What `ray up` leaves on a cluster's head."""
+
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+
+def cluster_file() -> dict[str, Any]:
+    """Empty on any other machine."""
+    with suppress(OSError, yaml.YAMLError):
+        config = yaml.safe_load(Path("~/ray_bootstrap_config.yaml").expanduser().read_bytes())
+        if isinstance(config, dict):
+            return config
+    return {}
+
+
+def fetch_command(folder: Path) -> str | None:
+    """The command that copies a run folder from this head to the machine that ran `ray up`."""
+    if not cluster_file().get("cluster_name"):
+        return None
+    return shlex.join(["ray", "rsync-down", "cluster.yaml", f"{folder}/", f"{folder.name}/"])

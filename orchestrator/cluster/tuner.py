@@ -1,0 +1,206 @@
+"""Running blocks as the trials of a Tune `Tuner`."""
+
+import logging
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Protocol, Self
+from unittest.mock import patch
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from orchestrator.cluster.actor import SlotActor
+from orchestrator.plan.work import Trial
+from orchestrator.slot.brief import Brief, Order
+from orchestrator.slot.slot import Finished, Refusal
+
+SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # the journal resumes a sweep, not Tune
+    "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),  # the searcher holds back by itself
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_RESULT_BUFFER_LENGTH": "1",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "10",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class Dispatcher(Protocol):
+    """The driver's side. `block` is a block's id."""
+
+    def next_order(self) -> Order | None: ...
+    def started(self, block: str) -> None: ...
+    def heard(self, block: str, place: str, event: Finished | Refusal | None) -> bool: ...
+    def said(self, block: str, progress: tuple[str, str] | None) -> None: ...
+    def ended(self, block: str, error: str | None) -> None: ...
+    def is_over(self) -> bool: ...
+
+
+class Link:
+    """What Tune's hooks share. Tune copies them and pickles them to disk, and must take nothing along."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.blocks: dict[str, str] = {}  # by Tune's trial id
+        self.trials: dict[str, list[Trial]] = {}
+        self.running: dict[str, TuneTrial] = {}
+        self.failure: BaseException | None = None
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Tune would turn the driver's own exception into a failed trial, or into text."""
+        try:
+            yield
+        except Exception as error:
+            self.failure = self.failure or error
+
+    def is_over(self) -> bool:
+        with self.guarded():
+            return bool(self.failure) or self.dispatcher.is_over()
+        return True
+
+
+class Feed(Searcher):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self.link = link
+
+    def suggest(self, trial_id: str) -> Any:
+        with self.link.guarded():
+            if not self.link.failure and (order := self.link.dispatcher.next_order()):
+                self.link.blocks[trial_id], self.link.trials[trial_id] = order.block.id, []
+                return {"order": order}
+        return Searcher.FINISHED if not self.link.blocks and self.link.is_over() else None
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The callback hears of it too, and knows the error."""
+
+
+class Receiver(tune.Stopper):
+    """A stopper sees each result first, and can end its block."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        link, event = self.link, result.pop("event", None)  # logs and artifacts need not stay in memory
+        with link.guarded():
+            if link.failure:
+                return True
+            link.dispatcher.said(link.blocks[trial_id], result.pop("progress", None))
+            go_on = link.dispatcher.heard(link.blocks[trial_id], result["place"], event)
+            if isinstance(event, Finished):
+                link.trials[trial_id].append(event.trial)
+            result["trials"] = link.trials[trial_id]
+            return not go_on
+        return True
+
+    def stop_all(self) -> bool:
+        if over := self.link.is_over():
+            for trial in self.link.running.values():  # a polite stop would wait behind the running step
+                with suppress(Exception):
+                    ray.kill(trial.temporary_state.ray_actor)
+            self.link.running.clear()
+        return over
+
+
+class Lifecycle(tune.Callback):
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
+        self.link.running[trial.trial_id] = trial
+        with self.link.guarded():
+            self.link.dispatcher.started(self.link.blocks[trial.trial_id])
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
+        self._end(trial, None)
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
+        self._end(trial, reason(trial))
+
+    def _end(self, trial: TuneTrial, error: str | None) -> None:
+        self.link.running.pop(trial.trial_id, None)
+        if block := self.link.blocks.pop(trial.trial_id, None):
+            with self.link.guarded():
+                self.link.dispatcher.ended(block, error)
+
+
+class InOrder(FIFOScheduler):
+    """Tune's own looks through every finished trial at every step."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        return None
+
+
+def reason(trial: TuneTrial) -> str:
+    with suppress(Exception):
+        error = trial.get_pickled_error() or trial.get_error()
+        if isinstance(error, ray.exceptions.OutOfMemoryError):
+            return "Ray killed its slot: the node ran out of memory"
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        return next((line for line in reversed(lines) if "Error: " in line), lines[-1])[:500]
+    return "its slot was lost"
+
+
+def fit(dispatcher: Dispatcher, brief: Brief, verbose: bool) -> list[Trial]:
+    """Run until the dispatcher says that it is over. Returns the trials in Tune's result grid."""
+    link = Link(dispatcher)
+    with ExitStack() as stack:
+        storage = tempfile.mkdtemp(prefix="raysweep-tune-")
+        stack.callback(shutil.rmtree, storage, ignore_errors=True)
+        stack.enter_context(patch.dict(os.environ, SETTINGS))
+        if not verbose:
+            stack.enter_context(silence())
+        tuner = tune.Tuner(
+            tune.with_parameters(SlotActor, brief=brief),
+            tune_config=tune.TuneConfig(
+                search_alg=Feed(link),
+                scheduler=InOrder(),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=os.path.basename(storage),
+                storage_path=storage,
+                stop=Receiver(link),
+                callbacks=[Lifecycle(link)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=int(verbose),
+            ),
+        )
+        grid = tuner.fit()
+        trials = [trial for result in grid for trial in (result.metrics or {}).get("trials", ())]
+    if link.failure:
+        raise link.failure
+    return trials
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.train", "ray.air")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,1 @@
+"""The driver: from a sweep to its run folder."""

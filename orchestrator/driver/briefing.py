@@ -1,0 +1,49 @@
+"""Putting together what every slot is told."""
+
+import os
+import socket
+from collections.abc import Mapping, Sequence
+
+from orchestrator.errors import BadInput
+from orchestrator.plan.model import Plan
+from orchestrator.plan.needs import Needs, preparations
+from orchestrator.plan.options import Options
+from orchestrator.plan.source import pack
+from orchestrator.plan.task import declared
+from orchestrator.slot.brief import Brief
+from orchestrator.sweep import Sweep
+from orchestrator.version import VERSION
+
+FORWARDED = ("HF_TOKEN", "HF_HOME", "HF_ENDPOINT")
+FORWARDED_PREFIX = "HF_HUB_"
+
+
+def brief(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options) -> Brief:
+    declaration = declared(sweep.task)
+    return Brief(
+        version=VERSION,
+        source=pack(sweep.task, sweep._file),
+        runtimes=list(dict.fromkeys(need.runtime for need in needs.values())),
+        preparations=preparations(declaration, plan, needs),
+        forwarded=forwarded(options.forward_env),
+        cwd=os.getcwd(),
+        driver=(socket.gethostname(), os.getpid()),
+        timeout=options.timeout,
+        grows=plan.grows if plan.rule.skip_larger else [],
+        fork=declaration.fork,
+        keep_contaminated=options.keep_contaminated,
+    )
+
+
+def forwarded(named: Sequence[str]) -> dict[str, str]:
+    for name in named:
+        if "=" in name:
+            raise BadInput(
+                f"--forward-env takes a name alone; set {name.partition('=')[0]} in the environment"
+            )
+        if name not in os.environ:
+            raise BadInput(f"--forward-env {name}: that variable is not set")
+    wanted = {*named, *FORWARDED}
+    return {
+        name: text for name, text in os.environ.items() if name in wanted or name.startswith(FORWARDED_PREFIX)
+    }

@@ -1,0 +1,163 @@
+"""The dispatcher: hands blocks to Tune, and acts on what comes back."""
+
+import secrets
+import threading
+from collections import Counter
+from collections.abc import Mapping
+
+from orchestrator.driver.consistency import Consistency
+from orchestrator.driver.fleet import EXPLAIN_AFTER_S, Fleet, Flight
+from orchestrator.driver.records import Records
+from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.plan.needs import Needs
+from orchestrator.plan.work import Job, Trial
+from orchestrator.slot.brief import Brief, Order
+from orchestrator.slot.slot import Finished, Refusal
+from orchestrator.steer.planner import Planner
+from orchestrator.steer.quarantine import Quarantine
+from orchestrator.terminal.progress import Progress
+
+LOSSES_OF_ONE_JOB = 5  # then it is the config that takes its slot down
+FAILED_STARTS = 20  # in a row, and two more for each slot
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        records: Records,
+        planner: Planner,
+        needs: Mapping[str, Needs],
+        brief: Brief,
+        fleet: Fleet,
+        consistency: Consistency,
+        progress: Progress,
+    ) -> None:
+        self.interrupted = threading.Event()
+        self._records, self._planner, self._fleet = records, planner, fleet
+        self._needs, self._brief, self._consistency, self._progress = needs, brief, consistency, progress
+        self._quarantine = Quarantine()
+        self._losses: Counter[Job] = Counter()
+        self._failed_starts = self._counted = 0
+
+    def next_order(self) -> Order | None:
+        fleet = self._fleet
+        if self.interrupted.is_set() or not (block := self._planner.next_block(fleet.slots, fleet.has_room)):
+            return None
+        fleet.launch(block)
+        keys = [job.key for job in block.jobs]
+        return Order(
+            block=block,
+            configs={key: self._records.ledger.plan.configs[key] for key in keys},
+            runtimes={key: self._brief.runtimes.index(self._needs[key].runtime) for key in keys},
+            reserved=fleet.reserved[block.shape],
+            hardware=self._consistency.hardware.get(block.shape.kind),
+            set_aside=self._quarantine.closed,
+        )
+
+    def started(self, block: str) -> None:
+        self._fleet.flights[block].started = True
+        self._failed_starts = 0
+
+    def said(self, block: str, progress: tuple[str, str] | None) -> None:
+        self._progress.running(block, progress)
+
+    def heard(self, block: str, place: str, event: Finished | Refusal | None) -> bool:
+        """Returns whether the block goes on."""
+        flight = self._fleet.flights[block]
+        if isinstance(event, Finished):
+            self._record(flight, event)
+            return place not in self._quarantine.closed
+        if isinstance(event, Refusal):
+            self._refused(flight, event)
+        return not flight.parked_at or place in self._quarantine.closed
+
+    def ended(self, block: str, error: str | None) -> None:
+        flight = self._fleet.land(block)
+        self._progress.running(block, None)
+        if not flight.parked_at:
+            if error:
+                self._lost(flight, error)
+            self._planner.release(flight.block)
+
+    def is_over(self) -> bool:
+        fleet = self._fleet
+        self._progress.update(self._planner.remaining)
+        idle_s = fleet.idle_s()
+        active = [flight for flight in fleet.flights.values() if not flight.parked_at]
+        if self.interrupted.is_set() or not (active or self._planner.has_work):
+            return True
+        if len(active) < len(fleet.flights) and not any(flight.started for flight in active):
+            shapes = [flight.block.shape for flight in active or fleet.flights.values()]
+            nowhere_else = (
+                not any(map(fleet.has_room, shapes)) if not active else idle_s > 4 * EXPLAIN_AFTER_S
+            )
+            can_grow = fleet.capacity.addable or fleet.capacity.joining
+            if nowhere_else and not self._quarantine.reopen() and self._all_set_aside() and not can_grow:
+                raise self._dead_end()
+        fleet.explain_wait(idle_s)
+        return False
+
+    def _all_set_aside(self) -> bool:
+        parked = (flight.parked_at for flight in self._fleet.flights.values() if flight.parked_at)
+        return all(place in self._quarantine.set_aside for place in parked)
+
+    def _dead_end(self) -> Exception:
+        place, reason = next(reversed(self._quarantine.set_aside.items()))
+        return (SweepStopped if self._counted else BadInput)(f"nothing is left to run on. {place}: {reason}")
+
+    def _record(self, flight: Flight, finished: Finished) -> None:
+        trial = finished.trial
+        if conflict := self._consistency.conflict(trial):
+            trial.excluded, trial.gave_up = conflict, False
+            self._set_aside(trial.place, conflict)
+        self._records.add(trial, finished.log, finished.artifacts)
+        self._consistency.accept(trial)
+        self._planner.observe(trial.columns.get("trial__wall_s") or 0.0)
+        self._progress.finished(trial)
+        if trial.excluded and not trial.gave_up:
+            return
+        self._counted += 1
+        flight.done = flight.block.jobs.index(Job(trial.key, trial.repeat)) + 1
+        for ruling in self._quarantine.judge(trial, self._fleet.places(flight.block.shape)):
+            self._records.exclude(ruling.rerun, ruling.reason)
+            self._planner.reconsider(trial.key for trial in ruling.rerun)
+            if ruling.message:
+                self._progress.notice(ruling.message)
+
+    def _refused(self, flight: Flight, refusal: Refusal) -> None:
+        if refusal.bad_input and not self._counted:
+            raise BadInput(refusal.reason)
+        if refusal.reason:
+            self._set_aside(refusal.place, refusal.reason)
+        flight.parked_at = refusal.place
+        self._planner.release(flight.block)
+
+    def _set_aside(self, place: str, reason: str) -> None:
+        if place not in self._quarantine.set_aside:
+            self._quarantine.set_aside[place] = reason
+            self._progress.notice(f"Set aside {place}: {reason}")
+
+    def _lost(self, flight: Flight, error: str) -> None:
+        """Its slot or its node died. What it had left runs again, and is not blamed at first."""
+        if not flight.started:
+            self._failed_starts += 1
+            if self._failed_starts > FAILED_STARTS + 2 * self._fleet.slots(flight.block.shape):
+                raise SweepStopped(f"Ray cannot start a slot; is raysweep installed on every node? {error}")
+            return
+        for job in flight.block.jobs[flight.done :][:1]:
+            plan = self._records.ledger.plan
+            self._losses[job] += 1
+            if self._losses[job] < LOSSES_OF_ONE_JOB:
+                self._progress.notice(f"A slot was lost; {plan.label(plan.configs[job.key])} runs again.")
+                continue
+            trial = Trial(
+                id=f"{job.key}-{job.repeat}-{secrets.token_hex(3)}",
+                key=job.key,
+                config=plan.configs[job.key],
+                repeat=job.repeat,
+                block=flight.block.id,
+                status="oom" if "out of memory" in error else "crashed",
+                error=f"its slot was lost {LOSSES_OF_ONE_JOB} times while it ran: {error}",
+            )
+            self._records.add(trial)
+            self._progress.finished(trial)

@@ -1,0 +1,109 @@
+"""The driver's view of the cluster: what there is, what is in flight, and whether to go on waiting."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.plan.needs import Shape
+from orchestrator.plan.work import Block
+from orchestrator.steer.capacity import Capacity, reserve
+
+REFRESH_S = 2.0
+EXPLAIN_AFTER_S = 15.0
+ABSENT_NODES_S = 900.0  # how long to wait for machines that no autoscaler will replace
+MOST_AHEAD = 64  # blocks that may wait for nodes that do not exist yet
+
+
+@dataclass
+class Flight:
+    block: Block
+    started: bool = False
+    parked_at: str | None = None  # the closed place that it holds
+    done: int = 0  # jobs that have their trial
+
+
+class Fleet:
+    def __init__(self, inventory: Callable[[], Capacity], notice: Callable[[str], None]) -> None:
+        self.flights: dict[str, Flight] = {}
+        self.reserved: dict[Shape, Shape] = {}
+        self.capacity = inventory()
+        self._inventory, self._notice = inventory, notice
+        self._flying: Counter[Shape] = Counter()
+        self._refreshed = self._last_busy = time.monotonic()
+        self._explained = False
+
+    def reserve(self, shapes: Collection[Shape], earlier_gpu: str | None) -> None:
+        """Decide what trials hold. While expected machines could change that, wait for them."""
+        deadline, told = time.monotonic() + ABSENT_NODES_S, False
+        while True:
+            waiting = self.capacity.joining and time.monotonic() < deadline
+            try:
+                self.reserved = reserve(shapes, self.capacity, earlier_gpu)
+                if not waiting or all(held.gpus == shape.gpus for shape, held in self.reserved.items()):
+                    return
+            except BadInput:
+                if not waiting:
+                    raise
+            if not told:
+                self._notice(
+                    f"Waiting for {self.capacity.joining} more of the cluster file's machines to join."
+                )
+            told = True
+            time.sleep(REFRESH_S)
+            self.capacity = self._inventory()
+
+    def slots(self, shape: Shape) -> int:
+        return self.capacity.slots(self.reserved[shape])
+
+    def places(self, shape: Shape) -> int:
+        return self.capacity.places(self.reserved[shape])
+
+    def has_room(self, shape: Shape) -> bool:
+        """Whether the hardware for this shape is not yet fully spoken for.
+
+        Blocks are held back until then, so that each is planned from the latest results. On an autoscaling
+        cluster some wait in Ray's queue, since that is what makes it grow.
+        """
+        ours = self.reserved[shape]
+
+        def share(held: Shape) -> float:
+            return 1 / max(1, min(self.capacity.possible(held), self.capacity.slots(held) + MOST_AHEAD))
+
+        rivals = (held for held in self._flying if (held.kind == ours.kind))
+        return sum(self._flying[held] * share(held) for held in rivals) < 1 - 1e-9
+
+    def launch(self, block: Block) -> None:
+        self.flights[block.id] = Flight(block)
+        self._flying[self.reserved[block.shape]] += 1
+
+    def land(self, block: str) -> Flight:
+        flight = self.flights.pop(block)
+        self._flying[self.reserved[flight.block.shape]] -= 1
+        return flight
+
+    def idle_s(self) -> float:
+        """For how long no block has been running. It also keeps the capacity current."""
+        now = time.monotonic()
+        if now - self._refreshed > REFRESH_S:
+            self.capacity, self._refreshed = self._inventory(), now
+        if any(flight.started and not flight.parked_at for flight in self.flights.values()):
+            self._last_busy, self._explained = now, False
+        return now - self._last_busy
+
+    def explain_wait(self, idle_s: float) -> None:
+        waiting = next((flight for flight in self.flights.values() if not flight.started), None)
+        if not waiting or idle_s < EXPLAIN_AFTER_S:
+            return
+        held = self.reserved[waiting.block.shape]
+        if not self.capacity.possible(held) and idle_s > ABSENT_NODES_S:
+            raise SweepStopped(f"no node with {held} is left; the cluster has {self.capacity}")
+        if not self._explained:
+            self._explained = True
+            if self.capacity.slots(held):
+                self._notice(f"Waiting for {held}: Ray has not freed or started them yet (see `ray status`).")
+            elif self.capacity.possible(held):
+                self._notice(f"Waiting for the autoscaler to add a node with {held} (see `ray status`).")
+            else:
+                self._notice(f"Waiting for a node with {held} to come back; the cluster has {self.capacity}.")

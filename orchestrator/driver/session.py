@@ -1,0 +1,181 @@
+"""One start of a sweep: check everything, run what is missing, write the tables."""
+
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run import Run
+from orchestrator.driver import briefing
+from orchestrator.driver.consistency import Consistency
+from orchestrator.driver.dispatcher import Dispatcher
+from orchestrator.driver.finish import finish
+from orchestrator.driver.fleet import Fleet
+from orchestrator.driver.records import Records
+from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.plan.expand import expand
+from orchestrator.plan.model import Plan
+from orchestrator.plan.needs import Needs, Runtime, needs
+from orchestrator.plan.options import Options
+from orchestrator.plan.task import declared
+from orchestrator.plan.work import Trial
+from orchestrator.slot.masking import Secrets
+from orchestrator.steer.planner import Planner
+from orchestrator.store import tables
+from orchestrator.store.folder import Folder
+from orchestrator.store.results import result_rows
+from orchestrator.sweep import Sweep
+from orchestrator.terminal.progress import Progress
+from orchestrator.trial import loading
+
+
+def run(sweep: Sweep, options: Options) -> Run:
+    if loading.importing:
+        raise BadInput(
+            "importing the sweep file starts the sweep; put that under `if __name__ == '__main__':`"
+        )
+    name = sweep._file.stem if sweep._file else getattr(sweep.task, "__name__", "sweep")
+    plan = expand(sweep, options, name)
+    folder = Folder(options.out or Path("runs", name))
+    session = Session(sweep, options, plan, folder)
+    if options.dry_run:
+        return session.preview()
+    with folder.locked():
+        try:
+            return session.run()
+        except OSError as error:
+            raise SweepStopped(f"{error}. Finished trials are kept, and the same command resumes") from error
+
+
+class Session:
+    def __init__(self, sweep: Sweep, options: Options, plan: Plan, folder: Folder) -> None:
+        self.sweep, self.options, self.folder = sweep, options, folder
+        self.needs: Mapping[str, Needs] = needs(declared(sweep.task), plan)
+        self.brief = briefing.brief(sweep, plan, self.needs, options)
+        self.plan = continued(plan, folder.earlier_plan())
+        self.progress = Progress(self.plan)
+
+    def preview(self) -> Run:
+        ledger = self._open()[0].ledger
+        return Run(Evidence(self.folder, self.plan, tables.build(ledger, result_rows(ledger)), None))
+
+    def run(self) -> Run:
+        records, consistency = self._open()
+        collected: list[Trial] = []
+        with closing(records):
+            self._reopen_failures(records)
+            planner = Planner(records.ledger, {key: need.shape for key, need in self.needs.items()})
+            try:
+                if planner.has_work:
+                    collected = self._execute(records, planner, consistency)
+            except BaseException:
+                if records.changed:
+                    with suppress(OSError):
+                        finish(self.sweep, self.folder, records.ledger, self.progress.notice)
+                raise
+            if not records.changed:
+                self._write_plan()
+            return finish(self.sweep, self.folder, records.merged(collected), self.progress.notice)
+
+    def _open(self) -> tuple[Records, Consistency]:
+        plan, notice = self.plan, self.progress.notice
+        records = Records(self.folder, plan, before_first_change=self._write_plan)
+        earlier = list(records.ledger.trials.values())
+        consistency = Consistency(earlier, self.options.allow_changes)
+        own_interpreter = self.brief.runtimes == [Runtime(None, ())]
+        if changes := consistency.check_resume(self.brief.source.digest, own_interpreter):
+            notice(f"Mixing old and new trials, though this has {changes}.")
+        if dropped := len({trial.key for trial in earlier} - plan.configs.keys()):
+            notice(f"{dropped} earlier configs are not in this grid. Their trials stay in trials.parquet.")
+        if orphans := sum(base not in plan.configs for base in plan.baselines.values()):
+            notice(f"{orphans} configs will have no speedup: their baseline is not in the grid.")
+        return records, consistency
+
+    def _reopen_failures(self, records: Records) -> None:
+        failures = records.failures()
+        digest = self.brief.source.digest
+        if self.options.retry_failed:
+            records.exclude(failures, "run again with --retry-failed")
+        elif stale := [trial for trial in failures if trial.columns.get("trial__code", digest) != digest]:
+            self.progress.notice("The task's code has changed, so the configs that failed before run again.")
+            records.exclude(stale, "run again, as the task's code had changed")
+        elif failed := {trial.key for trial in failures}:
+            self.progress.notice(f"{len(failed)} configs failed before; --retry-failed runs them again.")
+
+    def _write_plan(self) -> None:
+        command = Secrets(self.brief.forwarded.items()).mask(shlex.join(sys.argv))
+        self.folder.write_plan(self.plan, command=command)
+
+    def _execute(self, records: Records, planner: Planner, consistency: Consistency) -> list[Trial]:
+        from orchestrator.cluster.connect import connected
+
+        notice = self.progress.notice
+        with self.progress, connected(self.options.address, self.options.verbose, notice) as joined:
+            from orchestrator.cluster import inventory, tuner
+
+            stock = inventory.Inventory(joined)
+            fleet = Fleet(stock, notice)
+            fleet.reserve({need.shape for need in self.needs.values()}, consistency.hardware.get("gpu"))
+            self._announce(fleet)
+            if not self.folder.manifest.exists():  # so that `show` works before the first trial ends
+                self._write_plan()
+            dispatcher = Dispatcher(
+                records, planner, self.needs, self.brief, fleet, consistency, self.progress
+            )
+            with signals_set(dispatcher.interrupted):
+                collected = tuner.fit(dispatcher, self.brief, self.options.verbose)
+            if dispatcher.interrupted.is_set():
+                raise KeyboardInterrupt
+            return collected
+
+    def _announce(self, fleet: Fleet) -> None:
+        notice = self.progress.notice
+        on_cpu = any(shape.gpus and not held.gpus for shape, held in fleet.reserved.items())
+        if on_cpu and self.sweep.needs_gpu and not self.options.quick:
+            hint = " Run its small preset with --quick." if self.sweep.quick else ""
+            raise BadInput(
+                f"this sweep needs a GPU, and there is none: the cluster has {fleet.capacity}.{hint}"
+            )
+        notice(f"Running {len(self.plan.configs):,} configs on {fleet.capacity}.")
+        if on_cpu:
+            notice("There is no GPU, so trials run on the CPU.")
+        for model in {
+            held.accelerator for s, held in fleet.reserved.items() if held.accelerator != s.accelerator
+        }:
+            notice(f"Using only the {model} GPUs, so that models are not mixed; accelerator= picks others.")
+
+
+def continued(plan: Plan, earlier: Plan | None) -> Plan:
+    if not earlier:
+        return plan
+    if earlier.task != plan.task:
+        raise BadInput(
+            f"that folder holds a sweep of {earlier.task}, not of {plan.task}; choose another --out"
+        )
+    # Whoever comes back for more repeats has looked at the results.
+    looked = earlier.rule.sequential or earlier.rule.repeats != plan.rule.repeats
+    shared = not earlier.configs.keys().isdisjoint(plan.configs)
+    return replace(plan, rule=replace(plan.rule, sequential=True)) if looked and shared else plan
+
+
+@contextmanager
+def signals_set(flag: threading.Event) -> Iterator[None]:
+    """Turn Ctrl-C and SIGTERM into `flag`, so that Tune stops between steps. A second does not wait."""
+
+    def handle(number: int, frame: object) -> None:
+        if flag.is_set():
+            raise KeyboardInterrupt
+        flag.set()
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

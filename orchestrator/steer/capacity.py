@@ -1,0 +1,84 @@
+"""What a cluster has or can add, and what each trial will hold of it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+
+from orchestrator.errors import BadInput
+from orchestrator.plan.needs import Shape
+
+
+@dataclass(frozen=True)
+class Node:
+    gpus: int
+    cpus: int
+    accelerator: str | None = None
+
+    def slots(self, shape: Shape) -> int:
+        if shape.accelerator not in (None, self.accelerator):
+            return 0
+        return min(have // need for have, need in ((self.gpus, shape.gpus), (self.cpus, shape.cpus)) if need)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    alive: Counter[Node]
+    addable: Counter[Node] = field(default_factory=Counter)  # by an autoscaler
+    joining: int = 0  # machines that are expected, and whose size is not known yet
+
+    def slots(self, shape: Shape) -> int:
+        return sum(node.slots(shape) * count for node, count in self.alive.items())
+
+    def possible(self, shape: Shape) -> int:
+        return self.slots(shape) + sum(node.slots(shape) * count for node, count in self.addable.items())
+
+    def places(self, shape: Shape) -> int:
+        """How many independent places could run a trial: GPUs, or else machines."""
+        return (
+            self.slots(shape) if shape.gpus else sum(n for node, n in self.alive.items() if node.slots(shape))
+        )
+
+    @property
+    def has_gpu(self) -> bool:
+        return any(node.gpus for node in self.alive + self.addable)
+
+    @property
+    def accelerators(self) -> set[str]:
+        return {node.accelerator for node in self.alive + self.addable if node.gpus and node.accelerator}
+
+    def __str__(self) -> str:
+        def listed(nodes: Counter[Node]) -> str:
+            sizes = ((Shape(node.gpus, node.cpus, node.accelerator), count) for node, count in nodes.items())
+            return "; ".join(f"{count} node{'s' * (count > 1)} with {size}" for size, count in sizes)
+
+        return listed(self.alive) + (f", and can add {listed(self.addable)}" if self.addable else "")
+
+
+def reserve(shapes: Collection[Shape], capacity: Capacity, earlier_gpu: str | None) -> dict[Shape, Shape]:
+    """What trials of each shape will hold. `earlier_gpu` is the model that this run has used so far."""
+    model = one_model([s for s in shapes if s.gpus and not s.accelerator], capacity, earlier_gpu)
+    # A quarter of a machine: enough for a library's threads to matter, while several trials run at once.
+    cores = max(
+        1, min((node.cpus for node in capacity.alive + capacity.addable if node.cpus), default=1) // 4
+    )
+    reserved = {}
+    for shape in shapes:
+        if not shape.gpus or (shape.gpus == 1 and not shape.accelerator and not capacity.has_gpu):
+            reserved[shape] = Shape(0, shape.cpus or cores)
+        else:
+            reserved[shape] = replace(shape, accelerator=shape.accelerator or model)
+        if not capacity.possible(reserved[shape]):
+            raise BadInput(f"a trial needs {reserved[shape]} on one node, and the cluster has {capacity}")
+    return reserved
+
+
+def one_model(shapes: Iterable[Shape], capacity: Capacity, earlier_gpu: str | None) -> str | None:
+    """On a cluster with several models of GPU, the one to use: times from two must not be pooled."""
+    if len(capacity.accelerators) < 2:
+        return None
+
+    def merit(model: str) -> tuple[bool, bool, int]:
+        slots = [capacity.possible(replace(shape, accelerator=model)) for shape in shapes]
+        return model in (earlier_gpu or "").replace("-", " ").split(), all(slots), sum(slots)
+
+    return max(sorted(capacity.accelerators), key=merit)

@@ -1,0 +1,1 @@
+"""What the terminal shows. Users' text is never read as markup or as control codes."""

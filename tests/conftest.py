@@ -1,0 +1,29 @@
+"""Every test gets a home and a Ray folder of its own, so that no Ray of a test meets any other."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_home():
+    root = Path(tempfile.mkdtemp(prefix="rs"))  # short: Ray puts Unix sockets under it
+    (root / "home").mkdir()
+    # Without this file a Ray head asks cloud metadata addresses where it runs.
+    (root / "home" / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface"))
+        patch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"))
+        patch.setenv("HOME", str(root / "home"))
+        patch.setenv("RAY_TMPDIR", str(root))
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield root / "home"
+    shutil.rmtree(root, ignore_errors=True)
