@@ -57,6 +57,9 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
     factor, budget = (
         _budget(config, whole=spec.name in ("mlp", "mean_pool")) if spec.takes_budget else (None, None)
     )
+    if shape := SHAPES.get(config.model.removeprefix(RANDOM)):
+        limit = shape.get("text_config", shape)["max_position_embeddings"]
+        check_length(config.model, limit, config.input_len, 0, config.output_len)
     config = replace(
         config,
         model=_model(config.model),
@@ -69,6 +72,15 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
         prompts=absolute(config.prompts) if config.prompts else None,
     )
     return asdict(config)
+
+
+def check_length(model: str, limit: int, input_len: int, image_tokens: int, output_len: int) -> None:
+    if (total := input_len + image_tokens + output_len) > limit:
+        images = f" + {image_tokens} image tokens" if image_tokens else ""
+        raise ValueError(
+            f"{model} attends to at most {limit} tokens, but input_len {input_len}{images}"
+            f" + output_len {output_len} is {total}"
+        )
 
 
 def _budget(config: Config, whole: bool) -> tuple[float | None, int | None]:
@@ -94,6 +106,9 @@ def _model(model: str) -> str:
         return model
     if name and Path(name).expanduser().is_dir():
         return model.removesuffix(name) + absolute(name)
-    if name in SHAPES or not name:
+    if name.startswith((".", "/", "~")):
+        raise ValueError(f"model {name} is not a folder")
+    # Hub names without an owner are a relic, so this is a mistyped shape.
+    if "/" not in name and (name in SHAPES or name != model or not name):
         raise ValueError(f"model {model!r}: the built-in shapes are {', '.join(RANDOM + s for s in SHAPES)}")
     return model

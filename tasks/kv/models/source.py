@@ -10,7 +10,9 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from transformers import AutoConfig, AutoTokenizer
 
+from tasks.kv.config import check_length
 from tasks.kv.models.shapes import RANDOM, SHAPES
+from tasks.kv.models.shards import read_index
 
 TEXT_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 VISION_FAMILIES = ("llava", "idefics3")
@@ -68,17 +70,9 @@ class Source:
         window = getattr(self.text_config, "sliding_window", None)
         return min(self.text_config.max_position_embeddings, window or 2**62)
 
-    def prompt_len(self, input_len: int, num_images: int) -> int:
-        return input_len + (num_images and num_images * self.tokens_per_image)
-
     def check_length(self, input_len: int, num_images: int, output_len: int) -> None:
-        prompt = self.prompt_len(input_len, num_images)
-        if prompt + output_len > self.max_tokens:
-            images = f" + {prompt - input_len} image tokens" if num_images else ""
-            raise ValueError(
-                f"{self.name} attends to at most {self.max_tokens} tokens, but input_len {input_len}{images}"
-                f" + output_len {output_len} is {prompt + output_len}"
-            )
+        image_tokens = num_images and num_images * self.tokens_per_image
+        check_length(self.name, self.max_tokens, input_len, image_tokens, output_len)
 
 
 def locate(model: str) -> Source:
@@ -92,8 +86,10 @@ def locate(model: str) -> Source:
         raise ValueError(f"model {name} has no config.json")
     config = AutoConfig.from_pretrained(folder)
     _check_family(name, config)
-    if not random and not weight_files(folder):
-        raise ValueError(f"model {name} lacks weight files; {RANDOM}{name} would time its shape")
+    if not random:
+        if not (files := weight_files(folder)):
+            raise ValueError(f"model {name} lacks weight files; {RANDOM}{name} would time its shape")
+        read_index([file for file in files if file.suffix == ".safetensors"])  # finds a damaged file early
     return Source(model, config, folder, random, revision=None if local else folder.name)
 
 
