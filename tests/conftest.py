@@ -13,7 +13,8 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def isolated_home():
+def isolated_home(tmp_path_factory):
+    tmp_path_factory.getbasetemp()  # fixed now, so that it outlives `root`
     root = Path(tempfile.mkdtemp(prefix="rs"))  # short: Ray puts Unix sockets under it
     (root / "home").mkdir()
     # Without this file a Ray head asks cloud metadata addresses where it runs.
@@ -23,6 +24,8 @@ def isolated_home():
         patch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"))
         patch.setenv("HOME", str(root / "home"))
         patch.setenv("RAY_TMPDIR", str(root))
+        patch.setenv("TMPDIR", str(root))  # where slots lock their cores
+        patch.setattr(tempfile, "tempdir", str(root))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.delenv("RAY_ADDRESS", raising=False)
         yield root / "home"

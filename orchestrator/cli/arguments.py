@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import io
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -59,13 +60,12 @@ def decode(data: bytes) -> str:
 
 def words(line: str) -> list[str]:
     """As in a shell, `#` starts a comment only at the start of a word."""
-    lexer = shlex.shlex(line, posix=True)
+    stream = io.StringIO(line)
+    lexer = shlex.shlex(stream, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     lexer.whitespace += "\xa0"
     found = []
-    while (
-        not line[lexer.instream.tell() :].lstrip().startswith("#") and (word := lexer.get_token()) is not None
-    ):  # type: ignore[attr-defined]
+    while not line[stream.tell() :].lstrip().startswith("#") and (word := lexer.get_token()) is not None:
         found.append(word)
     return found
 

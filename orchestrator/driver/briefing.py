@@ -30,7 +30,6 @@ def brief(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options
         driver=(socket.gethostname(), os.getpid()),
         timeout=options.timeout,
         grows=plan.grows if plan.rule.skip_larger else [],
-        fork=declaration.fork,
         keep_contaminated=options.keep_contaminated,
     )
 

@@ -20,7 +20,7 @@ from orchestrator.driver.records import Records
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.plan.expand import expand
 from orchestrator.plan.model import Plan
-from orchestrator.plan.needs import Needs, Runtime, needs
+from orchestrator.plan.needs import Needs, needs
 from orchestrator.plan.options import Options
 from orchestrator.plan.task import declared
 from orchestrator.plan.work import Trial
@@ -87,7 +87,7 @@ class Session:
         records = Records(self.folder, plan, before_first_change=self._write_plan)
         earlier = list(records.ledger.trials.values())
         consistency = Consistency(earlier, self.options.allow_changes)
-        own_interpreter = self.brief.runtimes == [Runtime(None, ())]
+        own_interpreter = not any(runtime.python or runtime.env for runtime in self.brief.runtimes)
         if changes := consistency.check_resume(self.brief.source.digest, own_interpreter):
             notice(f"Mixing old and new trials, though this has {changes}.")
         if dropped := len({trial.key for trial in earlier} - plan.configs.keys()):

@@ -80,7 +80,8 @@ class Plan:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Plan:
         objective = data["objective"] and Objective(**data["objective"])
-        return cls(**data | {"objective": objective, "rule": Rule(**data["rule"])})
+        fields: dict[str, Any] = data | {"objective": objective, "rule": Rule(**data["rule"])}
+        return cls(**fields)
 
 
 def label(config: Mapping[str, Any], axes: Iterable[str]) -> str:

@@ -35,8 +35,9 @@ class Shape:
 class Runtime:
     """The process that one trial runs in. Trials with equal runtimes share a launcher."""
 
-    python: str | None
-    env: tuple[tuple[str, str], ...]
+    python: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    fork: bool = True
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ def of_config(declaration: Declaration, config: Config) -> Needs:
     for name, text in variables:
         if not name or "=" in name or "\0" in name + text:
             raise BadInput(f"the task's env= cannot set {name!r}: that is no valid environment variable")
-    return Needs(Shape(gpus, cpus, accelerator if gpus else None), Runtime(python and str(python), variables))
+    fork = value("fork", lambda wanted: isinstance(wanted, bool), "True or False")
+    runtime = Runtime(python and str(python), variables, fork)
+    return Needs(Shape(gpus, cpus, accelerator if gpus else None), runtime)
 
 
 def preparations(

@@ -23,7 +23,7 @@ class Declaration:
     grows: Sequence[str] = ()
     normalize: Callable[[Config], Config] | None = None
     prepare: Callable[..., object] | None = None
-    fork: bool = True
+    fork: Any = True
 
 
 def task(
@@ -37,11 +37,11 @@ def task(
     grows: Sequence[str] = (),
     normalize: Callable[[Config], Config] | None = None,
     prepare: Callable[..., object] | None = None,
-    fork: bool = True,
+    fork: bool | Callable[[Config], bool] = True,
 ) -> Callable[[Function], Function]:
     """Declare what a task needs. The function stays an ordinary function.
 
-    `gpus`, `cpus`, `accelerator`, `env` and `python` take a value, or a function of the config.
+    `gpus`, `cpus`, `accelerator`, `env`, `python` and `fork` take a value, or a function of the config.
 
     Args:
         preload: Modules to import once, before trials are forked.
@@ -84,7 +84,7 @@ def declared(function: Callable[..., Any]) -> Declaration:
 def annotations(function: Callable[..., Any]) -> dict[str, Any]:
     """The parameters' types. One that is named only for a type checker counts as absent."""
     scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-    found = {}
+    found: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.annotation is not parameter.empty:
             holder = SimpleNamespace(__annotations__={name: parameter.annotation})

@@ -21,7 +21,6 @@ class Brief:
     driver: tuple[str, int]  # its host and pid
     timeout: float
     grows: list[str]
-    fork: bool
     keep_contaminated: bool
 
 

@@ -63,7 +63,7 @@ class Pool:
         if len(self._launchers) >= MOST_LAUNCHERS:
             self.discard(next(iter(self._launchers)))
         brief = self._brief
-        reason = self._spawn_reasons.get(runtime) if brief.fork else "the task asks for it"
+        reason = self._spawn_reasons.get(runtime) if runtime.fork else "the task asks for it"
         launcher = Launcher(
             brief.source, runtime.python or sys.executable, self.env(runtime), brief.cwd, reason
         )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator.plan.grid import Config
 from orchestrator.plan.model import identity
 from orchestrator.plan.names import metric_column
 from orchestrator.plan.needs import Runtime
@@ -79,7 +80,7 @@ class Slot:
         if refusal := self._refusal(order, place):
             yield refusal
             return
-        too_large = []
+        too_large: list[Config] = []
         for job in order.block.jobs:
             config = order.configs[job.key]
             if any(at_least_as_large(config, other, self._brief.grows) for other in too_large):
@@ -159,6 +160,8 @@ class Slot:
             "cpu__cores": own_cores and ",".join(map(str, own_cores)),
             "cpu__threads": self._pool.env(runtime)["OMP_NUM_THREADS"],
         }
+        if order.reserved.cpus and not own_cores and cores.usable():
+            warn(trial, "it had no cores of its own, as too few were free on its machine")
         finished = Finished(
             trial, ending.log.read(self._secrets), self._collect(Path(request["artifacts"]), trial)
         )
@@ -213,9 +216,12 @@ class Slot:
             if (room := room - file.stat().st_size) >= 0:
                 artifacts[str(file.relative_to(folder))] = self._secrets.mask(file.read_bytes())
             else:
-                note = f"{file.name} was left out: artifacts are limited to {LARGEST_ARTIFACTS // 2**20} MiB"
-                trial.columns["trial__warnings"] = "; ".join(
-                    filter(None, [trial.columns.get("trial__warnings"), note])
+                warn(
+                    trial, f"{file.name} was left out: artifacts are limited to {LARGEST_ARTIFACTS >> 20} MiB"
                 )
         shutil.rmtree(folder, ignore_errors=True)
         return artifacts
+
+
+def warn(trial: Trial, note: str) -> None:
+    trial.columns["trial__warnings"] = "; ".join(filter(None, [trial.columns.get("trial__warnings"), note]))

@@ -1,0 +1,98 @@
+"""What the engine's tests share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import psutil
+
+from orchestrator.cli.sweep_file import load_sweep
+from orchestrator.driver import briefing
+from orchestrator.plan.expand import expand
+from orchestrator.plan.needs import Shape, needs
+from orchestrator.plan.options import Options
+from orchestrator.plan.task import declared
+from orchestrator.plan.work import Block, Job, Trial
+from orchestrator.slot.brief import Order
+from orchestrator.slot.slot import Slot
+
+ROOT = Path(__file__).parent.parent
+HEADER = """\
+import os, signal, subprocess, sys, time
+from pathlib import Path
+from orchestrator import *
+"""
+FOOTER = '\nif __name__ == "__main__":\n    sweep.main()\n'
+numbers = count()
+
+
+def write_sweep(folder, body, name=None):
+    file = Path(folder, f"{name or f'case{next(numbers)}'}.py")
+    file.write_text(HEADER + textwrap.dedent(body) + FOOTER)
+    return file
+
+
+def sweep_of(folder, body):
+    return load_sweep(str(write_sweep(folder, body)))
+
+
+def on_a_slot(sweep, visible="", **options):
+    """Run each config once in real processes, without Ray. Returns the slot's events."""
+    options = Options.checked(**options)
+    plan = expand(sweep, options, "test")
+    wanted = needs(declared(sweep.task), plan)
+    brief = briefing.brief(sweep, plan, wanted, options)
+    order = Order(
+        block=Block("block", Shape(), [Job(key, 0) for key in plan.configs]),
+        configs=plan.configs,
+        runtimes={key: brief.runtimes.index(need.runtime) for key, need in wanted.items()},
+        reserved=Shape(1) if visible else Shape(0, 1),
+        hardware=None,
+        set_aside=[],
+    )
+    with closing(Slot(brief, visible, threads=1)) as slot:
+        return list(slot.run(order, "here"))
+
+
+def trial_of(plan, key, repeat, status="ok", block=None, **metrics):
+    config, number = plan.configs[key], next(numbers)
+    error = None if status == "ok" else f"it ended with {status}"
+    return Trial(f"t{number}", key, config, repeat, block or f"b{repeat}", status, error, metrics)
+
+
+def raysweep(*arguments, **how):
+    command = [sys.executable, "-m", "orchestrator", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **how)
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def marked(mark):
+    """The live processes that have inherited RAYSWEEP_TEST_MARK=`mark`."""
+    found = []
+    for process in psutil.process_iter(["environ"]):
+        if (process.info["environ"] or {}).get("RAYSWEEP_TEST_MARK") == mark and is_running(process.pid):
+            found.append(process)
+    return found
+
+
+def with_mark(mark):
+    return os.environ | {"RAYSWEEP_TEST_MARK": mark}

@@ -1,0 +1,110 @@
+"""These need a GPU that nothing else is using."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.slot import slot
+from tests.kit import on_a_slot, sweep_of
+
+pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
+
+CASES = """
+    import torch
+
+    CONTEXT = "import ctypes as c, time; d = c.CDLL('libcuda.so.1'); d.cuInit(0); "
+    CONTEXT += "d.cuDevicePrimaryCtxRetain(c.byref(c.c_void_p()), 0); time.sleep(0.6)"
+
+    def case(name: str):
+        global kept
+        found = {"free_gb": torch.cuda.mem_get_info()[0] / 2**30}
+        if name == "hoard":
+            kept = torch.empty(4 * 2**30, dtype=torch.uint8, device="cuda")
+        if name == "oom":
+            torch.empty(2**42, dtype=torch.uint8, device="cuda")
+        if name == "child":
+            subprocess.run([sys.executable, "-c", CONTEXT], check=True)
+        if name == "clocks":
+            a, side = torch.randn(8192, 8192, dtype=torch.bfloat16, device="cuda"), torch.cuda.Stream()
+            small = torch.randn(2**21, device="cuda")
+
+            def on_side():
+                with torch.cuda.stream(side):
+                    a @ a
+
+            found["ms"] = measure.time(lambda: a @ a, name="ms", max_seconds=0.3)
+            found["side_ms"] = measure.time(on_side, name="side", max_seconds=0.3)
+            found["flushed_ms"] = measure.time(small.sum, flush_l2=True, name="flushed", samples=20)
+            with measure.energy() as used, measure.phase("all") as whole:
+                for _ in range(600):
+                    a @ a
+            found |= {"watts": used.joules / whole.ms * 1000, "each_ms": whole.ms / 600}
+        return found
+
+    sweep = Sweep(case, grid(name=["first", "hoard", "oom", "child", "clocks"]))
+"""
+
+
+@pytest.fixture(scope="module")
+def trials(tmp_path_factory):
+    events = on_a_slot(sweep_of(tmp_path_factory.mktemp("gpu"), CASES), visible="0")
+    return {event.trial.config["name"]: event.trial for event in events}
+
+
+def test_trials_are_forked_and_nothing_stays_on_the_card(trials):
+    assert {trial.columns["trial__start"] for trial in trials.values()} == {"fork"}
+    assert trials["oom"].status == "oom"
+    assert trials["child"].metrics["free_gb"] == pytest.approx(trials["first"].metrics["free_gb"], abs=0.1)
+
+
+def test_both_peaks_see_the_allocation(trials):
+    columns = trials["hoard"].columns
+    assert columns["gpu__framework_peak_gb"] == pytest.approx(4, abs=0.01)
+    assert 4 < columns["gpu__memory_peak_gb"] < 5.5
+    assert columns["gpu__uuid"].startswith("GPU-")
+
+
+def test_our_own_processes_are_no_foreigners(trials):
+    assert [trial.columns["gpu__contamination"] for trial in trials.values()] == [None] * 5
+
+
+def test_device_clocks_see_all_the_work(trials):
+    trial = trials["clocks"]
+    assert {series["clock"] for series in trial.samples} == {"cuda_event"}
+    assert trial.metrics["ms"] == pytest.approx(trial.metrics["each_ms"], rel=0.3)
+    assert trial.metrics["side_ms"] == pytest.approx(trial.metrics["ms"], rel=0.3)
+    assert trial.metrics["flushed_ms"] < trial.metrics["ms"]
+    assert 20 < trial.metrics["watts"] < 1500
+    assert all(trial.columns[f"gpu__{name}"] > 0 for name in ("energy_j", "sm_clock_mhz", "temperature_c"))
+
+
+def test_cuda_on_import_means_spawn(tmp_path):
+    body = """
+        import ctypes
+        if "PYTORCH_NVML_BASED_CUDA_CHECK" in os.environ:  # not in this test's own process
+            ctypes.CDLL("libcuda.so.1").cuInit(0)
+        def case():
+            return {"code": ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)}
+        sweep = Sweep(case, grid())
+    """
+    (event,) = on_a_slot(sweep_of(tmp_path, body), visible="0")
+    assert event.trial.columns["trial__spawn_reason"] == "CUDA was initialised on import"
+    assert (event.trial.metrics, event.trial.excluded) == ({"code": 0}, None)
+
+
+def test_a_resident_foreigner_is_flagged_a_bounded_number_of_times_and_left_alive(tmp_path, monkeypatch):
+    monkeypatch.setattr(slot, "WAIT_FOR_GPU_S", 0)
+    code = "import ctypes as c; d = c.CDLL('libcuda.so.1'); d.cuInit(0); "
+    code += "d.cuDevicePrimaryCtxRetain(c.byref(c.c_void_p()), 0); print(flush=True); input()"
+    sweep = sweep_of(tmp_path, "def case(): return {}\nsweep = Sweep(case, grid())")
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        other.stdout.readline()
+        trials = [event.trial for event in on_a_slot(sweep, visible="0")]
+        assert other.poll() is None
+        other.stdin.write(b"\n")
+    assert [trial.excluded for trial in trials] == ["another process was on the GPU"] * 3
+    assert [trial.gave_up for trial in trials] == [False, False, True]
