@@ -1,0 +1,147 @@
+"""Which blocks are on the GPU: the least recently used leave, and the expected ones arrive early.
+
+Callers hold `lock` around every method. Blocks are referred to weakly, so a deleted tensor frees its GPU
+memory at once.
+"""
+
+import itertools
+import math
+import threading
+from collections import Counter, OrderedDict, deque
+from collections.abc import Collection, Iterable, Sequence
+
+import torch
+
+from tasks.offload.block import Block, Ref
+from tasks.offload.link import Link, Stopwatch
+
+
+class Pool:
+    def __init__(self, link: Link, max_tensors: int | None, max_bytes: int | None) -> None:
+        self.link = link
+        self.max_tensors, self.max_bytes = max_tensors or math.inf, max_bytes or math.inf
+        self.lock = threading.RLock()
+        self.counts: Counter[str] = Counter()
+        self.resident: OrderedDict[Ref, int] = OrderedDict()  # sizes, the least recently used first
+        self.nbytes = 0
+        self._expected: dict[Ref, int] = {}  # sizes, in the order of their coming use
+        self._behind = False  # whether an expected block may still be missing
+        self._dead: deque[Ref] = deque()  # filled by the garbage collector, which may run at any moment
+        self._clock = itertools.count(1)
+
+    def block(self, host: torch.Tensor) -> Block:
+        return Block(host, self._dead.append)
+
+    def acquire(self, blocks: Sequence[Block]) -> None:
+        """Bring the operands of one operation to the GPU, even if together they exceed the limit."""
+        self.forget_dead()
+        missing = [block for block in blocks if block.gpu is None]
+        if missing:
+            keep = {block.ref for block in blocks}
+            if not self._make_room(missing, keep):
+                self.counts["overflows"] += 1
+            self._load(missing)
+        self.counts["misses"] += len(missing)
+        self.counts["hits"] += len(blocks) - len(missing)
+        self.link.claim(blocks)
+        for block in blocks:
+            block.last_use = next(self._clock)
+            self.resident.move_to_end(block.ref)
+            self._expected.pop(block.ref, None)
+
+    def release(self) -> None:
+        """After an operation: return to the limit, and use the room that it has left."""
+        self._make_room((), ())
+        if self._behind:
+            self._prefetch()
+
+    def expect(self, blocks: Iterable[Block]) -> None:
+        self.forget_dead()
+        self._expected = {block.ref: block.nbytes for block in blocks if block.nbytes <= self.max_bytes}
+        self._prefetch()
+
+    def evict(self, block: Block) -> None:
+        self._expected.pop(block.ref, None)
+        if block.gpu is not None:
+            self._evict(block.ref)
+
+    def clear(self) -> None:
+        self._expected.clear()
+        for ref in list(self.resident):
+            self._evict(ref)
+
+    def current_host(self, block: Block) -> torch.Tensor:
+        """The block's host memory, with every write in it."""
+        self._store(block)
+        if block.leaving is not None:
+            block.leaving.synchronize()
+            block.leaving = None
+        return block.host
+
+    def forget_dead(self) -> None:
+        while self._dead:
+            ref = self._dead.popleft()
+            self.nbytes -= self.resident.pop(ref, 0)
+            self._expected.pop(ref, None)
+
+    def reset_counts(self) -> None:
+        self.forget_dead()
+        self.counts.clear()
+        self.link.loading, self.link.storing = Stopwatch(), Stopwatch()
+        self._note_peak()
+
+    def _prefetch(self) -> None:
+        """Load the expected blocks, as far ahead as fit together."""
+        ahead: dict[Ref, Block] = {}
+        nbytes = 0
+        self._behind = False
+        for ref, size in self._expected.items():
+            nbytes += size
+            if nbytes > self.max_bytes or len(ahead) >= self.max_tensors:
+                self._behind = True
+                break
+            if block := ref():
+                ahead[ref] = block
+        if missing := [block for block in ahead.values() if block.gpu is None]:
+            self._make_room(missing, ahead)
+            self._load(missing)
+            self.counts["prefetches"] += len(missing)
+
+    def _make_room(self, incoming: Sequence[Block], keep: Collection[Ref]) -> bool:
+        nbytes = sum(block.nbytes for block in incoming)
+        while self.nbytes + nbytes > self.max_bytes or len(self.resident) + len(incoming) > self.max_tensors:
+            idle = (ref for ref in self.resident if ref not in self._expected)
+            needed_last = (ref for ref in reversed(self._expected) if ref in self.resident)
+            victim = next((ref for ref in itertools.chain(idle, needed_last) if ref not in keep), None)
+            if victim is None:
+                return False
+            self._behind |= victim in self._expected
+            self._evict(victim)
+        return True
+
+    def _load(self, blocks: Sequence[Block]) -> None:
+        self.link.load(blocks)
+        for block in blocks:
+            self.resident[block.ref] = block.nbytes
+            self.nbytes += block.nbytes
+            self.counts["bytes_loaded"] += block.nbytes
+        self.counts["loads"] += len(blocks)
+        self._note_peak()
+
+    def _evict(self, ref: Ref) -> None:
+        if block := ref():
+            self._store(block)
+            block.finish_arriving()
+            block.gpu = None
+            self.counts["evictions"] += 1
+        self.nbytes -= self.resident.pop(ref)
+
+    def _store(self, block: Block) -> None:
+        if block.dirty:
+            self.link.store(block)
+            self.counts["write_backs"] += 1
+            self.counts["bytes_stored"] += block.nbytes
+
+    def _note_peak(self) -> None:
+        self.counts["peak_gpu_bytes"] = max(self.counts["peak_gpu_bytes"], self.nbytes)
+        self.counts["peak_gpu_tensors"] = max(self.counts["peak_gpu_tensors"], len(self.resident))
