@@ -32,36 +32,45 @@ def break_even(row: Row, baseline: Row) -> int | str:
 
     It extends the measured times per token in a straight line, and only if their intervals are apart.
     """
-    name = "time_per_token_ms"
-    bounds = [side.get(f"{name}__{end}") for side in (row, baseline) for end in ("low", "high")]
-    if any(bound is None or math.isnan(bound) for bound in bounds):
+    first, later = "time_to_first_token_ms", "time_per_token_ms"
+    if not (_interval(row, later) and _interval(baseline, later)):
         return "unclear"
-    delay = row["time_to_first_token_ms"] - baseline["time_to_first_token_ms"]
-    if row[f"{name}__high"] < baseline[f"{name}__low"]:
-        return 1 + max(0, math.ceil(delay / (baseline[name] - row[name])))
-    return "never" if row[f"{name}__low"] > baseline[f"{name}__high"] else "unclear"
+    if _below(row, baseline, later):
+        return 1 + max(0, math.ceil((row[first] - baseline[first]) / (baseline[later] - row[later])))
+    return "never" if _below(baseline, row, later) and row[first] >= baseline[first] else "unclear"
 
 
 def front(rows: list[Row]) -> list[Row]:
-    """The rows of one workload that no other beats in speed, memory and quality at once.
+    """The rows of one workload that no other beats in speed, memory or quality without losing in another.
 
-    Where some rows have a quality figure, those without one are left out: they could be arbitrarily bad.
+    Figures whose intervals overlap are a tie, so that noise puts no row on the front. Where some rows have a
+    quality figure, those without one are left out: they could be arbitrarily bad.
     """
     judged = [row for row in rows if row.get("kl_divergence") is not None]
+    costs = ["memory_peak_gb", "kl_divergence"] if judged else ["memory_peak_gb"]
     rows = judged or rows
-    costs = [
-        (-row["overall_throughput"], row["memory_peak_gb"], row.get("kl_divergence") or 0) for row in rows
-    ]
 
-    def beaten(cost: tuple[float, ...]) -> bool:
-        return any(other != cost and all(a <= b for a, b in zip(other, cost, strict=True)) for other in costs)
+    def wins(row: Row, other: Row) -> bool:
+        return _below(other, row, "overall_throughput") or any(_below(row, other, cost) for cost in costs)
 
-    kept = [row for row, cost in zip(rows, costs, strict=True) if not beaten(cost)]
-    return sorted(kept, key=lambda row: -row["overall_throughput"])
+    kept = [row for row in rows if not any(wins(other, row) and not wins(row, other) for other in rows)]
+    # Ties are not transitive, so rows can beat each other in a circle. None is then better than the rest.
+    return sorted(kept or rows, key=lambda row: -row["overall_throughput"])
+
+
+def _interval(row: Row, name: str) -> tuple[float, float] | None:
+    low, high = row.get(f"{name}__low"), row.get(f"{name}__high")
+    return None if low is None or high is None or math.isnan(low + high) else (low, high)
+
+
+def _below(row: Row, other: Row, name: str) -> bool:
+    """With a single repeat there is no interval, and the figures themselves decide."""
+    ours, theirs = (_interval(side, name) or (side[name], side[name]) for side in (row, other))
+    return ours[1] < theirs[0]
 
 
 def summary(run: Any) -> str:
-    rows = run.results.to_pylist()
+    rows = run.rows()
     by_id = {row["config__id"]: row for row in rows}
     workload, method = _labels(rows)
     even, only, done = defaultdict(list), defaultdict(list), defaultdict(list)

@@ -73,10 +73,9 @@ class Prefill:
     def _layer_by_layer(self) -> Tensor:
         rows, last = chunk_rows(self.prompts.tokens), []
         with hooked(self.model.attentions, self._after_attention):
-            for self._first_row in range(0, len(self.prompts), rows):
-                last.append(
-                    self._forward(self.prompts[self._first_row : self._first_row + rows], DynamicCache())
-                )
+            for first in range(0, len(self.prompts), rows):
+                self._first_row = first
+                last.append(self._forward(self.prompts[first : first + rows], DynamicCache()))
         return torch.cat(last)
 
     def _forward(self, prompts: Prompts, cache: Any) -> Tensor:
