@@ -95,6 +95,8 @@ def summary(run: Any) -> str:
             f"Front of speed{', memory and quality' if judged else ' and memory'}", fronts, "nothing ran"
         ),
     ]
+    if any(row["status"] == "ok" and row.get("repeats") == 1 for row in rows):
+        sections.append("With one repeat, noise can decide the front; run at least 3.")
     if any(row.get("model_weights") == "random" or row.get("compressor_weights") == "random" for row in rows):
         sections.append("Rows with random weights have no quality figure.")
     return "\n\n".join(sections)

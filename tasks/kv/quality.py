@@ -26,6 +26,7 @@ def measure_quality(
 ) -> dict[str, Any]:
     """Every name in METRICS, and `quality_note`, which says why any of them is null."""
     metrics: dict[str, Any] = dict.fromkeys(METRICS)
+    note: str | None
     if maker.source.random:
         note = "the model has random weights"
     elif compressor and compressor.weights == "random":

@@ -19,7 +19,8 @@ def prepare(
     prompts: str | None,
 ) -> None:
     """Fetch the model, and find what is wrong with a config before any trial starts."""
-    axes = dict(locals(), batch_size=1, compression_mode="sync", dtype="auto", passes=1, quality_prompts=0)
+    axes: dict[str, Any] = dict(locals())
+    axes.update(batch_size=1, compression_mode="sync", dtype="auto", passes=1, quality_prompts=0)
     from tasks.kv.trial import check
 
     check(Config(**axes))

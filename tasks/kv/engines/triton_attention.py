@@ -4,6 +4,9 @@ The length comes from device memory, so one captured launch serves every step. W
 leave the GPU idle, several programs share a sequence and a second kernel joins their results.
 """
 
+# Triton reads annotations as the types to compile for.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import functools
 
 import torch

@@ -3,6 +3,9 @@
 Lengths are never compile-time constants, so one compilation per model serves a whole sweep.
 """
 
+# Triton reads annotations as the types to compile for.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import torch
 import triton
 import triton.language as tl

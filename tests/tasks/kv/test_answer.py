@@ -78,9 +78,10 @@ def test_the_sweep_end_to_end(tiny, tmp_path):
     assert rows["knorm", 4]["is_beneficial"] is False  # one repeat proves nothing
     assert set(run.trials["trial__start"].to_pylist()) == {"fork"}
     assert "knorm compression_factor=4.0 unclear" in summary(run)
+    assert "noise can decide the front" in summary(run)
 
 
 def test_a_model_that_cannot_be_had_stops_the_sweep_before_any_trial(tmp_path):
-    with pytest.raises((BadInput, SweepStopped), match="has no config.json"):
+    with pytest.raises((BadInput, SweepStopped), match="has no config"):
         sweep.run(out=tmp_path / "run", quick=True, overrides={"model": [str(tmp_path)]})
     assert not list((tmp_path / "run").glob("logs/*"))
