@@ -44,7 +44,7 @@ class Link:
     def __init__(self, streams: Streams, asynchronous: bool) -> None:
         self.streams, self.asynchronous = streams, asynchronous
         self.loading, self.storing = Stopwatch(), Stopwatch()
-        self._side = streams.new() if asynchronous else None
+        self._side: Any = streams.new() if asynchronous else None
 
     def load(self, blocks: Sequence[Block]) -> None:
         streams, compute = self.streams, self.streams.current()

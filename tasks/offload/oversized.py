@@ -19,7 +19,7 @@ def compute(func: Any, args: Any, kwargs: dict[str, Any], wrap: Callable[..., An
     if func is aten.embedding.default and _too_large(args[0]):
         return _look_up(args[0], args[1])
     if func is aten.linear.default:
-        inputs, weight, bias = (*args, None)[:3]
+        inputs, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
     elif func is aten.mm.default:
         inputs, weight, bias = args[0], args[1].t(), None
     elif func is aten.addmm.default and not kwargs:

@@ -31,7 +31,9 @@ class OffloadedTensor(torch.Tensor):
     def __new__(cls: Any, tensor: torch.Tensor, manager: OffloadManager) -> "OffloadedTensor":
         if not isinstance(manager, OffloadManager):
             raise TypeError(f"the second argument must be an OffloadManager, not {type(manager).__name__}")
-        return _offload(tensor, manager._pool).requires_grad_(tensor.requires_grad)
+        offloaded = _offload(tensor, manager._pool)
+        offloaded.requires_grad_(tensor.requires_grad)
+        return offloaded
 
     def __init__(self, tensor: torch.Tensor, manager: OffloadManager) -> None:
         """`__new__` does the work, as it must for a tensor."""
@@ -78,7 +80,7 @@ class OffloadedTensor(torch.Tensor):
             raise TypeError("an array cannot share an OffloadedTensor's memory; numpy(force=True) copies it")
         return host_copy(self).numpy()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"OffloadedTensor({host_copy(self)}, device='{self.device}', resident={self.resident})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -210,7 +212,7 @@ def _offloaded_in(values: Any) -> list[OffloadedTensor]:
 
 
 def _map(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
-    """Operators nest tensors only in lists and tuples, so the cost of torch's general tree_map can be saved."""
+    """Operators nest tensors only in lists and tuples, so torch's slower tree_map is not needed."""
     if isinstance(value, torch.Tensor):
         return change(value)
     if isinstance(value, list | tuple):

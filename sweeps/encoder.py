@@ -1,0 +1,30 @@
+"""Which batch size, precision and compile mode should I deploy? See docs/encoder.md."""
+
+from orchestrator import Sweep, grid
+from tasks.encoder import encoder, summary
+
+sweep = Sweep(
+    encoder,
+    grid(
+        model=["random:modernbert-base"],
+        seq_len=[128, 512],
+        batch_size=[8, 32, 64, 128],
+        dtype=["bf16", "fp32"],
+        mode=["eager", "compile", "cuda_graph", "compile_cuda_graph"],
+    ),
+    quick=grid(
+        model=["cross-encoder/ms-marco-MiniLM-L6-v2"],
+        seq_len=[32],
+        batch_size=[1, 8],
+        dtype=["bf16", "fp32"],
+        seconds=[0.3],
+    ),
+    needs_gpu=True,
+    baseline={"mode": "eager"},
+    maximize="tokens_per_s",
+    show=["samples_per_s", "p99_ms", "memory_peak_gb", "logits_relative_error", "compiled"],
+    summary=summary,
+)
+
+if __name__ == "__main__":
+    sweep.main()

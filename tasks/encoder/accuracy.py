@@ -1,0 +1,33 @@
+"""The logits' error against the same weights in eager fp32."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from orchestrator import Unsupported
+from tasks.encoder.batches import Batch
+from tasks.encoder.precision import matmul_precision
+from tasks.encoder.steps import Forward, Step
+
+_ROWS = 8  # of each batch; a whole one might fit in bf16 but not in fp32
+
+
+class Reference:
+    """The first and the last batch: two inputs, and in a ragged workload two shapes."""
+
+    def __init__(self, model: Any, batches: Sequence[Batch]) -> None:
+        self._batches = [batches[0], batches[-1]]
+        with matmul_precision("fp32"):
+            parts = [Forward(model)(Batch(*(tensor[:_ROWS] for tensor in batch))) for batch in self._batches]
+        self._logits = torch.cat(parts).cpu().double()
+
+    def errors(self, step: Step) -> dict[str, float]:
+        logits = torch.cat([step(batch)[:_ROWS].cpu().double() for batch in self._batches])
+        if not logits.isfinite().all():
+            raise Unsupported("the logits are not finite in this precision")
+        difference = logits - self._logits
+        return {
+            "logits_max_error": difference.abs().max().item(),
+            "logits_relative_error": (difference.norm() / self._logits.norm()).item(),
+        }

@@ -1,0 +1,7 @@
+"""What does offloading really save, and cost? See docs/offload-study.md."""
+
+from tasks.offload.study.answer import summary
+from tasks.offload.study.config import applies
+from tasks.offload.study.task import offload
+
+__all__ = ["applies", "offload", "summary"]
