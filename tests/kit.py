@@ -20,6 +20,8 @@ from orchestrator.plan.task import declared
 from orchestrator.plan.work import Block, Job, Trial
 from orchestrator.slot.brief import Order
 from orchestrator.slot.slot import Slot
+from orchestrator.store.folder import Folder
+from orchestrator.store.journal import Journal
 
 ROOT = Path(__file__).parent.parent
 HEADER = """\
@@ -96,3 +98,15 @@ def marked(mark):
 
 def with_mark(mark):
     return os.environ | {"RAYSWEEP_TEST_MARK": mark}
+
+
+def folder_with(path, sweep, metrics, repeats=3):
+    """A run folder whose trials have `metrics(config, repeat)`, with no process behind them."""
+    plan, folder = expand(sweep, Options.checked(repeats=repeats), "made"), Folder(path)
+    folder.path.mkdir()
+    folder.write_plan(plan)
+    with closing(Journal(folder.journal, 0)) as journal:
+        for key, config in plan.configs.items():
+            for repeat in range(repeats):
+                journal.add(trial_of(plan, key, repeat, **metrics(config, repeat)))
+    return folder.path

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ class Folder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         lock = FileLock(self.path / LOCK)
+        made = [path for path in (self.path, *self.path.parents) if not path.exists()]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
@@ -63,6 +64,11 @@ class Folder:
         try:
             yield
         finally:
+            with suppress(OSError):  # a start that was refused leaves nothing
+                if made and not self.manifest.exists():
+                    (self.path / LOCK).unlink()
+                    for path in made:
+                        path.rmdir()
             lock.release()
 
     def write_plan(self, plan: Plan, **notes: Any) -> None:

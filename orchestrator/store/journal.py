@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,8 @@ class Journal:
                 written += os.pwrite(self._fd, line[written:], self.size + written)
             os.fsync(self._fd)
         except OSError:  # a full disk: leave no half line for the next one to be joined to
-            os.ftruncate(self._fd, self.size)
+            with suppress(OSError):
+                os.ftruncate(self._fd, self.size)
             raise
         self.size += written
 

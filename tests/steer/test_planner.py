@@ -1,0 +1,111 @@
+import random
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.verdicts import coverage, found, has_false_verdict, simulate
+from orchestrator import Sweep, grid, task
+from orchestrator.plan.expand import expand
+from orchestrator.plan.model import Rule
+from orchestrator.plan.needs import Shape
+from orchestrator.plan.options import Options
+from orchestrator.steer.ledger import Ledger
+from orchestrator.steer.planner import Planner
+from tests.kit import trial_of
+
+
+@task(grows=["batch", "length"])
+def work(method: str, batch: int = 1, length: int = 1):
+    return {}
+
+
+def start(configs, **options):
+    plan = expand(
+        Sweep(work, configs, baseline={"method": "a"}, minimize="ms"), Options.checked(**options), ""
+    )
+    ledger = Ledger(plan)
+    return ledger, Planner(ledger, dict.fromkeys(plan.configs, Shape()), random.Random(0))
+
+
+def drain(ledger, planner, outcome, slots=1):
+    blocks = []
+    while block := planner.next_block(lambda _: slots, lambda _: True):
+        for job in block.jobs:
+            ledger.add(trial_of(ledger.plan, job.key, job.repeat, **outcome(ledger.plan.configs[job.key])))
+        planner.release(block)
+        blocks.append([ledger.plan.configs[job.key] for job in block.jobs])
+    return blocks
+
+
+def test_a_block_is_one_shuffled_repeat_of_a_baseline_and_its_variants():
+    blocks = drain(*start(grid(method=list("abc"), batch=[1, 2]), repeats=8), lambda c: {"ms": 1.0})
+    assert len(blocks) == 16
+    assert all(len({c["batch"] for c in block}) == 1 and len(block) == 3 for block in blocks)
+    assert len({tuple(c["method"] for c in block) for block in blocks}) > 3
+
+
+def test_blocks_are_split_when_gpus_would_idle():
+    blocks = drain(*start(grid(method=list("abcd")), repeats=1), lambda c: {"ms": 1.0}, slots=4)
+    assert [len(block) for block in blocks] == [1, 1, 1, 1]
+
+
+@given(st.integers(1, 4), st.integers(1, 5), st.randoms(use_true_random=False))
+def test_whatever_is_lost_each_config_gets_exactly_its_repeats(repeats, slots, rng):
+    ledger, planner = start(grid(method=list("abc"), batch=[1, 2]), repeats=repeats)
+    flying, losses = [], 20
+    while flying or planner.has_work:
+        while len(flying) < slots and (block := planner.next_block(lambda _: slots, lambda _: True)):
+            flying.append(block)
+        block = flying.pop(rng.randrange(len(flying)))
+        survived = rng.randint(0, len(block.jobs)) if (losses := losses - 1) > 0 else None
+        for job in block.jobs[:survived]:
+            ledger.add(trial_of(ledger.plan, job.key, job.repeat, ms=1.0))
+        planner.release(block)
+    assert Counter(t.key for t in ledger.trials.values()) == dict.fromkeys(ledger.plan.configs, repeats)
+
+
+def test_repeats_go_only_where_the_question_is_open():
+    rng = random.Random(1)
+    ledger, planner = start(grid(method=["a", "clear", "noisy"]), max_repeats=9)
+    spread = {"a": (1, 1e-5), "clear": (0.5, 1e-5), "noisy": (1, 0.1)}
+    drain(ledger, planner, lambda c: {"ms": rng.gauss(*spread[c["method"]])})
+    assert [len(ledger.counted(key)) for key in ledger.plan.configs] == [9, 3, 9]
+
+
+def test_a_spent_budget_still_gives_the_first_three():
+    rng = random.Random(1)
+    ledger, planner = start(grid(method=["a", "b"]), budget=10)
+    ledger.elapsed = 11
+    assert len(drain(ledger, planner, lambda c: {"ms": rng.uniform(1, 2)})) == 3
+
+
+def statuses_after_oom(**options):
+    ledger, planner = start(grid(method=["a", "b"], batch=[1, 2, 4], length=[1, 2]), repeats=2, **options)
+    drain(
+        ledger,
+        planner,
+        lambda c: {"status": "oom"} if c["method"] == "a" and c["batch"] * c["length"] > 2 else {},
+    )
+    return {tuple(config.values()): ledger.status(key) for key, config in ledger.plan.configs.items()}
+
+
+def test_only_configs_at_least_as_large_as_an_oom_are_skipped():
+    failed = {config: status for config, status in statuses_after_oom().items() if status[0] != "ok"}
+    assert {config: status[0] for config, status in failed.items()} == {
+        ("a", 2, 2): "oom",
+        ("a", 4, 1): "oom",
+        ("a", 4, 2): "skipped",
+    }
+    assert "batch=2 length=2" in failed["a", 4, 2][1]
+    assert statuses_after_oom(no_skip=True)["a", 4, 2][0] == "oom"
+
+
+def test_identical_configs_rarely_get_a_verdict_and_intervals_cover():
+    runs = [simulate([1.0] * 4, 0.03, seed, Rule()) for seed in range(400)]
+    assert sum(map(has_false_verdict, runs)) <= 0.05 * len(runs)
+    assert coverage(runs) >= 0.93
+
+
+def test_real_differences_are_found():
+    assert min(found([simulate([1.2] * 80 + [1.05] * 20, 0.01, 0, Rule())]).values()) >= 0.95

@@ -1,0 +1,97 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator import BadInput, Sweep, grid
+from orchestrator.plan.expand import expand
+from orchestrator.plan.options import Options
+from orchestrator.steer.ledger import Ledger
+from orchestrator.store import journal, tables
+from orchestrator.store.folder import Folder
+from orchestrator.store.results import result_rows
+from tests.kit import trial_of
+
+SWEEP = Sweep(lambda mode: {}, grid(mode=["a", "b"]), baseline={"mode": "a"}, minimize="ms")
+PLAN = expand(SWEEP, Options.checked(repeats=3), "test")
+A, B = PLAN.configs
+scalars = st.none() | st.booleans() | st.integers(-(2**63) + 1, 2**63 - 1) | st.floats() | st.text(max_size=3)
+
+
+def built(trials):
+    ledger = Ledger(PLAN, trials)
+    return tables.build(ledger, result_rows(ledger))
+
+
+def series(key, *values):
+    return [trial_of(PLAN, key, repeat, ms=value) for repeat, value in enumerate(values)]
+
+
+def test_a_journal_torn_anywhere_keeps_its_whole_lines_and_can_grow(tmp_path):
+    path, trials = tmp_path / "journal", series(A, 1.0, math.inf, 3.0)
+    writer = journal.Journal(path, 0)
+    writer.add(trials[0])
+    writer.add(trials[1])
+    writer.close()
+    whole = path.read_bytes()
+    for cut in range(0, len(whole), 17):
+        path.write_bytes(whole[:cut])
+        kept, size = journal.read(path)
+        writer = journal.Journal(path, size)
+        writer.add(trials[2])
+        writer.close()
+        assert kept == trials[: whole[:cut].count(b"\n")]
+        assert journal.read(path)[0] == [*kept, trials[2]]
+
+
+def test_damage_in_the_middle_is_named(tmp_path):
+    (tmp_path / "journal").write_text('{"tri\n{"exclude": [], "reason": ""}\n')
+    with pytest.raises(BadInput, match=r"line 1 of .* is damaged"):
+        journal.read(tmp_path / "journal")
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["ms", "x"]), scalars), min_size=6, max_size=6))
+def test_no_mix_of_metrics_loses_a_row(metrics):
+    found = built([trial_of(PLAN, (A, B)[n % 2], n // 2, **values) for n, values in enumerate(metrics)])
+    assert (found.results.num_rows, found.trials.num_rows) == (2, 6)
+
+
+def test_text_in_a_column_of_numbers_moves_aside():
+    trials = built(series(A, 1.0, "n/a", 3)).trials
+    assert (trials["ms"].to_pylist(), trials["ms__text"].to_pylist()) == ([1, None, 3], [None, "n/a", None])
+
+
+def test_estimates_speedup_and_verdict():
+    base, variant = built(series(A, 2.0, 2.2, 2.4) + series(B, 1.0, 1.1, 1.21)).results.to_pylist()
+    assert (base["ms"], base["ms__high"]) == pytest.approx((2.2, 2.2 + 4.3027 * 0.2 / 3**0.5), rel=1e-4)
+    assert (base["verdict"], variant["verdict"], variant["repeats"]) == (None, "faster", 3)
+    assert variant["speedup__low"] < variant["speedup"] == pytest.approx((2 * 2 * 2.4 / 1.21) ** (1 / 3))
+
+
+def test_an_excluded_trial_stays_in_trials_and_out_of_the_estimate():
+    disturbed = trial_of(PLAN, A, 0, ms=99.0)
+    disturbed.excluded = "another process was on the GPU"
+    found = built([disturbed, *series(A, 1.0, 1.0, 1.0)])
+    assert (found.trials.num_rows, found.results["ms"][0].as_py()) == (4, 1.0)
+
+
+def test_a_failed_repeat_fails_the_config_and_leaves_its_variants_no_speedup():
+    failed = [*series(A, 1.0), trial_of(PLAN, A, 1, "oom")]
+    base, variant = built(failed + series(B, 1.0, 1.0, 1.0)).results.to_pylist()
+    assert (base["status"], base["ms"], variant["speedup"]) == ("oom", None, None)
+    assert "its baseline is oom" in variant["speedup__note"]
+
+
+def test_different_hardware_is_not_compared_silently():
+    trials = series(A, 2.0, 2.0, 2.0) + series(B, 1.0, 1.0, 1.0)
+    for trial in trials:
+        trial.hardware = "H100" if trial.key == B else "A100"
+    assert built(trials).results["speedup__note"][1].as_py() == "ran on H100, and its baseline on A100"
+
+
+def test_a_folder_from_a_newer_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps({"raysweep_format": 99, "version": "9.0"}))
+    with pytest.raises(BadInput, match="upgrade"):
+        Folder(tmp_path).read_plan()
