@@ -1,12 +1,13 @@
 """The encoder study beside torch.utils.benchmark, and its modes beside eager, on one GPU.
 
-    python benchmarks/encoder_targets.py
+    python benchmarks/encoder_targets.py [MODE ...]
 
 Targets, for the ModernBERT-base shape in bf16: at 128×512, eager throughput within 2% of the peer's; at
 8×128, a mode that is at least 3× as fast as eager. The exit status is 1 if one is missed.
 """
 
 import sys
+from collections.abc import Sequence
 from statistics import mean
 
 import torch
@@ -18,7 +19,7 @@ from tasks.encoder.models import model_config
 
 MODEL = "random:modernbert-base"
 LARGE, SMALL = (128, 512), (8, 128)
-MODES = ("eager", "cuda_graph", "compile", "compile_cuda_graph")
+MODES = ("cuda_graph", "compile", "compile_cuda_graph")
 ROUNDS = 2
 
 
@@ -32,7 +33,7 @@ def peer_tokens_per_s(batch_size: int, seq_len: int) -> float:
     names = {"model": model, "tokens": tokens, "mask": torch.ones_like(tokens)}
     with torch.inference_mode():
         model(tokens, names["mask"])
-        seconds = Timer("model(tokens, mask)", globals=names).blocked_autorange(min_run_time=2).median
+        seconds = Timer("model(tokens, mask)", globals=names).blocked_autorange(min_run_time=2).mean
     return tokens.numel() / seconds
 
 
@@ -49,10 +50,10 @@ def agreement() -> bool:
     return abs(ours / peer - 1) <= 0.02
 
 
-def speedup() -> bool:
+def speedup(modes: Sequence[str]) -> bool:
     batch_size, seq_len = SMALL
     rates = {}
-    for mode in MODES:
+    for mode in ("eager", *modes):
         row = encoder(MODEL, seq_len, batch_size, mode=mode, seconds=1)  # type: ignore[arg-type]
         rates[mode] = row["tokens_per_s"]
         print(
@@ -69,4 +70,4 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    sys.exit(0 if all([agreement(), speedup()]) else 1)
+    sys.exit(0 if all([agreement(), speedup(sys.argv[1:] or MODES)]) else 1)

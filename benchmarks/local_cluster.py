@@ -16,6 +16,7 @@ import psutil
 from orchestrator.cluster.connect import answers
 
 RAY = str(Path(sys.executable).with_name("ray"))
+LOOPBACK = "127.0.0.2"  # Ray would replace 127.0.0.1 with the machine's outside address
 
 
 class LocalCluster:
@@ -32,7 +33,6 @@ class LocalCluster:
             "HOME": str(home),
             "RAY_TMPDIR": str(home),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
         self.nodes: list[subprocess.Popen[bytes]] = []
         self.address = ""
@@ -46,9 +46,9 @@ class LocalCluster:
         self._root.cleanup()
 
     def head(self, gpus: int, cpus: int, *flags: str) -> subprocess.Popen[bytes]:
-        with socket.create_server(("127.0.0.1", 0)) as free:
+        with socket.create_server((LOOPBACK, 0)) as free:
             port = free.getsockname()[1]
-        self.address = f"127.0.0.1:{port}"
+        self.address = f"{LOOPBACK}:{port}"
         # So that a dead node is noticed in seconds.
         patience = {"health_check_period_ms": 1000, "health_check_failure_threshold": 5}
         own = [f"--port={port}", "--include-dashboard=false", f"--system-config={json.dumps(patience)}"]
@@ -64,7 +64,7 @@ class LocalCluster:
         ports = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
         variables = os.environ | self.env | {"PYTHONUNBUFFERED": "1"} | env
         with tempfile.NamedTemporaryFile(dir=self._root.name, delete=False) as log:
-            command = [RAY, "start", "--block", "--node-ip-address=127.0.0.1", *sizes, *ports, *flags]
+            command = [RAY, "start", "--block", f"--node-ip-address={LOOPBACK}", *sizes, *ports, *flags]
             node = subprocess.Popen(command, env=variables, stdout=log, stderr=log, start_new_session=True)
         self.nodes.append(node)
         deadline = time.monotonic() + 120

@@ -86,11 +86,14 @@ def answers(address: str) -> bool:
 
 def join(address: str, options: dict[str, Any]) -> None:
     import ray
+    from ray._private import ray_constants
 
     try:
-        ray.init(address=address, **options)
+        # Something answers there. If it is not Ray, Ray would go on asking it for minutes.
+        with patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", 1):
+            ray.init(address=address, **options)
     except Exception as error:
-        raise BadInput(f"cannot join the Ray cluster at {address}: {error}") from error
+        raise BadInput(f"cannot join the Ray cluster at {address}: {error.__cause__ or error}".strip()) from error
 
 
 def start(options: dict[str, Any]) -> None:

@@ -51,7 +51,8 @@ class Pool:
 
     def release(self) -> None:
         """After an operation: return to the limit, and use the room that it has left."""
-        self._make_room((), ())
+        if self.nbytes > self.max_bytes or len(self.resident) > self.max_tensors:
+            self._make_room((), ())
         if self._behind:
             self._prefetch()
 
@@ -108,16 +109,17 @@ class Pool:
             self.counts["prefetches"] += len(missing)
 
     def _make_room(self, incoming: Sequence[Block], keep: Collection[Ref]) -> bool:
-        nbytes = sum(block.nbytes for block in incoming)
-        while self.nbytes + nbytes > self.max_bytes or len(self.resident) + len(incoming) > self.max_tensors:
-            idle = (ref for ref in self.resident if ref not in self._expected)
-            needed_last = (ref for ref in reversed(self._expected) if ref in self.resident)
-            victim = next((ref for ref in itertools.chain(idle, needed_last) if ref not in keep), None)
-            if victim is None:
-                return False
-            self._behind |= victim in self._expected
-            self._evict(victim)
-        return True
+        """Evict idle blocks first, then the expected ones that are needed last."""
+        most_bytes = self.max_bytes - sum(block.nbytes for block in incoming)
+        most_tensors = self.max_tensors - len(incoming)
+        idle = [ref for ref in self.resident if ref not in self._expected]
+        for ref in itertools.chain(idle, reversed(self._expected)):
+            if self.nbytes <= most_bytes and len(self.resident) <= most_tensors:
+                return True
+            if ref in self.resident and ref not in keep:
+                self._behind |= ref in self._expected
+                self._evict(ref)
+        return self.nbytes <= most_bytes and len(self.resident) <= most_tensors
 
     def _load(self, blocks: Sequence[Block]) -> None:
         self.link.load(blocks)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any, NoReturn
 
 import torch
@@ -47,7 +46,7 @@ class OffloadedTensor(torch.Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         operator, kwargs = describe(func), kwargs or {}
         if operator.kind is Kind.COMPUTE:
-            return _compute(func, operator, args, kwargs)
+            return _compute(func, operator, args, kwargs, _offloaded_in((*args, *kwargs.values())))
         if operator.kind is Kind.VIEW_OR_COPY:
             return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if operator.kind is Kind.REPLACE_MEMORY:
@@ -71,6 +70,8 @@ class OffloadedTensor(torch.Tensor):
         raise RuntimeError(
             "an OffloadedTensor has no fixed address: pass its clone(), or undo the model's offloading first"
         )
+
+    untyped_storage = data_ptr  # safetensors asks for it, to find the address
 
     def tolist(self) -> Any:
         return host_copy(self).tolist()
@@ -153,23 +154,26 @@ def _view(func: Any, operator: Operator, args: Any, kwargs: dict[str, Any]) -> A
     return base
 
 
-def _compute(func: Any, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    operands = _offloaded_in((*args, *kwargs.values()))
-    pools: dict[Pool, dict[Block, None]] = {}
-    for tensor in operands:
-        pools.setdefault(tensor._pool, {})[tensor._block] = None
-    with ExitStack() as held:
-        for pool in sorted(pools, key=id):  # in one order, or two threads could wait for each other
-            held.enter_context(pool.lock)
-            pool.counts["dispatches"] += 1
-        if any(tensor._block.nbytes > tensor._pool.max_bytes for tensor in operands):
+def _compute(
+    func: Any, operator: Operator, args: Any, kwargs: dict[str, Any], operands: list[Any], held: int = 0
+) -> Any:
+    """Each call takes one more of the operands' pools, in one order, so that threads cannot deadlock."""
+    pools = sorted({tensor._pool for tensor in operands}, key=id)
+    pool = pools[held]
+    blocks = list({tensor._block: None for tensor in operands if tensor._pool is pool})
+    with pool.lock:
+        pool.counts["dispatches"] += 1
+        if len(pools) == 1 and max([block.nbytes for block in blocks]) > pool.max_bytes:
             result = oversized.compute(func, args, kwargs, _wrap)
             if result is not None:
                 return result
-        for pool, blocks in pools.items():
-            held.callback(pool.release)
-            pool.acquire(list(blocks))
-        return _run_resident(func, operator, args, kwargs, operands)
+        try:
+            pool.acquire(blocks)
+            if held + 1 < len(pools):
+                return _compute(func, operator, args, kwargs, operands, held + 1)
+            return _run_resident(func, operator, args, kwargs, operands)
+        finally:
+            pool.release()
 
 
 def _run_resident(
@@ -215,6 +219,6 @@ def _map(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
     """Operators nest tensors only in lists and tuples, so torch's slower tree_map is not needed."""
     if isinstance(value, torch.Tensor):
         return change(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return type(value)([_map(change, item) for item in value])
     return value

@@ -116,7 +116,7 @@ def test_a_killed_slot_actor_costs_nothing(tmp_path, cluster):
             if n == 1 and not (once := Path(__file__).with_name("once")).exists():
                 once.touch()
                 for process in psutil.Process({cluster.nodes[0].pid}).children(recursive=True):
-                    if process.name().startswith("ray::SlotActor"):
+                    if "".join(process.cmdline()).startswith("ray::SlotActor"):
                         process.kill()
                 time.sleep(60)
             return {{}}

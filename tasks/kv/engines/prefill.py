@@ -36,7 +36,9 @@ class Prefill:
     def __init__(
         self, engine: Engine, model: Model, prompts: Prompts, compressor: Compressor | None, store: Store
     ) -> None:
-        self.engine, self.model, self.prompts, self.store = engine, model, prompts, store
+        # Not the engine itself: a cycle would leave its memory and graph to the garbage collector.
+        self.exposed, self.background = engine.exposed, engine.background
+        self.model, self.prompts, self.store = model, prompts, store
         self.press = compressor.press if compressor else None
         self.traits = compressor.traits if compressor else Trait.NONE
         self.overlap = Overlap() if compressor and compressor.asynchronous else None
@@ -66,7 +68,7 @@ class Prefill:
             hidden = self._with_replay() if Trait.REPLAYS in self.traits else self._layer_by_layer()
         logits = self.model.lm.lm_head(hidden)
         if self.overlap:
-            with self.engine.exposed.running():
+            with self.exposed.running():
                 self.overlap.join()
         return logits
 
@@ -89,12 +91,12 @@ class Prefill:
         if self.press is None:
             self._move_to_store(module, layer)
         elif self.overlap:
-            with self.engine.exposed.running(), self.overlap.job((layer.keys, layer.values, kwargs, output)):
-                with self.engine.background.running():
+            with self.exposed.running(), self.overlap.job((layer.keys, layer.values, kwargs, output)):
+                with self.background.running():
                     self.press.forward_hook(module, args, kwargs | self._extras, output)
                 self._move_to_store(module, layer)
         else:
-            with self.engine.exposed.running():
+            with self.exposed.running():
                 self.press.forward_hook(module, args, kwargs | self._extras, output)
             self._move_to_store(module, layer)
 
@@ -114,7 +116,7 @@ class Prefill:
             def after_pass(*_: Any) -> None:
                 if not self.original.bytes:
                     self.original = CacheSize.of((layer.keys, layer.values) for layer in cache.layers)
-                    timed.enter_context(self.engine.exposed.running())
+                    timed.enter_context(self.exposed.running())
 
             with self._press_context, hooked([self.model.lm.model.norm], after_pass):
                 hidden = self._forward(self.prompts, cache)

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -19,6 +21,8 @@ def asynchronous(request):
 def gpu():
     if not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+    gc.collect()  # what earlier tests left would be freed in the middle of a measurement
+    torch.cuda.empty_cache()
     torch.manual_seed(0)
     return "cuda"
 

@@ -109,7 +109,7 @@ def test_training_then_undoing_gives_the_plain_models_weights(model, tokens, dev
     assert manager.stats().gpu_bytes == 0
 
 
-def test_state_dict_saves_and_loads(model, device):
+def test_state_dict_saves_and_loads(model, device, tmp_path):
     doubled = {name: 2 * tensor for name, tensor in model.state_dict().items()}
     apply_offload_to_model(model, OffloadManager(2, device=device))
     model.load_state_dict(doubled)
@@ -117,6 +117,8 @@ def test_state_dict_saves_and_loads(model, device):
     torch.save(model.state_dict(), file)
     file.seek(0)
     torch.testing.assert_close(torch.load(file, weights_only=True), doubled, rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match="undo the model's offloading first"):
+        model.save_pretrained(tmp_path)
 
 
 def test_only_some_layers(model, tokens, device):
