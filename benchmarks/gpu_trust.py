@@ -88,7 +88,7 @@ def telemetry(rounds: int) -> None:
     from orchestrator.slot.telemetry import Telemetry
     from orchestrator.stats.intervals import estimate
 
-    watcher = Telemetry(gpus.find(os.environ.get("CUDA_VISIBLE_DEVICES", "0")), None)
+    watcher = Telemetry(gpus.find(os.environ.get("CUDA_VISIBLE_DEVICES", "0")), {})
     with python(MULTIPLIER) as process:
 
         def window(watched: bool) -> float:

@@ -48,7 +48,10 @@ class Sweep:
     _file: Path | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        caller = sys._getframe(2).f_globals.get("__file__")
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__") in ("dataclasses", "copy"):  # replace()
+            frame = frame.f_back
+        caller = frame.f_globals.get("__file__")
         self._file = Path(caller).resolve() if caller and os.path.isfile(caller) else None
 
     def run(self, out: str | os.PathLike[str] | None = None, **options: Any) -> Run:

@@ -1,7 +1,6 @@
 """Putting together what every slot is told."""
 
 import os
-import socket
 from collections.abc import Mapping, Sequence
 
 from orchestrator.errors import BadInput
@@ -10,6 +9,7 @@ from orchestrator.plan.needs import Needs, preparations
 from orchestrator.plan.options import Options
 from orchestrator.plan.source import pack
 from orchestrator.plan.task import declared
+from orchestrator.slot import gpus
 from orchestrator.slot.brief import Brief
 from orchestrator.sweep import Sweep
 from orchestrator.version import VERSION
@@ -27,7 +27,7 @@ def brief(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options
         preparations=preparations(declaration, plan, needs),
         forwarded=forwarded(options.forward_env),
         cwd=os.getcwd(),
-        driver=(socket.gethostname(), os.getpid()),
+        driver_on_gpus={uuid: {os.getpid()} for uuid in gpus.used_by_this_process()},
         timeout=options.timeout,
         grows=plan.grows if plan.rule.skip_larger else [],
         keep_contaminated=options.keep_contaminated,

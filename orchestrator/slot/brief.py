@@ -18,7 +18,7 @@ class Brief:
     preparations: dict[Runtime, list[Config]]
     forwarded: dict[str, str]
     cwd: str
-    driver: tuple[str, int]  # its host and pid
+    driver_on_gpus: dict[str, set[int]]  # its pid, under the UUID of each GPU that it uses itself
     timeout: float
     grows: list[str]
     keep_contaminated: bool

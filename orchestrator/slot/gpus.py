@@ -1,11 +1,15 @@
 """Which physical GPUs a slot was given, and what NVML can read of them."""
 
+import ctypes
 import os
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import pynvml
 
@@ -72,3 +76,27 @@ def find(visible: str) -> list[Gpu]:
         return []
     names = [f"{prefix}-{uuid}" for uuid in answer.stdout.decode().split() for prefix in ("GPU", "MIG")]
     return [Gpu(name, handle) for name in names if (handle := ask(pynvml.nvmlDeviceGetHandleByUUID, name))]
+
+
+def has_cuda_open(pid: int) -> bool:
+    """NVML opens the other NVIDIA devices too, but only CUDA opens these (the second under WSL)."""
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                if os.readlink(link) in ("/dev/nvidia-uvm", "/dev/dxg"):
+                    return True
+    return False
+
+
+def used_by_this_process() -> list[str]:
+    """The UUIDs of the GPUs on which this process has a context. Merely asking for a GPU creates none."""
+    if not has_cuda_open(os.getpid()):
+        return []
+    cuda, count, raw = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
+    flags, active, found = ctypes.c_uint(), ctypes.c_int(), []
+    cuda.cuDeviceGetCount(ctypes.byref(count))
+    for index in range(count.value):
+        known = cuda.cuDevicePrimaryCtxGetState(index, ctypes.byref(flags), ctypes.byref(active)) == 0
+        if known and active.value and cuda.cuDeviceGetUuid_v2(raw, index) == 0:
+            found.append(str(UUID(bytes=raw.raw)))
+    return found

@@ -177,9 +177,8 @@ class Slot:
 
     def _telemetry(self) -> Telemetry:
         """Start watching, after a short wait for a foreign process to leave."""
-        host, pid = self._brief.driver
         until = time.monotonic() + (0 if self._brief.keep_contaminated else WAIT_FOR_GPU_S)
-        while (telemetry := Telemetry(self._gpus, pid if host == self._host else None)).foreign:
+        while (telemetry := Telemetry(self._gpus, self._brief.driver_on_gpus)).foreign:
             if time.monotonic() >= until or self.stop.wait(0.25):
                 break
         return telemetry

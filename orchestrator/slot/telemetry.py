@@ -1,15 +1,13 @@
 """Watching a trial's GPUs: what it used, and whether anything else disturbed it."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import psutil
 
-from orchestrator.slot.gpus import POWER_CAP, THERMAL, Gpu, Reading
+from orchestrator.slot.gpus import POWER_CAP, THERMAL, Gpu, Reading, has_cuda_open
 
 
 class Card:
@@ -20,7 +18,7 @@ class Card:
     """
 
     def __init__(self, before: Reading, friends: set[int]) -> None:
-        """`friends` are processes of ours outside the trial that have CUDA open, such as the driver."""
+        """`friends` are processes of ours outside the trial that are on this GPU, such as the driver."""
         self._friends, self._most_of_ours = friends, 0
         listed = [pid for pid, _ in before.processes or ()]
         self._earlier = set(listed)
@@ -54,10 +52,10 @@ class Card:
 
 
 class Telemetry:
-    def __init__(self, gpus: Sequence[Gpu], driver_pid: int | None) -> None:
+    def __init__(self, gpus: Sequence[Gpu], friends: Mapping[str, set[int]]) -> None:
+        """`friends` goes by a GPU's bare UUID."""
         self._gpus = gpus
-        friends = {driver_pid} if gpus and driver_pid and has_cuda_open(driver_pid) else set()
-        self._cards = [Card(gpu.read(), friends) for gpu in gpus]
+        self._cards = [Card(gpu.read(), friends.get(gpu.uuid.partition("-")[2], set())) for gpu in gpus]
         self._energy_before = [gpu.energy_mj() for gpu in gpus]
 
     @property
@@ -111,13 +109,3 @@ def on_gpu(launcher: int) -> set[int]:
     with suppress(psutil.Error):
         return {p.pid for p in psutil.Process(launcher).children(recursive=True) if has_cuda_open(p.pid)}
     return set()
-
-
-def has_cuda_open(pid: int) -> bool:
-    """NVML opens the other NVIDIA devices too, but only CUDA opens these (the second under WSL)."""
-    with suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                if os.readlink(link) in ("/dev/nvidia-uvm", "/dev/dxg"):
-                    return True
-    return False

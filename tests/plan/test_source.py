@@ -38,3 +38,12 @@ def test_a_module_beside_the_sweep_travels_and_counts_as_code(tmp_path):
     before, after = source_of(tmp_path, BODY), source_of(tmp_path, BODY, "VALUE = 2")
     assert after.beside["beside_it.py"] == b"VALUE = 2"
     assert before.digest != after.digest
+
+
+def test_a_sweep_made_by_replace_belongs_to_the_file_that_made_it(tmp_path):
+    body = """
+        import dataclasses
+        def work(n: int): return {}
+        sweep = dataclasses.replace(Sweep(work, grid(n=1)), grid=grid(n=2))
+    """
+    assert sweep_of(tmp_path, body)._file.parent == tmp_path

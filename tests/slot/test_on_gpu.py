@@ -1,5 +1,6 @@
 """These need a GPU that nothing else is using."""
 
+import ctypes
 import shutil
 import subprocess
 import sys
@@ -86,7 +87,8 @@ def test_cuda_on_import_means_spawn(tmp_path):
         if "PYTORCH_NVML_BASED_CUDA_CHECK" in os.environ:  # not in this test's own process
             ctypes.CDLL("libcuda.so.1").cuInit(0)
         def case():
-            return {"code": ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)}
+            retain = ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxRetain
+            return {"code": retain(ctypes.byref(ctypes.c_void_p()), 0)}
         sweep = Sweep(case, grid())
     """
     (event,) = on_a_slot(sweep_of(tmp_path, body), visible="0")
@@ -96,6 +98,7 @@ def test_cuda_on_import_means_spawn(tmp_path):
 
 def test_a_resident_foreigner_is_flagged_a_bounded_number_of_times_and_left_alive(tmp_path, monkeypatch):
     monkeypatch.setattr(slot, "WAIT_FOR_GPU_S", 0)
+    ctypes.CDLL("libcuda.so.1").cuInit(0)  # a driver that has only asked for a GPU must not hide it
     code = "import ctypes as c; d = c.CDLL('libcuda.so.1'); d.cuInit(0); "
     code += "d.cuDevicePrimaryCtxRetain(c.byref(c.c_void_p()), 0); print(flush=True); input()"
     sweep = sweep_of(tmp_path, "def case(): return {}\nsweep = Sweep(case, grid())")
@@ -108,3 +111,13 @@ def test_a_resident_foreigner_is_flagged_a_bounded_number_of_times_and_left_aliv
         other.stdin.write(b"\n")
     assert [trial.excluded for trial in trials] == ["another process was on the GPU"] * 3
     assert [trial.gave_up for trial in trials] == [False, False, True]
+
+
+def test_a_driver_that_uses_the_gpu_itself_is_no_foreigner(tmp_path):
+    cuda = ctypes.CDLL("libcuda.so.1")
+    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
+    try:
+        sweep = sweep_of(tmp_path, "def case(): return {}\nsweep = Sweep(case, grid())")
+        assert [event.trial.excluded for event in on_a_slot(sweep, visible="0")] == [None]
+    finally:
+        cuda.cuDevicePrimaryCtxRelease_v2(0)

@@ -48,8 +48,9 @@ ENDINGS = """
             return {"child": child.pid}
         if name == "awkward":
             measure.artifact("note.txt").write_text("kept")
-            return {"nan": float("nan"), "none": None, "np": np.float32(1.5), "array": np.array([3]), "name": 1,
-                    "status": "mine", "a__b": 2, "big": 2**70, 7: True, "nested": {"x": 1}, "loss": [3.0, 2.0]}
+            return {"nan": float("nan"), "none": None, "np": np.float32(1.5), "array": np.array([3]),
+                    "name": 1, "status": "mine", "a__b": 2, "big": 2**70, 7: True, "nested": {"x": 1},
+                    "loss": [3.0, 2.0]}
         return {"seen": len(seen), "left": "LEFT" in os.environ, "threads": threading.active_count(),
                 "random": random.random(), "numpy": np.random.rand(), "cores": len(os.sched_getaffinity(0))}
 
@@ -177,7 +178,8 @@ def test_axes_choose_the_interpreter_and_what_is_read_at_import(tmp_path):
         @task(env=lambda c: {{"LEVEL": c["level"], "PYTHONPATH": ""}}, python=lambda c: c["python"])
         def case(level: int, python: str | None):
             return {{"read": AT_IMPORT, "has_ray": bool(importlib.util.find_spec("ray"))}}
-        sweep = Sweep(case, zipped(level=[1, 2, 3], python=[None, "{tmp_path}/bare/bin/python", "/no/python"]))
+        pythons = [None, "{tmp_path}/bare/bin/python", "/no/python"]
+        sweep = Sweep(case, zipped(level=[1, 2, 3], python=pythons))
     """
     ours, bare, missing = (event.trial for event in on_a_slot(sweep_of(tmp_path, body)))
     assert (ours.metrics["read"], bare.metrics) == ("1", {"read": "2", "has_ray": False})

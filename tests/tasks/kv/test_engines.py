@@ -112,7 +112,8 @@ def test_llava_matches_its_own_forward_pass(parts, tiny, engine, device):
 
 @pytest.mark.parametrize(
     ("engine", "method"),
-    [*((e, m) for e in ENGINES for m in ("none", "snapkv", "mlp")), ("transformers", "adakv")],
+    # Not knorm: it gives a repeated token the same score but for rounding, which depends on the batch size.
+    [*((e, m) for e in ENGINES for m in ("none", "snapkv", "mlp")), ("transformers", "adakv(press=snapkv)")],
 )
 def test_prefill_in_chunks_changes_nothing(parts, tiny, monkeypatch, engine, method):
     built, prompts, compressor = parts(engine, model=tiny(), method=method, batch_size=5, input_len=400)

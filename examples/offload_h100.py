@@ -1,4 +1,7 @@
-"""A cut of sweeps/offload.py that takes a few minutes: the 128K layer, and one pool size for a model."""
+"""A cut of sweeps/offload.py that takes a few minutes: the 128K layer, and one pool size for a model.
+
+python examples/offload_h100.py --repeats 3
+"""
 
 from orchestrator import Sweep, grid, zipped
 from tasks.offload.study import offload, summary
