@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator import measure
 from orchestrator.errors import BadInput, SweepStopped, Unsupported
+from orchestrator.plan import plots as plot
 from orchestrator.plan.grid import grid, zipped
 from orchestrator.plan.task import task
 from orchestrator.sweep import Sweep
@@ -14,7 +15,18 @@ from orchestrator.sweep import Sweep
 if TYPE_CHECKING:
     from orchestrator.analysis.run import Run
 
-__all__ = ["BadInput", "Sweep", "SweepStopped", "Unsupported", "grid", "load", "measure", "task", "zipped"]
+__all__ = [
+    "BadInput",
+    "Sweep",
+    "SweepStopped",
+    "Unsupported",
+    "grid",
+    "load",
+    "measure",
+    "plot",
+    "task",
+    "zipped",
+]
 
 
 def load(folder: str | os.PathLike[str]) -> Run:

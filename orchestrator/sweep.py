@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from orchestrator.plan.grid import Grid
+from orchestrator.plan.plots import Plot
 
 if TYPE_CHECKING:
     from orchestrator.analysis.run import Run
@@ -30,6 +31,7 @@ class Sweep:
         quick: The small grid that `--quick` runs.
         needs_gpu: Refuse to run the full grid where there is no GPU.
         show: The metrics for the terminal's table.
+        plots: Plots for the report, from `orchestrator.plot`. They come before the automatic ones.
         derive: Takes a row of the results, and returns more columns for it.
         summary: Takes the finished run, and returns text to end it with.
     """
@@ -43,6 +45,7 @@ class Sweep:
     quick: Grid | None = None
     needs_gpu: bool = False
     show: Sequence[str] = ()
+    plots: Sequence[Plot] = ()
     derive: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
     summary: Callable[[Run], str] | None = None
     _file: Path | None = field(init=False, repr=False)

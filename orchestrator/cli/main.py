@@ -13,6 +13,7 @@ from orchestrator.version import VERSION
 COMMANDS = {
     "run": "run a sweep, or finish it",
     "show": "print a run's results",
+    "report": "rebuild a run's report.html, and export its plots",
     "compare": "compare two runs; exits 3 on a regression",
 }
 HELP = "\n".join(

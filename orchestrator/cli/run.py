@@ -61,6 +61,8 @@ def execute(sweep: Sweep, options: Options, where: str | None) -> int:
         where = None
     results.show(out, evidence, where=where, limit=MOST_ROWS)
     say(out, f"\nResults: {evidence.folder.path}")
+    if evidence.folder.report.exists():
+        say(out, f"Report: {evidence.folder.report}")
     if fetch := fetch_command(evidence.folder.path):
         say(out, f"To bring them to your own machine: {fetch}")
     statuses = {row["status"] for row in evidence.rows()}

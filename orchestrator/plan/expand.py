@@ -11,6 +11,7 @@ from orchestrator.plan.grid import Config, Grid, as_values, override
 from orchestrator.plan.model import FIRST_REPEATS, Objective, Plan, Rule, identity
 from orchestrator.plan.names import metric_column
 from orchestrator.plan.options import Options
+from orchestrator.plan.plot_checks import checked_plots
 from orchestrator.plan.task import declared
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def expand(sweep: Sweep, options: Options, name: str) -> Plan:
         rule=rule(options),
         grows=list(declaration.grows),
         show=[column(metric, axes) for metric in sweep.show],
+        plots=checked_plots(sweep.plots, axes, configs.values()),
     )
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from orchestrator.plan.grid import Config
+from orchestrator.plan.plots import Plot
 
 FIRST_REPEATS = 3
 
@@ -55,6 +56,7 @@ class Plan:
     rule: Rule = Rule()
     grows: list[str] = field(default_factory=list)
     show: list[str] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
 
     @cached_property
     def pairs(self) -> dict[str, str]:
@@ -74,13 +76,16 @@ class Plan:
         return label(config, self.varying or self.axes)
 
     def to_json(self) -> dict[str, Any]:
-        data = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        data = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "plots"}
+        if self.plots:  # the tables carry a digest of this, and older folders have no such key
+            data["plots"] = [asdict(plot) for plot in self.plots]
         return data | {"objective": self.objective and asdict(self.objective), "rule": asdict(self.rule)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Plan:
         objective = data["objective"] and Objective(**data["objective"])
         fields: dict[str, Any] = data | {"objective": objective, "rule": Rule(**data["rule"])}
+        fields["plots"] = [Plot.from_json(plot) for plot in data.get("plots", ())]
         return cls(**fields)
 
 

@@ -26,6 +26,7 @@ class Folder:
         self.manifest = self.path / "run.json"
         self.journal = self.path / "journal.jsonl"
         self.summary = self.path / "summary.txt"
+        self.report = self.path / "report.html"
 
     def read_plan(self) -> Plan:
         try:

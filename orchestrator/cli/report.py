@@ -1,0 +1,43 @@
+"""`raysweep report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.cli.arguments import Parser
+
+FORMATS = ("png", "svg")
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser("raysweep report", "Rebuild a run's report.html. The sweep may still be running.")
+    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument(
+        "--plots", choices=FORMATS, action="append", default=[], help="also write every picture to plots/"
+    )
+    parser.add_argument("--out", metavar="DIR", help="write into this folder in place of the run's own")
+    given = parser.read(argv)
+
+    from orchestrator.analysis.evidence import Evidence
+    from orchestrator.errors import BadInput
+    from orchestrator.report import export, page
+    from orchestrator.report.figures import figures
+    from orchestrator.store.folder import Folder
+    from orchestrator.terminal.text import console, say
+
+    evidence, out = Evidence.read(Folder(given.folder)), console()
+    target = Path(given.out).expanduser().absolute() if given.out else evidence.folder.path
+    drawn = figures(evidence)
+    for figure in drawn:
+        if figure.problem:
+            say(console(stderr=True), f"Cannot draw {figure.title!r}: {figure.problem}")
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        page.write(evidence, drawn, target / evidence.folder.report.name)
+        say(out, f"Report: {target / evidence.folder.report.name}")
+        for path in export.write(drawn, target / "plots", given.plots):
+            say(out, f"Plot: {path}")
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise BadInput(f"cannot write to {target}: {error.strerror}; --out names another folder") from None
+    return 0
