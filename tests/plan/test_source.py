@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.cli.sweep_file import load_sweep
 from orchestrator.plan.source import pack
-from tests.kit import write_sweep
+from tests.kit import sweep_of, write_sweep
 
 BODY = """
     SCALE = 2
