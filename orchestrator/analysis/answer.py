@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.analysis import effects, ranking
@@ -19,6 +20,24 @@ def number(value: Any) -> str:
     if math.isfinite(value) and 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
     return f"{value:.4g}"
+
+
+def ratio(value: float) -> str:
+    """Short, but never so short that a difference reads as 1.00×."""
+    if not 0.1 <= value < 100:
+        return f"{value:,.0f}×" if 100 <= value < 1e6 else f"{value:.2g}×"
+    return f"{value:.{3 if abs(value - 1) < 0.01 else 2 if value < 10 else 1}f}×"
+
+
+def and_more(items: Sequence[str], most: int = MOST_TIES) -> str:
+    return "; ".join(items[:most]) + (f", and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def leading_metrics(evidence: Evidence) -> list[str]:
+    """The numeric metrics, starting with those that the sweep cares most about."""
+    plan = evidence.plan
+    names = [*([plan.objective.metric] if plan.objective else []), *plan.show, *evidence.metrics]
+    return [name for name in dict.fromkeys(names) if name in evidence.numeric]
 
 
 def with_interval(row: Row, metric: str) -> str:
@@ -57,8 +76,7 @@ def winner(evidence: Evidence, objective: Objective, where: str | None = None) -
     goal = f"{'Highest' if objective.maximize else 'Lowest'} {metric}" + (f" with {where}" if where else "")
     lines = [f"{goal}: {plan.label(first)}, at {with_interval(first, metric)}."]
     if ties:
-        more = f", and {len(ties) - MOST_TIES} more" if len(ties) > MOST_TIES else ""
-        lines.append(f"The data cannot tell it from: {'; '.join(map(plan.label, ties[:MOST_TIES]))}{more}.")
+        lines.append(f"The data cannot tell it from: {and_more(list(map(plan.label, ties)))}.")
     elif len(rows) > 1:
         lines.append("The data sets it apart from every other config.")
     return lines
@@ -76,11 +94,21 @@ def against_baselines(evidence: Evidence, where: str | None = None) -> list[str]
         lines.append(f"Largest gain: {label(top)}, {speedup(top)}.")
     if slower := effects.slower(rows):
         lines.append(f"Largest loss: {label(slower[0])}, {speedup(slower[0])}.")
-    if needed := [row["verdict__repeats_needed"] for row in rows if row["verdict__repeats_needed"]]:
-        middle = sorted(needed)[len(needed) // 2]
-        settled = sum(count <= middle for count in needed)
-        lines.append(f"About {middle} repeats could settle {settled} of the unclear ones.")
-    return lines
+    return lines + outlook(rows)
+
+
+def outlook(compared: Sequence[Row]) -> list[str]:
+    if not (needed := [row["verdict__repeats_needed"] for row in compared if row["verdict__repeats_needed"]]):
+        return []
+    middle = sorted(needed)[len(needed) // 2]
+    return [f"About {middle} repeats could settle {sum(n <= middle for n in needed)} of the unclear ones."]
+
+
+def effort(rows: Sequence[Row]) -> str:
+    fewest, most = min(row["repeats"] for row in rows), max(row["repeats"] for row in rows)
+    if most == 1:
+        return "Each config ran once, which shows no noise; run at least 3 repeats."
+    return f"Each config ran in {fewest if fewest == most else f'{fewest} to {most}'} fresh processes."
 
 
 def caveats(evidence: Evidence) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Self
 import pyarrow as pa
 
 from orchestrator.analysis import where
+from orchestrator.analysis.space import Space
 from orchestrator.errors import BadInput, unknown
 from orchestrator.plan.model import Objective, Plan
 from orchestrator.plan.names import is_metric
@@ -28,6 +29,7 @@ class Evidence:
     plan: Plan
     tables: Tables
     summary: str | None  # the study's own closing words
+    finished: bool = True  # False while the sweep runs, and after it was killed
 
     @classmethod
     def read(cls, folder: Folder) -> Self:
@@ -37,11 +39,15 @@ class Evidence:
                 folder, plan, found, folder.summary.read_text("utf-8") if folder.summary.exists() else None
             )
         ledger = Ledger(plan, journal.read(folder.journal)[0])  # still running, or killed
-        return cls(folder, plan, tables.build(ledger, result_rows(ledger)), None)
+        return cls(folder, plan, tables.build(ledger, result_rows(ledger)), None, finished=False)
 
     @cached_property
     def _rows(self) -> list[Row]:
         return self.tables.results.to_pylist()
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.plan, self._rows)
 
     def rows(self, constraint: str | None = None, status: str | None = None) -> list[Row]:
         rows = (

@@ -16,15 +16,22 @@ def is_number(value: Any) -> bool:
 
 
 def best(
-    rows: Sequence[Row], objective: Objective, repeats: Mapping[str, list[float]], sequential: bool
+    rows: Sequence[Row],
+    objective: Objective,
+    repeats: Mapping[str, list[float]],
+    sequential: bool,
+    questions: int = 1,
 ) -> list[Row]:
-    """The best row, then every row that the data cannot tell from it, in order."""
+    """The best row, then every row that the data cannot tell from it, in order.
+
+    `questions` is the number of such rankings that share the error rate.
+    """
     ranked = [row for row in rows if is_number(row[objective.metric])]
     ranked.sort(key=lambda row: row[objective.metric], reverse=objective.maximize)
     if not ranked:
         return []
     # The leader was picked because it led, so the allowance is for each row against every other.
-    alpha = interval_alpha(sequential) / max(1, len(ranked) - 1)
+    alpha = interval_alpha(sequential) / max(1, len(ranked) - 1) / questions
 
     def ties(row: Row) -> bool:
         ours, leader = (repeats.get(r["config__id"]) or [r[objective.metric]] for r in (row, ranked[0]))

@@ -1,6 +1,8 @@
-"""Writing a run's tables, with what the sweep itself adds to them."""
+"""Writing a run's tables and its report, with what the sweep itself adds to them."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.run import Run
@@ -12,21 +14,30 @@ from orchestrator.store.results import result_rows, results_table
 from orchestrator.sweep import Sweep
 from orchestrator.trial.outcome import scalar
 
+Notice = Callable[[str], None]
 
-def finish(sweep: Sweep, folder: Folder, ledger: Ledger, notice: Callable[[str], None]) -> Run:
-    """A fault in the sweep's own `derive` or `summary` is reported, and costs no result."""
+
+def finish(sweep: Sweep, folder: Folder, ledger: Ledger, notice: Notice) -> Run:
+    """A fault in the report, or in the sweep's own `derive` or `summary`, is reported and costs no result."""
+    # If the new ones fail, the old ones must not pass for them.
+    folder.summary.unlink(missing_ok=True)
+    folder.report.unlink(missing_ok=True)
+
     rows = result_rows(ledger)
+    built = tables.build(ledger, rows)
     if sweep.derive:
         try:
-            derived = [sweep.derive(row) for row in results_table(ledger, rows).to_pylist()]
-            for row, more in zip(rows, derived, strict=True):
-                row |= {metric_column(name, ledger.plan.axes): scalar(value) for name, value in more.items()}
+            more = derived(sweep.derive, Run(Evidence(folder, ledger.plan, built, None)))
+            rows = [
+                row | {metric_column(name, ledger.plan.axes): scalar(value) for name, value in own.items()}
+                for row, own in zip(rows, more, strict=True)
+            ]
+            built = built._replace(results=results_table(ledger, rows))
         except Exception as error:
             notice(f"The sweep's derive= failed, so its columns are missing: {error!r}")
-    evidence = Evidence(folder, ledger.plan, tables.build(ledger, rows), None)
-    tables.write(folder, ledger.plan, evidence.tables)
+    evidence = Evidence(folder, ledger.plan, built, None)
+    tables.write(folder, ledger.plan, built)
 
-    folder.summary.unlink(missing_ok=True)
     if sweep.summary and evidence.rows(status="ok"):
         try:
             evidence.summary = str(sweep.summary(Run(evidence)))
@@ -35,4 +46,29 @@ def finish(sweep: Sweep, folder: Folder, ledger: Ledger, notice: Callable[[str],
         else:
             with replacing(folder.summary) as part:
                 part.write_text(evidence.summary, "utf-8", errors="replace")
+    try:
+        report(evidence, notice)
+    except Exception as error:
+        notice(f"The results are saved, but the report failed: {error!r}. `raysweep report` tries it again.")
     return Run(evidence)
+
+
+def derived(derive: Callable[..., Mapping[str, Any]], run: Run) -> list[Mapping[str, Any]]:
+    """A function that cannot be called with the row alone gets the run too."""
+    try:
+        inspect.signature(derive).bind({})
+    except TypeError:
+        return [derive(row, run) for row in run.rows()]
+    return [derive(row) for row in run.rows()]
+
+
+def report(evidence: Evidence, notice: Notice) -> None:
+    # Imported here, so that a missing chart library is a fault of the report like any other.
+    from orchestrator.report import page
+    from orchestrator.report.figures import figures
+
+    drawn = figures(evidence)
+    page.write(evidence, drawn, evidence.folder.report)
+    for figure in drawn:
+        if figure.problem:
+            notice(f"The report cannot draw {figure.title!r}: {figure.problem}")

@@ -41,6 +41,10 @@ class Folder:
         except (ValueError, KeyError, TypeError):
             raise BadInput(f"{self.path} is not a run folder: its run.json is not raysweep's") from None
 
+    def command(self) -> str | None:
+        """The arguments of the last start, as `sys.argv` had them."""
+        return json.loads(self.manifest.read_bytes()).get("command")
+
     def earlier_plan(self) -> Plan | None:
         """The plan that last ran here; None for a new or empty folder. Any other folder is refused."""
         if self.manifest.exists():
@@ -88,9 +92,12 @@ class Folder:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Write, then rename, so that a reader or a crash never meets half a file."""
-    part = path.with_name(f".{path.name}.part")
+def replacing(path: Path, locked: bool = True) -> Iterator[Path]:
+    """Write, then rename, so that a reader or a crash never meets half a file.
+
+    A writer that does not hold the folder's lock may have rivals, and takes a part file of its own.
+    """
+    part = path.with_name(f".{path.name}{'' if locked else f'.{os.getpid()}'}.part")
     try:
         yield part
         with part.open("rb") as file:

@@ -1,0 +1,139 @@
+"""The answer for a sweep with a baseline: its variants against it."""
+
+from collections import Counter
+
+from orchestrator.analysis import answer, ranking
+from orchestrator.analysis.answer import and_more, number, plural, ratio
+from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.space import Point, Space, telling
+from orchestrator.analysis.variants import VERDICTS, is_compared, records
+from orchestrator.plan.model import Objective
+from orchestrator.plan.work import BROKEN
+
+NO_ROOM = ("oom", "skipped")
+
+
+class Contest:
+    def __init__(self, evidence: Evidence, space: Space, objective: Objective) -> None:
+        self.evidence, self.space, self.objective = evidence, space, objective
+        self.axes = telling(space.points, space.variant)
+        self.workloads = telling(space.points, space.workload)
+        self.compared = sorted(filter(is_compared, space.points), key=lambda point: -point.row["speedup"])
+        self.verdicts = Counter(point.row["verdict"] for point in self.compared)
+        # The largest gain that is proven, or else the largest that was measured.
+        self.top = next((p for p in self.compared if p.row["verdict"] == "faster"), self.compared[0])
+        self.won = self.top.row["verdict"] == "faster"
+        self.base = space.by_id[self.top.row["config__baseline"]]
+        self.record = next(record for record in records(space) if self.top in record.compared)
+        self.ties = self._ties()
+
+    def _ties(self) -> list[Point]:
+        """The variants that cannot be told from the best one on the same workload."""
+        rivals = [point.row for point in self.compared if self.space.baseline(point) is self.base]
+        repeats, rule = self.evidence.repeats(self.objective.metric), self.evidence.plan.rule
+        level = ranking.best(rivals, self.objective, repeats, rule.sequential)
+        return [point for row in level if (point := self.space.by_id[row["config__id"]]) is not self.top]
+
+    def _at(self, point: Point) -> str:
+        return f" at {point.label(self.workloads)}" if self.workloads else ""
+
+    def _case(self, point: Point) -> str:
+        return point.label(self.axes) + self._at(point)
+
+    def headline(self) -> str:
+        base, metric = self.base.label(self.axes), self.objective.metric
+        if self.won:
+            by = f"{'up to ' * (len(self.record.compared) > 1)}{ratio(self.top.row['speedup'])}"
+            text = f"{self.record.label} beats {base} by {by} in {metric}"
+            return text + (f", level with {plural(len(self.ties), 'other variant')}" if self.ties else "")
+        if self.verdicts["slower"] == len(self.compared):
+            return f"{base} beats every variant that was compared with it in {metric}"
+        if self.verdicts["same"] == len(self.compared):
+            return f"No variant differs from {base} by more than {self._tolerance} in {metric}"
+        return f"No variant is shown to beat {base} in {metric}"
+
+    @property
+    def _tolerance(self) -> str:
+        return f"{100 * self.evidence.plan.rule.tolerance:g}%"
+
+    def winner(self) -> list[str]:
+        if not self.won:
+            unclear = self.verdicts["unclear"]
+            lines = ["Nothing so far." if unclear else f"The baseline, {self.base.label(self.axes)}, stands."]
+        else:
+            lines = [f"The largest proven gain is {self._case(self.top)}."]
+            if self.ties:
+                names = and_more([point.label(self.axes) for point in self.ties])
+                lines.append(f"There the data cannot tell it from {names}.")
+        if self.workloads and self.objective.maximize:  # the lowest time is just the smallest workload's
+            lines += answer.winner(self.evidence, self.objective)
+        fits = [p for p in self.space.points if p.row["status"] == "ok" and self._base_status(p) in NO_ROOM]
+        if fits:
+            names = and_more(list(map(self._case, fits)), 2)
+            lines.append(f"Runs where its baseline does not fit in memory: {names}.")
+        return lines
+
+    def _base_status(self, point: Point) -> str | None:
+        base = self.space.baseline(point)
+        return base.row["status"] if base else None
+
+    def margin(self) -> list[str]:
+        metric, record = self.objective.metric, self.record
+        lead = "" if self.won else f"The best measured is {self._case(self.top)}, at "
+        values = f"{number(self.top.row[metric])} against {number(self.base.row[metric])}"
+        lines = [f"{lead}{with_interval(self.top)}: {metric} is {values}."]
+        if len(record.compared) > 1:
+            lines.append(
+                f"Over its {len(record.compared):,} workloads it averages {ratio(record.mean)} "
+                f"(geometric mean): {tally(record.verdicts)}."
+            )
+        return lines
+
+    def certainty(self) -> list[str]:
+        rows = [point.row for point in self.compared]
+        lines = [f"{plural(len(rows), 'comparison')}: {tally(self.verdicts)}.", answer.effort(rows)]
+        if len(rows) > self.verdicts["unclear"]:
+            lines.append("The chance that noise alone gave any of these verdicts is at most 5%.")
+        if self.verdicts["same"]:
+            lines.append(f"“Same” means within {self._tolerance}.")
+        return lines + answer.outlook(rows)
+
+    def losses(self) -> list[str]:
+        lines, ours = [], self.top.key(self.space.variant)
+        slower = [point for point in reversed(self.compared) if point.row["verdict"] == "slower"]
+        if self.won:
+            lines.append(self._own_losses([p for p in slower if p in self.record.compared]))
+            slower = [point for point in slower if point.key(self.space.variant) != ours]
+        if slower:
+            who = "Other variants" if self.won else "Variants"
+            lines.append(
+                f"{who} lose in {plural(len(slower), 'comparison')}; "
+                f"the worst is {self._case(slower[0])}, at {with_interval(slower[0])}."
+            )
+        failed = [p for p in self.space.points if p.row["status"] in (*NO_ROOM, *BROKEN)]
+        failed = [point for point in failed if self._base_status(point) == "ok"]
+        failed.sort(key=lambda point: point.key(self.space.variant) != ours)
+        if failed:
+            names = and_more([f"{self._case(point)} ({point.row['status']})" for point in failed], 2)
+            lines.append(f"No result where the baseline has one: {names}.")
+        return lines or ["No variant is shown to be slower than its baseline."]
+
+    def _own_losses(self, slower: list[Point]) -> str:
+        label, unclear = self.record.label, self.record.verdicts["unclear"]
+        if slower:
+            return (
+                f"{label} is slower in {plural(len(slower), 'workload')}, "
+                f"worst{self._at(slower[0])}: {with_interval(slower[0])}."
+            )
+        doubt = f", but {plural(unclear, 'workload')} could go either way" if unclear else ""
+        return f"{label} is nowhere shown to be slower than its baseline{doubt}."
+
+
+def with_interval(point: Point) -> str:
+    low, high = point.row["speedup__low"], point.row["speedup__high"]
+    interval = "one repeat, no interval" if low is None else f"95% interval {ratio(low)} to {ratio(high)}"
+    return f"{ratio(point.row['speedup'])} ({interval})"
+
+
+def tally(verdicts: dict[str, int]) -> str:
+    return ", ".join(f"{verdicts[name]:,} {name}" for name in VERDICTS if verdicts[name])

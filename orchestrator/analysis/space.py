@@ -1,0 +1,95 @@
+"""The grid as a space: where each config lies on each axis, and what role each axis has."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.analysis.ranking import is_number
+from orchestrator.plan.grid import Config
+from orchestrator.plan.model import Plan
+from orchestrator.store.columns import Row
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    index: int  # in results.parquet
+    row: Row
+    config: Config  # as the task got it; the row holds lists and mixed types as text
+    ranks: dict[str, int]  # of its values along the axes. Unlike the values, these always sort and hash.
+
+    def key(self, axes: Iterable[str]) -> tuple[int, ...]:
+        return tuple(self.ranks[axis] for axis in axes)
+
+    def value(self, metric: str) -> float | None:
+        """The metric, if the config has finished and it is a finite number."""
+        value = self.row.get(metric)
+        return value if self.row["status"] == "ok" and is_number(value) else None
+
+    @property
+    def is_baseline(self) -> bool:
+        return bool(self.row.get("config__baseline") == self.row["config__id"])
+
+    def label(self, axes: Sequence[str]) -> str:
+        """None stands for "does not apply", and is left out unless nothing else is left."""
+        named = [axis for axis in axes if self.config[axis] is not None] or axes[:1]
+        return " ".join(f"{axis}={self.config[axis]}" for axis in named)
+
+
+class Space:
+    def __init__(self, plan: Plan, rows: Sequence[Row]) -> None:
+        self.plan = plan
+        configs = [plan.configs[row["config__id"]] for row in rows]
+        values = {axis: {repr(c[axis]): c[axis] for c in configs} for axis in plan.axes}
+        self.numeric = [axis for axis in plan.varying if are_numbers(values[axis].values())]
+        for axis in self.numeric:
+            values[axis] = dict(sorted(values[axis].items(), key=lambda v: (v[1] is not None, v[1] or 0)))
+        ranks = {axis: {text: rank for rank, text in enumerate(values[axis])} for axis in plan.axes}
+        self.points = [
+            Point(index, row, config, {axis: ranks[axis][repr(config[axis])] for axis in plan.axes})
+            for index, (row, config) in enumerate(zip(rows, configs, strict=True))
+        ]
+        self.by_id = {point.row["config__id"]: point for point in self.points}
+        pairs = [(self.by_id[key], self.by_id[base]) for key, base in plan.pairs.items()]
+        # A variant is what a config changes about its baseline, and a workload is what the two share.
+        self.variant = [
+            axis for axis in plan.varying if any(a.ranks[axis] != b.ranks[axis] for a, b in pairs)
+        ]
+        self.workload = [axis for axis in plan.varying if axis not in self.variant]
+
+    def baseline(self, point: Point) -> Point | None:
+        return self.by_id.get(point.row.get("config__baseline", ""))
+
+
+def are_numbers(values: Iterable[Any]) -> bool:
+    return all(value is None or (is_number(value) and not isinstance(value, bool)) for value in values)
+
+
+def groups(points: Iterable[Point], axes: Sequence[str]) -> list[list[Point]]:
+    """The points that agree on `axes`, in the axes' order."""
+    found = defaultdict(list)
+    for point in points:
+        found[point.key(axes)].append(point)
+    return [found[key] for key in sorted(found)]
+
+
+def count(points: Iterable[Point], axes: Sequence[str]) -> int:
+    return len({point.key(axes) for point in points})
+
+
+def telling(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
+    """The axes worth naming: not the constant ones, nor one whose only value follows from the others."""
+    points = list({point.key(axes): point for point in points}.values())
+    kept = [axis for axis in axes if count(points, [axis]) > 1]
+    for axis in reversed(kept[:]):
+        others = [other for other in kept if other != axis]
+        applies = (point for point in points if point.config[axis] is not None)
+        if count(applies, [axis]) == 1 and count(points, others) == len(points):
+            kept = others
+    return kept
+
+
+def partners(points: Sequence[Point], axes: Sequence[str], among: Iterable[str]) -> list[str]:
+    """The axes that move in step with `axes`, as zipped ones do."""
+    n = count(points, axes)
+    return [a for a in among if a not in axes and 1 < n == count(points, [a]) == count(points, [*axes, a])]

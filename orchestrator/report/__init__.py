@@ -1,0 +1,1 @@
+"""report.html and its plots. `page` puts together what the other modules prepare."""

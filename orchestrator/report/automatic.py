@@ -1,0 +1,112 @@
+"""Choosing plots for a sweep from the shape of its grid and the names of its metrics."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from orchestrator.analysis.answer import leading_metrics
+from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.series import Samples
+from orchestrator.analysis.space import Point, Space, count, groups, partners
+from orchestrator.plan import plots
+from orchestrator.plan.plots import Plot
+
+Choice = tuple[Plot, list[Point]]
+MEMORY = re.compile(r"(^|_)(mem|memory|peak|vram|rss)(_|$)", re.IGNORECASE)
+NOT_A_SIZE = re.compile(r"bandwidth|per_s|bps|flops|free|saved|clock", re.IGNORECASE)
+MOST_CURVES, MOST_SERIES, MOST_UNRANKED = 2, 6, 3
+FEWEST_TIMINGS = 10
+
+
+def choose(evidence: Evidence, space: Space, samples: Samples) -> Iterator[Choice]:
+    points, objective = space.points, evidence.plan.objective
+    metrics = [m for m in leading_metrics(evidence) or ["trial__task_s"] if measured(points, m)]
+    sizes = scaling_axes(space)
+    if space.variant and measured(points, "speedup"):
+        across = [axis for axis in sizes if axis in space.workload] or by_size(space, space.workload)
+        yield plots.heatmap(x=across[:1], y=space.variant), points
+    elif metrics and len(axes := independent(space, [*sizes, *by_size(space, space.plan.varying)])) > 1:
+        yield plots.heatmap(metrics[0], x=axes[0], y=axes[1]), points
+    for metric in metrics[: 1 if objective else MOST_UNRANKED]:
+        yield from scaling(space, metric, sizes)
+    if objective and measured(points, objective.metric) and (memory := memory_metric(evidence, space)):
+        yield trade_off(space, objective.metric, objective.maximize, memory), points
+    # A recorded series was kept to be looked at. Timings are worth a plot if there are enough to show drift.
+    kinds = [k for k in samples.kinds.values() if k.longest >= (FEWEST_TIMINGS if k.timed else 2)]
+    for kind in sorted(kinds, key=lambda kind: kind.timed)[:MOST_SERIES]:
+        yield plots.series(kind.name, by=lines(space, [])), points
+
+
+def measured(points: list[Point], metric: str) -> bool:
+    return any(point.value(metric) is not None for point in points)
+
+
+def by_size(space: Space, axes: list[str]) -> list[str]:
+    return sorted(axes, key=lambda axis: -count(space.points, [axis]))
+
+
+def independent(space: Space, axes: list[str]) -> list[str]:
+    """Of axes that move in step, only the first."""
+    kept: list[str] = []
+    for axis in dict.fromkeys(axes):
+        if not partners(space.points, [axis], kept):
+            kept.append(axis)
+    return kept
+
+
+def scaling_axes(space: Space) -> list[str]:
+    """The numeric axes along which some line has two points or more, the best one first."""
+    found = [axis for axis in by_size(space, space.numeric) if on_lines(space, axis, 2)]
+    return independent(space, sorted(found, key=lambda axis: axis in space.variant))
+
+
+def others(space: Space, axis: str) -> list[str]:
+    in_step = partners(space.points, [axis], space.plan.varying)
+    return [other for other in space.plan.varying if other != axis and other not in in_step]
+
+
+def on_lines(space: Space, axis: str, fewest: int) -> list[Point]:
+    """The points of the lines along `axis` that have at least `fewest`."""
+    placed = [point for point in space.points if point.config[axis] is not None]
+    return [point for line in groups(placed, others(space, axis)) if len(line) >= fewest for point in line]
+
+
+def lines(space: Space, taken: list[str]) -> list[str]:
+    """The axes whose values are to be compared within a panel."""
+    free = others(space, taken[0]) if taken else space.plan.varying
+    words = by_size(space, [axis for axis in free if axis not in space.numeric])
+    return [axis for axis in space.variant if axis in free] or words[:1] or by_size(space, free)[-1:]
+
+
+def scaling(space: Space, metric: str, sizes: list[str]) -> Iterator[Choice]:
+    """Curves where there is an axis to draw them along, and bars for the configs that lie on none."""
+    left = set(space.points)
+    for place, axis in enumerate(sizes[:MOST_CURVES]):
+        if measured(points := on_lines(space, axis, 3 if place else 2), metric):
+            yield plots.curves(metric, x=axis, by=lines(space, [axis])), points
+            left -= set(points)
+    # With its whole workload, so that each bar has its baseline beside it.
+    workloads = {point.key(space.workload) for point in left}
+    if measured(points := [p for p in space.points if p.key(space.workload) in workloads], metric):
+        yield plots.bars(metric, by=lines(space, [])), points
+
+
+def memory_metric(evidence: Evidence, space: Space) -> str | None:
+    own = [name for name in leading_metrics(evidence) if MEMORY.search(name) and not NOT_A_SIZE.search(name)]
+    names = [*own, "gpu__framework_peak_gb", "gpu__memory_peak_gb", "host__memory_peak_gb"]
+    objective = evidence.plan.objective
+    for name in names:
+        values = [value for point in space.points if (value := point.value(name))]
+        # A process's own size moves by a few percent from noise, which is no trade-off.
+        spread = 1 if name in own else 1.1
+        if objective and name != objective.metric and values and max(values) > spread * min(values):
+            return name
+    return None
+
+
+def trade_off(space: Space, metric: str, maximize: bool, memory: str) -> Plot:
+    plot = plots.pareto(minimize=[memory, metric], by=lines(space, []))
+    # Rates compare across workloads. Times do not: the smallest workload would be the whole front.
+    return replace(
+        plot, maximize=[False, maximize], each=[] if maximize or not space.variant else space.workload
+    )

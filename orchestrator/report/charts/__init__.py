@@ -1,0 +1,1 @@
+"""One module for each kind of plot. Each turns panels into a Vega-Lite specification."""

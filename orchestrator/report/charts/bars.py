@@ -1,0 +1,63 @@
+"""A metric for each of a few choices, with its intervals."""
+
+from orchestrator.analysis.answer import number
+from orchestrator.report.charts.common import (
+    BASELINE,
+    INK,
+    PALETTE,
+    TOOLTIP,
+    Categories,
+    Drawing,
+    Spec,
+    heading,
+    interval,
+    quantity,
+    why_missing,
+)
+from orchestrator.report.layout import Sheet
+
+
+def caption(sheet: Sheet) -> str:
+    return "The mean over repeats. The black line is its 95% interval."
+
+
+def draw(sheet: Sheet, drawing: Drawing) -> Spec:
+    metric, choices = sheet.metric, [Categories(panel.points, sheet.plot.by) for panel in sheet.panels]
+    for rows in choices:
+        rows.mark_baseline()
+    labels = max(rows.label_width for rows in choices) + 80
+    columns = drawing.columns(len(choices), labels + 230)
+    width = max(160, min(drawing.width // columns - labels, 680))
+    panels = []
+    for panel, rows in zip(sheet.panels, choices, strict=True):
+        data: list[Spec] = []
+        for point in panel.points:
+            value, (low, high) = point.value(metric), interval(point, metric)
+            text = why_missing(point, metric) if value is None else number(value)
+            bar = {"x": value or 0, "y": rows.of(point), "end": max(0, value or 0, high or 0), "text": text}
+            bar |= {"fill": f"{BASELINE}77" if point.is_baseline else f"{PALETTE[0]}aa", "tip": point.index}
+            data.append(bar | {"low": low, "high": high} if value is not None else bar)
+        x = quantity("x", metric, [bar["x"] for bar in data], log=False)
+        fill = {"field": "fill", "type": "nominal", "scale": None}
+        panels.append(
+            {
+                **heading(panel.title, [], width + labels - 80),
+                "width": width,
+                "height": {"step": 28},
+                "data": drawing.data(data),
+                "encoding": {"y": rows.position(drawing, "y"), "tooltip": TOOLTIP},
+                "layer": [
+                    {"mark": {"type": "bar", "height": 18}, "encoding": {"x": x, "fill": fill}},
+                    {
+                        "transform": [{"filter": "datum.low != null"}],
+                        "mark": {"type": "rule", "color": INK, "strokeWidth": 1.5},
+                        "encoding": {"x": x | {"field": "low"}, "x2": {"field": "high"}},
+                    },
+                    {
+                        "mark": {"type": "text", "align": "left", "dx": 6, "color": INK, "fontSize": 12},
+                        "encoding": {"x": x | {"field": "end"}, "text": {"field": "text"}},
+                    },
+                ],
+            }
+        )
+    return {"concat": panels, "columns": columns}

@@ -1,0 +1,183 @@
+"""What the charts share.
+
+Users' text is only ever a value in a specification: never a field's name, and never part of an expression.
+Vega-Lite reads dots, brackets and quotes in those as syntax. Categories are numbers, with their labels
+looked up in a parameter.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.analysis.answer import and_more
+from orchestrator.analysis.ranking import is_number
+from orchestrator.analysis.space import Point, groups, telling
+from orchestrator.report.layout import Sheet
+from orchestrator.report.text import short
+
+Spec = dict[str, Any]
+INK, MUTED, BASELINE = "#1c2430", "#667080", "#3d4654"
+PALETTE = (
+    *("#2a6fdb", "#e8820c", "#1a9e77", "#c9408f", "#7b52d1", "#2bb3d1", "#a6761d"),
+    *("#d63d32", "#86b32d", "#8fb1ee", "#f3b96e", "#0f5e52", "#e89ac7", "#7a1f3d"),
+)
+CHARACTER = 6.4  # pixels that a label's letter takes, on average
+TOOLTIP = {"field": "tip", "type": "nominal"}  # text, or the number of a row that the page describes
+
+
+@dataclass
+class Drawing:
+    """One plot's share of a picture."""
+
+    width: int
+    prefix: str  # keeps its parameters' names apart from those of the plots beside it
+    params: list[Spec] = field(default_factory=list)
+    legend: list[tuple[str, str]] = field(default_factory=list)  # label and colour
+    marks: int = 0
+
+    def lookup(self, labels: Iterable[str]) -> str:
+        """An expression for the label of a category."""
+        name = f"{self.prefix}{len(self.params)}"
+        self.params.append({"name": name, "value": list(labels)})
+        return f"{name}[datum.value]"
+
+    def data(self, values: list[Spec]) -> Spec:
+        self.marks += len(values)
+        return {"values": values}
+
+    def columns(self, panels: int, narrowest: float) -> int:
+        """As few rows as fit, filled evenly."""
+        rows = math.ceil(panels / max(1, self.width // narrowest))
+        return math.ceil(panels / rows)
+
+
+class Categories:
+    """The values that some axes take among some points."""
+
+    def __init__(self, points: Sequence[Point], axes: Sequence[str], limit: int = 44) -> None:
+        self._axes, self.groups = axes, groups(points, axes)
+        firsts = [group[0] for group in self.groups]
+        self._index = {point.key(axes): index for index, point in enumerate(firsts)}
+        named = telling(firsts, axes) or list(axes)
+        self.title = short(", ".join(named), 90)
+        self.labels = [short(brief(point, named), limit) for point in firsts]
+        if len(set(self.labels)) < len(firsts):
+            self.labels = [short(" ".join(f"{a}={p.config[a]!r}" for a in named), 2 * limit) for p in firsts]
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def of(self, point: Point) -> int:
+        return self._index[point.key(self._axes)]
+
+    def label(self, point: Point) -> str:
+        return self.labels[self.of(point)]
+
+    def mark_baseline(self) -> None:
+        for index, group in enumerate(self.groups):
+            if len(self) > 1 and all(point.is_baseline for point in group):
+                self.labels[index] += " (baseline)"
+
+    def position(self, drawing: Drawing, name: str, **axis: Any) -> Spec:
+        plain = {"labelExpr": drawing.lookup(self.labels), "ticks": False, "domain": False, "grid": False}
+        return {"field": name, "type": "ordinal", "axis": plain | {"labelPadding": 6, "title": None} | axis}
+
+    @property
+    def label_width(self) -> float:
+        return CHARACTER * max(map(len, self.labels)) + 16
+
+
+def brief(point: Point, axes: Sequence[str]) -> str:
+    """Words speak for themselves, and a number among other values needs its axis."""
+    values = {axis: point.config[axis] for axis in axes if point.config[axis] is not None}
+    words = [str(v) if isinstance(v, str) or len(axes) == 1 else f"{axis}={v}" for axis, v in values.items()]
+    return " ".join(words) if values else "None" if axes else ""
+
+
+def colours(sheet: Sheet, lines: Categories) -> list[str]:
+    """A line keeps its colour throughout the report, where the palette is large enough for that."""
+    axes = sheet.plot.by
+    everywhere = sorted({point.key(axes) for point in sheet.space.points if not point.is_baseline})
+    keys = [group[0].key(axes) for group in lines.groups]
+    order = everywhere if len(everywhere) <= len(PALETTE) else keys
+    return [
+        BASELINE if all(p.is_baseline for p in group) else PALETTE[order.index(key) % len(PALETTE)]
+        for key, group in zip(keys, lines.groups, strict=True)
+    ]
+
+
+def colouring(sheet: Sheet, lines: Categories, drawing: Drawing) -> Spec:
+    """The encoding that colours a mark by its `line`."""
+    lines.mark_baseline()
+    palette = colours(sheet, lines)
+    drawing.legend = list(zip(lines.labels, palette, strict=True))
+    legend = {
+        "title": lines.title,
+        "labelExpr": drawing.lookup(lines.labels),
+        "columns": max(1, int(drawing.width // (lines.label_width + 24))),
+    }
+    scale = {"domain": list(range(len(lines))), "range": palette}
+    return {"field": "line", "type": "nominal", "scale": scale, "legend": legend if sheet.plot.by else None}
+
+
+def is_wide(values: Iterable[float], factor: float = 30) -> bool:
+    found = list(values)
+    return bool(found) and min(found) > 0 and max(found) > factor * min(found)
+
+
+def scale_is_log(asked: bool | None, values: Sequence[float], factor: float = 30) -> bool:
+    """A log scale would drop zeros and negative values, so they overrule the wish for one."""
+    return is_wide(values, factor) if asked is None else asked and bool(values) and min(values) > 0
+
+
+def quantity(name: str, title: str, values: Sequence[float], log: bool, zero: bool = True) -> Spec:
+    """A numeric channel whose scale covers `values`."""
+    low, high = min(values, default=1), max(values, default=1)
+    axis: Spec = {"title": short(title, 48) + " (log)" * log, "tickCount": 5, "format": ",.6~g"}
+    if max(abs(low), abs(high)) >= 1e5:
+        axis["format"] = ".4~s"
+    if not log:
+        return {"field": name, "type": "quantitative", "axis": axis, "scale": {"zero": zero, "nice": True}}
+    low, high = low / 1.15, high * 1.15
+    powers = range(math.floor(math.log10(low)), min(307, math.ceil(math.log10(high))) + 1)
+    factors = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else range(1, 10)
+    ticks = [tick for power in powers for f in factors if low <= (tick := float(f"{f}e{power}")) <= high]
+    if len(ticks) > 1:
+        axis |= {"values": ticks[:: len(ticks) // 9 + 1], "tickCount": 100}
+    scale = {"type": "log", "domain": [low, high], "nice": False, "clamp": True}
+    return {"field": name, "type": "quantitative", "axis": axis, "scale": scale}
+
+
+def interval(point: Point, metric: str, log: bool = False) -> tuple[float, float] | tuple[None, None]:
+    low, high = point.row.get(f"{metric}__low"), point.row.get(f"{metric}__high")
+    if low is None or high is None or not is_number(low + high):
+        return None, None
+    return (max(low, 1e-300) if log else low), high  # a log scale clamps it to the panel's edge
+
+
+def why_missing(point: Point, metric: str) -> str:
+    value = point.row.get(metric)
+    return point.row["status"] if point.row["status"] != "ok" else "no value" if value is None else str(value)
+
+
+def heading(title: str, missing: Iterable[tuple[str, str]], width: float) -> Spec:
+    """A panel's title, and under it the configs that have no mark, as (reason, name)."""
+    reasons = defaultdict(list)
+    for reason, name in missing:
+        reasons[reason].append(name)
+    room = int(width / 5.6)
+    notes = [
+        next((t for n in (3, 2, 1) if len(t := f"{why}: {and_more(names, n)}") <= room), None)
+        or f"{why}: {len(names):,} not drawn"
+        for why, names in reasons.items()
+    ]
+    lines = [""]
+    for word in short(title, 200).split(" "):
+        if lines[-1] and len(lines[-1]) + len(word) > width / 7:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {word}".strip()
+    if not title and not notes:
+        return {}
+    return {"title": {"text": lines if title else " ", "subtitle": notes}}

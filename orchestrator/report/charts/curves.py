@@ -1,0 +1,97 @@
+"""A metric along a numeric axis, with its intervals."""
+
+from collections.abc import Iterator, Sequence
+
+from orchestrator.analysis.space import Point, groups
+from orchestrator.report.charts.common import (
+    TOOLTIP,
+    Categories,
+    Drawing,
+    Spec,
+    colouring,
+    heading,
+    interval,
+    is_wide,
+    quantity,
+    scale_is_log,
+    why_missing,
+)
+from orchestrator.report.layout import Sheet
+from orchestrator.report.text import short
+
+MOST_TICKS, MOST_DOTS = 12, 60
+SEGMENT = {"detail": {"field": "segment", "type": "nominal"}}
+
+
+def caption(sheet: Sheet) -> str:
+    return "The mean over repeats, with its 95% interval. A line breaks where a config has no result."
+
+
+def draw(sheet: Sheet, drawing: Drawing) -> Spec:
+    metric, (axis,) = sheet.metric, sheet.plot.x
+    lines = Categories(sheet.points, sheet.plot.by)
+    colour = colouring(sheet, lines, drawing)
+    means = [value for point in sheet.points if (value := point.value(metric)) is not None]
+    log = scale_is_log(sheet.plot.log, means, 100)
+    columns = drawing.columns(len(sheet.panels), 340)
+    width = min(drawing.width // columns - 84, 760)
+    panels = []
+    for panel in sheet.panels:
+        data = list(dots(panel.points, sheet, lines, log))
+        ends = [
+            d[end] for d in data for end in ("y", "low", "high") if d[end] is not None and d[end] > 1e-300
+        ]
+        missing = [
+            (why_missing(point, metric), f"{lines.label(point)} at {point.config[axis]}".strip())
+            for point in panel.points
+            if point.value(metric) is None
+        ]
+        y = quantity("y", metric, ends, log)
+        band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
+        sure = {"transform": [{"filter": "datum.low != null"}]}
+        size = 42 if len(data) <= MOST_DOTS * len(lines) else 6
+        dot = {"type": "point", "filled": True, "size": size, "opacity": 1}
+        panels.append(
+            {
+                **heading(panel.title, missing, width),
+                "width": width,
+                "height": 230 if columns > 2 else 270,
+                "data": drawing.data(data),
+                "encoding": {"x": along(sheet, panel.points), "color": colour},
+                "layer": [
+                    sure | {"mark": {"type": "area", "opacity": 0.1}, "encoding": band | SEGMENT},
+                    sure | {"mark": {"type": "rule", "strokeWidth": 1.5, "opacity": 0.7}, "encoding": band},
+                    {"mark": {"type": "line", "strokeWidth": 2}, "encoding": {"y": y} | SEGMENT},
+                    {"mark": dot, "encoding": {"y": y, "tooltip": TOOLTIP}},
+                ],
+            }
+        )
+    return {"concat": panels, "columns": columns}
+
+
+def dots(points: Sequence[Point], sheet: Sheet, lines: Categories, log: bool) -> Iterator[Spec]:
+    segment = 0
+    for line in groups(points, sheet.plot.by):
+        for (point,) in groups(line, sheet.plot.x):
+            if (value := point.value(sheet.metric)) is None:
+                segment += 1
+                continue
+            low, high = interval(point, sheet.metric, log)
+            where = {"x": point.config[sheet.plot.x[0]], "y": value, "low": low, "high": high}
+            yield where | {"line": lines.of(point), "segment": segment, "tip": point.index}
+
+
+def along(sheet: Sheet, points: Sequence[Point]) -> Spec:
+    """The x channel. It reaches the failed configs too, so that a line visibly ends early."""
+    (axis,) = sheet.plot.x
+    values = sorted({point.config[axis] for point in points})
+    # A log scale only where it spaces the values more evenly: 1, 8, 64, but not 1, 2, 3, … 100.
+    middle = values[(len(values) - 1) // 2]
+    log = is_wide(values, 7) and middle - values[0] < (values[-1] - values[0]) / 3
+    title = axis + (f", with {', '.join(sheet.in_step)} in step" if sheet.in_step else "")
+    channel = quantity("x", title, values, log, zero=False)
+    channel["scale"] |= {"domain": [values[0], values[-1]], "nice": False, "padding": 14, "clamp": False}
+    if len(values) <= MOST_TICKS:
+        ticks = {"values": values, "tickCount": 100, "format": ",.12~g", "labelOverlap": "greedy"}
+        channel["axis"] |= ticks | {"title": short(title, 60), "labelFlush": False}
+    return channel

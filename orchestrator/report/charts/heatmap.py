@@ -1,0 +1,142 @@
+"""A cell for each config. Only a proven difference gets a colour."""
+
+import math
+from collections.abc import Callable
+
+from orchestrator.analysis.answer import number, ratio
+from orchestrator.analysis.space import Point
+from orchestrator.plan.work import BROKEN
+from orchestrator.report.charts.common import (
+    INK,
+    MUTED,
+    TOOLTIP,
+    Categories,
+    Drawing,
+    Spec,
+    heading,
+    is_wide,
+    why_missing,
+)
+from orchestrator.report.layout import Sheet
+
+FASTER, SLOWER = ("#d7e6fb", "#1450b0"), ("#fde3cb", "#b8480a")
+WHITE, SAME, NO_ROOM, FAILED = "#ffffff", "#e4e7ec", "#2b313b", "#9c1c28"
+NARROWEST, WIDEST, HEIGHT = 62, 104, 30
+
+
+def caption(sheet: Sheet) -> str:
+    dark = "Dark cells ran out of memory (oom), or were skipped as larger than one that did."
+    if sheet.metric != "speedup":
+        return f"The mean over repeats; a deeper blue is a higher value. {dark}"
+    return f"Blue is proven faster, orange proven slower, grey the same. Dashed with a ? is unclear. {dark}"
+
+
+def draw(sheet: Sheet, drawing: Drawing) -> Spec:
+    plot = sheet.plot
+    look = speedups(sheet) if sheet.metric == "speedup" else amounts(sheet)
+    grids = [
+        (Categories(panel.points, [*plot.x, *sheet.in_step], 28), Categories(panel.points, plot.by))
+        for panel in sheet.panels
+    ]
+    for _, rows in grids:
+        rows.mark_baseline()
+    labels, most = max(rows.label_width for _, rows in grids) + 30, max(len(xs) for xs, _ in grids)
+    columns = drawing.columns(len(grids), labels + most * NARROWEST)
+    step = max(NARROWEST, min(WIDEST, (drawing.width / columns - labels) // most))
+    panels = []
+    for panel, (xs, rows) in zip(sheet.panels, grids, strict=True):
+        cells = [{"x": xs.of(p), "y": rows.of(p), "tip": p.index} | look(p) for p in panel.points]
+        slant = (
+            {"labelAngle": -30, "labelAlign": "right"} if xs.label_width > step + 12 else {"labelAngle": 0}
+        )
+        panels.append(
+            {
+                **heading(panel.title, [], labels + step * len(xs) - 30),
+                "width": {"step": step},
+                "height": {"step": HEIGHT},
+                "data": drawing.data(cells),
+                "encoding": {
+                    "x": xs.position(drawing, "x", title=xs.title or None, **slant),
+                    "y": rows.position(drawing, "y"),
+                    "tooltip": TOOLTIP,
+                },
+                "layer": layers(step),
+            }
+        )
+    return {"concat": panels, "columns": columns}
+
+
+def layers(step: float) -> list[Spec]:
+    box = {"type": "point", "shape": outline(step), "size": 4, "opacity": 1, "strokeWidth": 1}
+    fill = {"fill": {"field": "fill", "type": "nominal", "scale": None}}
+    text = {"text": {"field": "text"}, "fill": {"field": "ink", "type": "nominal", "scale": None}}
+    clear, unclear = ({"transform": [{"filter": test}]} for test in ("!datum.unclear", "datum.unclear"))
+    return [
+        clear | {"mark": box | {"stroke": None}, "encoding": fill},
+        unclear | {"mark": box | {"stroke": "#8b94a3", "strokeDash": [3, 3]}, "encoding": fill},
+        clear | {"mark": {"type": "text", "fontSize": 12}, "encoding": text},
+        unclear | {"mark": {"type": "text", "fontSize": 12, "fontStyle": "italic"}, "encoding": text},
+    ]
+
+
+def outline(step: float) -> str:
+    """A box with a gap around it, as a path."""
+    x, y = step / 2 - 1.5, HEIGHT / 2 - 1.5
+    return f"M{-x},{-y}H{x}V{y}H{-x}Z"
+
+
+def speedups(sheet: Sheet) -> Callable[[Point], Spec]:
+    # One scale for the whole run, and at least up to 2×, so that a gain of 3% never looks like a large one.
+    sizes = (abs(math.log(value)) for point in sheet.space.points if (value := point.value("speedup")))
+    full = min(max([math.log(2), *sizes]), math.log(8))
+
+    def look(point: Point) -> Spec:
+        value, verdict = point.value("speedup"), point.row.get("verdict")
+        if point.row["status"] != "ok":
+            return absent(point, "speedup")
+        if point.is_baseline:
+            return cell("1×", "#f6f7f9", MUTED)
+        if not value:
+            base = sheet.space.baseline(point)
+            fits = base and base.row["status"] in ("oom", "skipped")
+            return cell("fits", "#dcf2e4", "#14603a") if fits else cell("no ratio", WHITE, MUTED)
+        if verdict == "unclear":
+            return cell(f"{ratio(value)} ?", WHITE, MUTED) | {"unclear": True}
+        if verdict == "same":
+            return cell(ratio(value), SAME, INK)
+        return shaded(ratio(value), FASTER if verdict == "faster" else SLOWER, abs(math.log(value)) / full)
+
+    return look
+
+
+def amounts(sheet: Sheet) -> Callable[[Point], Spec]:
+    values = [value for point in sheet.space.points if (value := point.value(sheet.metric)) is not None]
+    scale: Callable[[float], float] = math.log if is_wide(values) else float
+    # From zero, so that values which differ by noise alone get the same colour.
+    low = scale(min(values)) if is_wide(values) else min([0, *values])
+    span = (scale(max(values, default=1)) - low) or 1
+
+    def look(point: Point) -> Spec:
+        if (value := point.value(sheet.metric)) is None:
+            return absent(point, sheet.metric)
+        text = number(value)
+        return shaded(text if len(text) < 10 else f"{value:.3g}", FASTER, (scale(value) - low) / span)
+
+    return look
+
+
+def absent(point: Point, metric: str) -> Spec:
+    why = why_missing(point, metric)
+    fill = {"oom": NO_ROOM, "skipped": MUTED, **dict.fromkeys(BROKEN, FAILED)}.get(why)
+    return cell("n/a" if why == "unsupported" else why, fill or WHITE, WHITE if fill else MUTED)
+
+
+def shaded(text: str, ends: tuple[str, str], depth: float) -> Spec:
+    depth = min(1.0, depth)
+    pale, deep = (bytes.fromhex(colour[1:]) for colour in ends)
+    fill = bytes(round(a + (b - a) * depth) for a, b in zip(pale, deep, strict=True))
+    return cell(text, f"#{fill.hex()}", WHITE if depth > 0.62 else INK)
+
+
+def cell(text: str, fill: str, ink: str) -> Spec:
+    return {"text": text, "fill": fill, "ink": ink}

@@ -1,0 +1,125 @@
+"""Two metrics against each other, and the configs that nothing beats in both."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.analysis import ranking
+from orchestrator.analysis.space import Point, count, telling
+from orchestrator.plan.model import Objective
+from orchestrator.report.charts.common import (
+    INK,
+    MUTED,
+    TOOLTIP,
+    Categories,
+    Drawing,
+    Spec,
+    colouring,
+    heading,
+    interval,
+    is_wide,
+    quantity,
+    why_missing,
+)
+from orchestrator.report.layout import MOST_COLOURS, Sheet
+from orchestrator.report.text import short
+
+MOST_NAMED, MOST_INTERVALS = 16, 300
+HEIGHT, KEY_WIDTH = 340, 400
+
+
+def caption(sheet: Sheet) -> str:
+    return (
+        "No config beats a large point in one metric without losing in the other. The front is of means: "
+        "where the 95% intervals (thin lines) overlap, noise may have chosen it."
+    )
+
+
+def draw(sheet: Sheet, drawing: Drawing) -> Spec:
+    plot = sheet.plot
+    while count(sheet.points, plot.by) > MOST_COLOURS:
+        plot = replace(plot, by=plot.by[:-1])
+    goals = [Objective(*goal) for goal in zip(plot.metrics, plot.maximize, strict=True)]
+    lacking = {p: metric for p in sheet.points for metric in plot.metrics if p.value(metric) is None}
+    points = [point for point in sheet.points if point not in lacking]
+    front = [sheet.space.by_id[row["config__id"]] for row in ranking.pareto([p.row for p in points], goals)]
+    lines = Categories(sheet.points, plot.by)
+    colour = colouring(replace(sheet, plot=plot), lines, drawing)
+    named = len(front) <= MOST_NAMED and drawing.width > 2 * KEY_WIDTH
+    width = min(760, drawing.width - 90 - KEY_WIDTH * named)
+
+    places = {point: str(place) for place, point in enumerate(front, 1)}
+    data: list[Spec] = [{"line": lines.of(p), "place": places.get(p, ""), "tip": p.index} for p in points]
+    channels = {}
+    for name, goal in zip("xy", goals, strict=True):
+        means = [point.row[goal.metric] for point in points]
+        log, ends = is_wide(means), means[:]
+        for point, dot, mean in zip(points, data, means, strict=True):
+            dot[name] = mean
+            low, high = interval(point, goal.metric, log)
+            if low is not None and (len(points) <= MOST_INTERVALS or point in places):
+                dot |= {f"{name}_low": low, f"{name}_high": high}
+                ends += [high]
+        channels[name] = quantity(name, goal.metric, ends, log, zero=False)
+        channels[name]["axis"]["title"] += f", {'higher' if goal.maximize else 'lower'} is better"
+        channels[name]["scale"] |= {"padding": 14, "nice": False}
+
+    every = telling(sheet.points, sheet.space.plan.varying)
+    missing = [
+        (why_missing(point, metric), short(point.label(every), 80)) for point, metric in lacking.items()
+    ]
+    chart = {
+        **heading("", missing, width),
+        "width": width,
+        "height": HEIGHT,
+        "data": drawing.data(data),
+        "encoding": channels,
+        "layer": layers(channels, colour, named, goals[0].maximize),
+    }
+    return {"hconcat": [chart, key(front, every, drawing)] if named and front else [chart]}
+
+
+def layers(channels: Spec, colour: Spec, named: bool, maximize_x: bool) -> list[Spec]:
+    front, rest = ({"transform": [{"filter": test}]} for test in ("datum.place", "!datum.place"))
+    dot, shown = {"type": "point", "filled": True}, {"color": colour, "tooltip": TOOLTIP}
+    # The steps bound what the front's configs achieve. A straight line would promise configs in between.
+    steps = {"type": "line", "interpolate": "step-before" if maximize_x else "step-after", "color": MUTED}
+    found = [front | {"mark": steps | {"strokeWidth": 1, "strokeDash": [4, 3]}}]
+    for name in "xy":
+        ends = {name: channels[name] | {"field": f"{name}_low"}, f"{name}2": {"field": f"{name}_high"}}
+        found.append(
+            {
+                "transform": [{"filter": f"datum.{name}_low != null"}],
+                "mark": {"type": "rule", "opacity": 0.55},
+                "encoding": ends | {"color": colour},
+            }
+        )
+    found.append(rest | {"mark": dot | {"size": 34, "opacity": 0.55}, "encoding": shown})
+    ring = {"size": 230 if named else 90, "opacity": 1, "stroke": "white" if named else INK, "strokeWidth": 1}
+    found.append(front | {"mark": dot | ring, "encoding": shown})
+    if named:
+        text = {"type": "text", "color": "white", "fontSize": 10, "fontWeight": "bold"}
+        found.append(front | {"mark": text, "encoding": {"text": {"field": "place"}, "tooltip": TOOLTIP}})
+    return found
+
+
+def key(front: Sequence[Point], axes: Sequence[str], drawing: Drawing) -> Spec:
+    """The front's configs by name, so that a picture without tooltips still answers the question."""
+    names = Categories(front, axes, 58)
+    rows = [
+        {"y": 21 * place - 12, "text": f"{place}.  {names.label(point)}", "tip": point.index}
+        for place, point in enumerate(front, 1)
+    ]
+    shared = front[0].label([axis for axis in axes if count(front, [axis]) == 1]) if len(front) > 1 else ""
+    return {
+        "title": {"text": "On the front", "subtitle": [short(f"all with {shared}", 66)] if shared else []},
+        "width": KEY_WIDTH - 40,
+        "height": HEIGHT,
+        "data": drawing.data(rows),
+        "mark": {"type": "text", "align": "left", "color": INK, "fontSize": 12},
+        "encoding": {
+            "x": {"value": 0},
+            "y": {"field": "y", "type": "quantitative", "scale": None, "axis": None},
+            "text": {"field": "text"},
+            "tooltip": TOOLTIP,
+        },
+    }

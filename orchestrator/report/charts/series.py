@@ -1,0 +1,83 @@
+"""Samples against their step, such as a loss curve."""
+
+from orchestrator.analysis.answer import number
+from orchestrator.analysis.series import Kind, Series
+from orchestrator.report.charts.common import (
+    TOOLTIP,
+    Categories,
+    Drawing,
+    Spec,
+    colouring,
+    heading,
+    quantity,
+    scale_is_log,
+)
+from orchestrator.report.charts.curves import SEGMENT
+from orchestrator.report.layout import Sheet
+
+# Lines that agree, as losses should, would hide each other if all were solid.
+DASHES = ([1, 0], [7, 4], [2, 3], [10, 3, 2, 3])
+FEW_STEPS = 12
+
+
+def caption(sheet: Sheet) -> str:
+    return "A line is the median of the repeats that reached each step, and its band is their range."
+
+
+def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
+    lines = Categories(sheet.points, sheet.plot.by)
+    colour = colouring(sheet, lines, drawing)
+    columns = drawing.columns(len(sheet.panels), 340)
+    width = min(drawing.width // columns - 84, 900)
+    panels = []
+    for panel in sheet.panels:
+        data: list[Spec] = []
+        missing = []
+        for point in panel.points:
+            key, status, name = point.row["config__id"], point.row["status"], lines.label(point)
+            # The repeats that survived would make a failed config look sound.
+            if status != "ok" or key not in series.configs:
+                missing.append(("no samples" if status == "ok" else status, name))
+                continue
+            faults: list[float] = []
+            for step in series.line(key):
+                if step.median is None:
+                    faults.append(step.step)
+                    continue
+                values = {"x": step.step, "y": step.median, "low": step.low, "high": step.high}
+                tip = f"{name}\nstep {step.step:g}: {number(step.median)}".strip()
+                data.append(values | {"line": lines.of(point), "segment": len(faults), "tip": tip})
+            if faults:
+                missing.append(("NaN or infinite", f"{name} first at step {faults[0]:g}".strip()))
+        ends = [dot[end] for dot in data for end in ("low", "high")]
+        log = scale_is_log(sheet.plot.log, ends, 30 if kind.timed else 300)
+        y = quantity("y", kind.name + " (ms)" * (kind.timed and "ms" not in kind.name), ends, log, kind.timed)
+        x = quantity("x", "step", [dot["x"] for dot in data], log=False)
+        x["axis"]["tickMinStep"], x["scale"]["nice"] = 1, False
+        dot = {"type": "point", "filled": True, "size": 36, "opacity": int(kind.longest <= FEW_STEPS)}
+        panels.append(
+            {
+                **heading(panel.title, missing, width),
+                "width": width,
+                "height": 230 if columns > 2 else 270,
+                "data": drawing.data(data),
+                "encoding": {"x": x, "color": colour},
+                "layer": [
+                    {
+                        "mark": {"type": "area", "opacity": 0.14},
+                        "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}} | SEGMENT,
+                    },
+                    {
+                        "mark": {"type": "line", "strokeWidth": 1.8},
+                        "encoding": {"y": y} | SEGMENT | ({} if kind.timed else dashes(len(lines))),
+                    },
+                    {"mark": dot, "encoding": {"y": y, "tooltip": TOOLTIP}},
+                ],
+            }
+        )
+    return {"concat": panels, "columns": columns}
+
+
+def dashes(lines: int) -> Spec:
+    scale = {"domain": list(range(lines)), "range": [DASHES[line % len(DASHES)] for line in range(lines)]}
+    return {"strokeDash": {"field": "line", "type": "nominal", "scale": scale, "legend": None}}

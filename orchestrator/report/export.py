@@ -1,0 +1,40 @@
+"""Pictures as PNG and SVG files, without a browser."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from orchestrator.report.figures import Figure, Picture
+from orchestrator.report.library import VEGA_LITE
+
+PNG_SCALE = 2
+
+
+def named(figures: Sequence[Figure]) -> dict[str, Picture]:
+    """Every picture under a file name of its own, in the page's order."""
+    found: dict[str, Picture] = {}
+    for figure in figures:
+        for picture in figure.pictures:
+            words = re.findall("[a-z0-9_]+", f"{figure.title} {picture.label}".lower())
+            name = stem = "-".join(words)[:120] or "plot"
+            copies = 1
+            while name in found:
+                name = f"{stem}-{(copies := copies + 1)}"
+            found[name] = picture
+    return found
+
+
+def write(figures: Sequence[Figure], folder: Path, formats: Sequence[str]) -> Iterator[Path]:
+    """Yields each file once it is written."""
+    if not formats:
+        return
+    import vl_convert
+
+    folder.mkdir(exist_ok=True)
+    for name, picture in named(figures).items():
+        spec = picture.spec | {"title": picture.heading}
+        svg = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
+        for kind in dict.fromkeys(formats):
+            path = folder / f"{name}.{kind}"
+            path.write_bytes(svg.encode() if kind == "svg" else vl_convert.svg_to_png(svg, scale=PNG_SCALE))
+            yield path

@@ -1,0 +1,76 @@
+"""The configs without a result, by cause, with their logs."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.analysis.answer import and_more
+from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.space import Point, telling
+from orchestrator.plan.work import BROKEN
+from orchestrator.report.text import as_on_a_terminal, short
+
+MOST_CAUSES, MOST_LOGS, MOST_NAMES = 50, 3, 8
+HEAD, TAIL = 4_000, 16_000  # bytes of a log
+
+
+@dataclass(frozen=True)
+class Example:
+    config: str
+    error: str
+    path: str | None
+    log: str | None  # None if the folder has no such file
+
+
+@dataclass(frozen=True)
+class Cause:
+    status: str
+    message: str
+    count: int
+    configs: str
+    examples: list[Example]
+
+
+def causes(evidence: Evidence) -> tuple[list[Cause], int]:
+    """The causes, faults before limits, and how many more there are."""
+    found: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    for point in evidence.space.points:
+        if (status := point.row["status"]) not in ("ok", "pending"):
+            found[status, re.sub(r"\d+(\.\d+)?( [KMG]iB)?", "0", point.row["error"] or "")].append(point)
+    ordered = sorted(found.values(), key=lambda points: (points[0].row["status"] not in BROKEN, -len(points)))
+    logs = evidence.failure_logs() if found else {}
+    axes = telling(evidence.space.points, evidence.plan.varying)
+
+    def name(point: Point) -> str:
+        return short(point.label(axes) or "the only config", 300)
+
+    def example(point: Point) -> Example:
+        path = logs.get(point.row["config__id"])
+        error = as_on_a_terminal(point.row["error"] or "")[:HEAD]
+        return Example(name(point), error, path, read(evidence.folder.path, path) if path else None)
+
+    return [
+        Cause(
+            status=points[0].row["status"],
+            message=short(as_on_a_terminal(points[0].row["error"] or ""), 240),
+            count=len(points),
+            configs=and_more(list(map(name, points)), MOST_NAMES),
+            examples=list(map(example, points[:MOST_LOGS])),
+        )
+        for points in ordered[:MOST_CAUSES]
+    ], max(0, len(ordered) - MOST_CAUSES)
+
+
+def read(folder: Path, name: str) -> str | None:
+    path = (folder / name).resolve()
+    # A folder from somebody else must not get other files into a report that will be passed on.
+    if not path.is_relative_to(folder.resolve()) or not path.is_file():
+        return None
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    if (extra := len(data) - HEAD - TAIL) > 0:
+        data = data[:HEAD] + f"\n[{extra:,} bytes left out; the file has them]\n".encode() + data[-TAIL:]
+    return as_on_a_terminal(data.decode(errors="replace")).strip("\n")

@@ -1,0 +1,104 @@
+"""Sharing a plot's configs out among panels and pictures, so that each config keeps a mark of its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from orchestrator.analysis.space import Point, Space, count, groups, partners, telling
+from orchestrator.plan.plots import Plot
+
+MOST_PANELS = 6
+MOST_COLOURS, MOST_ROWS, MOST_COLUMNS = 14, 30, 14
+COLOURED = ("curves", "series")
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """What one plot puts in one picture."""
+
+    plot: Plot
+    space: Space
+    panels: list[Panel]
+    label: str  # tells it from the plot's other sheets
+    in_step: list[str]  # axes that move with x, and so are not held fixed along it
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for panel in self.panels for point in panel.points]
+
+    @property
+    def metric(self) -> str:
+        return self.plot.metrics[0]
+
+
+def sheets(plot: Plot, space: Space, points: Sequence[Point]) -> list[Sheet]:
+    free = [a for a in space.plan.varying if a not in (*plot.x, *plot.by) and count(points, [a]) > 1]
+    in_step = partners(points, plot.x, free)
+    free = [axis for axis in free if axis not in in_step]
+    if plot.kind == "pareto":
+        free = []
+    elif plot.kind != "heatmap":
+        # Variants belong in one panel even if the plot has not named all their axes.
+        joined = [a for a in free if a in space.variant and (not plot.by or plot.by[0] in space.variant)]
+        plot = replace(plot, by=[*plot.by, *(joined or ([] if plot.by else free[-1:]))])
+    plot = replace(plot, by=[*plot.by, *partners(points, plot.by, free)])
+    free = [axis for axis in free if axis not in plot.by]
+    named = telling(points, free)
+    panels = [
+        Panel(group[0].label(named), piece) for group in groups(points, free) for piece in pieces(plot, group)
+    ]
+    return [Sheet(plot, space, page, label, in_step) for label, page in pages(plot, panels, named, [])]
+
+
+def pieces(plot: Plot, points: list[Point]) -> list[list[Point]]:
+    """A panel with more lines, rows or columns than can be read becomes several."""
+    if plot.kind == "pareto":
+        return [points]
+    found = cut(points, plot.by, MOST_COLOURS if plot.kind in COLOURED else MOST_ROWS)
+    if plot.kind == "heatmap":
+        return [piece for rows in found for piece in cut(rows, plot.x, MOST_COLUMNS)]
+    return found
+
+
+def cut(points: list[Point], axes: Sequence[str], most: int) -> list[list[Point]]:
+    found = groups(points, axes)
+    return [
+        [p for group in found[start : start + most] for p in group] for start in range(0, len(found), most)
+    ]
+
+
+def fits(plot: Plot, panels: Sequence[Panel]) -> bool:
+    if len(panels) > MOST_PANELS:
+        return False
+    points = (point for panel in panels for point in panel.points)
+    return plot.kind not in COLOURED or count(points, plot.by) <= MOST_COLOURS
+
+
+def pages(
+    plot: Plot, panels: list[Panel], axes: list[str], fixed: list[str]
+) -> Iterator[tuple[str, list[Panel]]]:
+    """Pages end where an outer axis changes, so that each has a plain name."""
+    if fits(plot, panels):
+        yield panels[0].points[0].label(fixed), panels
+    elif len(axes) > 1:
+        outer: dict[int, list[Panel]] = {}
+        for panel in panels:
+            outer.setdefault(panel.points[0].ranks[axes[0]], []).append(panel)
+        for group in outer.values():
+            yield from pages(plot, group, axes[1:], [*fixed, axes[0]])
+    else:
+        runs: list[list[Panel]] = [[]]
+        for panel in panels:
+            if not fits(plot, [*runs[-1], panel]):
+                runs.append([])
+            runs[-1].append(panel)
+        for run in runs:
+            first, last = run[0].points[0], run[-1].points[-1]
+            inner = [a for a in (*axes, *plot.by, *plot.x) if len({p.title for p in run}) == 1 or a in axes]
+            span = dict.fromkeys([first.label(inner), last.label(inner)])
+            yield f"{first.label(fixed)} {' … '.join(span)}".strip(), run

@@ -1,0 +1,86 @@
+"""report.html: one file, which loads nothing else."""
+
+import base64
+import gzip
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from orchestrator.analysis import answer, story, variants
+from orchestrator.analysis.evidence import Evidence
+from orchestrator.report import export, failures, library, provenance, table
+from orchestrator.report.figures import Figure
+from orchestrator.report.text import printable
+from orchestrator.store.folder import replacing
+from orchestrator.version import VERSION
+
+ASSETS = Path(__file__).parent / "assets"
+SCRIPTS = ("cells.js", "table.js", "figures.js", "main.js")
+MOST_VARIANTS = 12
+
+
+def write(evidence: Evidence, figures: Sequence[Figure], path: Path) -> None:
+    html = render(evidence, figures)
+    with replacing(path, locked=False) as part:
+        part.write_text(html, "utf-8")
+
+
+def render(evidence: Evidence, figures: Sequence[Figure]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    )
+    templates.filters |= {"ratio": answer.ratio, "plural": answer.plural}
+    script = "\n".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS)
+    # Nothing in an inline script may look like the end of it, or like the start of a comment.
+    vega = library.script().replace("</script", "<\\/script").replace("<!--", "\\x3c!--")
+    records = variants.records(evidence.space)
+    causes, more_causes = failures.causes(evidence)
+    return templates.get_template("page.html").render(
+        name=evidence.plan.name,
+        tally=answer.tally(evidence),
+        hardware=provenance.hardware(evidence),
+        finished=evidence.finished and all(p.row["status"] != "pending" for p in evidence.space.points),
+        story=story.tell(evidence, evidence.space),
+        caveats=answer.caveats(evidence),
+        records=records[:MOST_VARIANTS] if any(len(record.compared) > 1 for record in records) else [],
+        more_records=max(0, len(records) - MOST_VARIANTS),
+        summary=evidence.summary,
+        figures=figures,
+        causes=causes,
+        more_causes=more_causes,
+        command=provenance.command(evidence),
+        facts=provenance.facts(evidence),
+        versions=provenance.versions(evidence),
+        version=VERSION,
+        style=Markup((ASSETS / "page.css").read_text("utf-8")),
+        scripts=[Markup(vega), Markup(script)],
+        digests=Markup(" ".join(map(digest, [vega, script]))),
+        data=Markup(packed(data(evidence, figures))),
+    )
+
+
+def data(evidence: Evidence, figures: Sequence[Figure]) -> dict[str, Any]:
+    files = iter(export.named(figures))
+    pictures = [[vars(picture) | {"file": next(files)} for picture in figure.pictures] for figure in figures]
+    return {"columns": table.columns(evidence), "rows": evidence.tables.results.num_rows, "figures": pictures}
+
+
+def packed(value: Any) -> str:
+    """Compressed, so that a large report can be mailed. In base64, no user's text can end its element."""
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=3, mtime=0)).decode()
+
+
+def digest(script: str) -> str:
+    """The page's security policy lets only scripts with these digests run."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"

@@ -1,0 +1,23 @@
+"""Users' text, made fit to show. Escaping is not done here: the template and the page's script do that."""
+
+import re
+
+COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# XML has no way to write these, so one of them would spoil an exported SVG.
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: object) -> str:
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def short(text: object, limit: int) -> str:
+    """One line. It loses its middle, because long names tend to differ at their ends."""
+    line = printable(text).replace("\n", "\\n").replace("\t", " ")
+    return line if len(line) <= limit else f"{line[: limit // 2]}…{line[-(limit - limit // 2 - 1) :]}"
+
+
+def as_on_a_terminal(output: str) -> str:
+    """Without colour codes, and with only the last state of each progress bar."""
+    lines = COLOURS.sub("", output).split("\n")
+    return printable("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
