@@ -1,4 +1,4 @@
-"""The study's closing table: each mode's speedup, what it costs to compile, and whether it learns the same."""
+"""The study's closing table: each mode's speedup, its cost to compile, and whether it learns the same."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
