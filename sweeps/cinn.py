@@ -1,7 +1,7 @@
 """How much faster does Paddle train with CINN, and does it learn the same? See docs/cinn.md."""
 
 from orchestrator import Sweep, grid, plot
-from tasks.cinn import summary, train
+from tasks.cinn import against_eager, summary, train
 
 modes = grid(mode=["eager", "static", "cinn"])
 
@@ -13,6 +13,7 @@ sweep = Sweep(
     baseline={"mode": "eager"},
     minimize="mean_ms",
     show=["p50_ms", "p95_ms", "steps_per_s", "last_loss", "memory_peak_gb"],
+    derive=against_eager,
     summary=summary,
     plots=[
         plot.beside(

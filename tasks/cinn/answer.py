@@ -19,7 +19,7 @@ def summary(run: Any) -> str:
     for row in rows:
         groups[" ".join([row["model"], *(f"{a}={row[a]}" for a in axes if a != "model")])].append(row)
     cells: list[Sequence[str] | str] = [HEADINGS]
-    notes = []
+    notes: list[str] = []
     for name, group in groups.items():
         group.sort(key=lambda row: MODES.index(row["mode"]))
         cells += [name, *map(_cells, group)]

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from orchestrator import BadInput, load
-from tasks.cinn import against_eager
 from tests.kit import ROOT, raysweep
 
 FILE = ROOT / "sweeps" / "cinn.py"
@@ -26,7 +25,7 @@ def test_ernie_trains_through_the_whole_engine(paddle_python, tmp_path):
     assert (eager["model_weights"], eager["trial__start"]) == ("random", "fork")
     assert eager["last_loss"] < eager["first_loss"] / 10
     assert static["speedup"] == pytest.approx(eager["mean_ms"] / static["mean_ms"])
-    assert against_eager(static, run)["loss_gap"] < 1e-4
+    assert static["loss_gap"] < 1e-4 and static["losses_agree"] is True
     assert run.samples.num_rows == 2 * 2 * 30
     exported = sorted(file.name for file in run.path.glob("artifacts/*/*.csv"))
     assert exported == ["ernie-3.0-nano-zh-eager.csv", "ernie-3.0-nano-zh-static.csv"]
