@@ -1,6 +1,7 @@
 """The answer in words: what won, by how much, how sure that is, and where variants lose."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -131,7 +132,12 @@ def caveats(evidence: Evidence) -> list[str]:
         lines.append(f"{plural(disturbed, 'trial')} counted although the GPU was shared or too hot.")
     notes = Counter(filter(None, (trial["trial__warnings"] for trial in trials)))
     lines += [f"{plural(count, 'trial')} warned: {text}." for text, count in notes.most_common(3)]
-    notes = Counter(filter(None, (row.get("speedup__note") for row in rows)))
+    # A failed baseline's message is shown with the failures.
+    notes = Counter(
+        re.sub(r"(?s)^(its baseline is \w+):.*", r"\1", row["speedup__note"])
+        for row in rows
+        if row.get("speedup__note")
+    )
     lines += [f"Speedup of {plural(count, 'config')}: {text}." for text, count in notes.most_common(3)]
     notes = Counter(filter(None, (row["error"] for row in rows)))
     return lines + [

@@ -25,13 +25,13 @@ class Contest:
         self.won = self.top.row["verdict"] == "faster"
         self.base = space.by_id[self.top.row["config__baseline"]]
         self.record = next(record for record in records(space) if self.top in record.compared)
+        self.repeats = evidence.repeats(objective.metric)
         self.ties = self._ties()
 
     def _ties(self) -> list[Point]:
         """The variants that cannot be told from the best one on the same workload."""
         rivals = [point.row for point in self.compared if self.space.baseline(point) is self.base]
-        repeats, rule = self.evidence.repeats(self.objective.metric), self.evidence.plan.rule
-        level = ranking.best(rivals, self.objective, repeats, rule.sequential)
+        level = ranking.best(rivals, self.objective, self.repeats, self.evidence.plan.rule.sequential)
         return [point for row in level if (point := self.space.by_id[row["config__id"]]) is not self.top]
 
     def _at(self, point: Point) -> str:
@@ -45,7 +45,9 @@ class Contest:
         if self.won:
             by = f"{'up to ' * (len(self.record.compared) > 1)}{ratio(self.top.row['speedup'])}"
             text = f"{self.record.label} beats {base} by {by} in {metric}"
-            return text + (f", level with {plural(len(self.ties), 'other variant')}" if self.ties else "")
+            if len(self.ties) == 1:
+                return f"{text}, level with {self.ties[0].label(self.axes)}"
+            return text + (f", level with {len(self.ties):,} other variants" if self.ties else "")
         if self.verdicts["slower"] == len(self.compared):
             return f"{base} beats every variant that was compared with it in {metric}"
         if self.verdicts["same"] == len(self.compared):
@@ -66,12 +68,19 @@ class Contest:
                 names = and_more([point.label(self.axes) for point in self.ties])
                 lines.append(f"There the data cannot tell it from {names}.")
         if self.workloads and self.objective.maximize:  # the lowest time is just the smallest workload's
-            lines += answer.winner(self.evidence, self.objective)
+            lines.append(self._overall())
         fits = [p for p in self.space.points if p.row["status"] == "ok" and self._base_status(p) in NO_ROOM]
         if fits:
             names = and_more(list(map(self._case, fits)), 2)
-            lines.append(f"Runs where its baseline does not fit in memory: {names}.")
+            lines.append(f"Fitting in memory where the baseline does not: {names}.")
         return lines
+
+    def _overall(self) -> str:
+        metric, rows = self.objective.metric, [p.row for p in self.space.points if p.row["status"] == "ok"]
+        first, *ties = ranking.best(rows, self.objective, self.repeats, self.evidence.plan.rule.sequential)
+        level = f", level with {plural(len(ties), 'other config')}" if ties else ""
+        name = self._case(self.space.by_id[first["config__id"]])
+        return f"The highest {metric} of all, {number(first[metric])}, is from {name}{level}."
 
     def _base_status(self, point: Point) -> str | None:
         base = self.space.baseline(point)
@@ -93,7 +102,7 @@ class Contest:
         rows = [point.row for point in self.compared]
         lines = [f"{plural(len(rows), 'comparison')}: {tally(self.verdicts)}.", answer.effort(rows)]
         if len(rows) > self.verdicts["unclear"]:
-            lines.append("The chance that noise alone gave any of these verdicts is at most 5%.")
+            lines.append("All verdicts share one 5% risk of error, which is stricter than each 95% interval.")
         if self.verdicts["same"]:
             lines.append(f"“Same” means within {self._tolerance}.")
         return lines + answer.outlook(rows)

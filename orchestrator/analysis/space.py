@@ -19,7 +19,7 @@ class Point:
     ranks: dict[str, int]  # of its values along the axes. Unlike the values, these always sort and hash.
 
     def key(self, axes: Iterable[str]) -> tuple[int, ...]:
-        return tuple(self.ranks[axis] for axis in axes)
+        return tuple(map(self.ranks.__getitem__, axes))
 
     def value(self, metric: str) -> float | None:
         """The metric, if the config has finished and it is a finite number."""
@@ -78,13 +78,14 @@ def count(points: Iterable[Point], axes: Sequence[str]) -> int:
 
 
 def telling(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
-    """The axes worth naming: not the constant ones, nor one whose only value follows from the others."""
-    points = list({point.key(axes): point for point in points}.values())
-    kept = [axis for axis in axes if count(points, [axis]) > 1]
-    for axis in reversed(kept[:]):
+    """The axes worth naming: not the constant ones, nor one that the variants share and the others imply."""
+    variants = [point for point in points if not point.is_baseline] or points
+    kept, cases = [axis for axis in axes if count(points, [axis]) > 1], count(points, axes)
+    # Of two that imply each other, a word says more than a number.
+    for axis in sorted(reversed(kept), key=lambda axis: any(isinstance(p.config[axis], str) for p in points)):
         others = [other for other in kept if other != axis]
-        applies = (point for point in points if point.config[axis] is not None)
-        if count(applies, [axis]) == 1 and count(points, others) == len(points):
+        applies = (point for point in variants if point.config[axis] is not None)
+        if count(applies, [axis]) <= 1 and count(points, others) == cases:
             kept = others
     return kept
 

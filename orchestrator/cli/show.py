@@ -1,5 +1,6 @@
 """`raysweep show`."""
 
+import sys
 from collections.abc import Sequence
 
 from orchestrator.cli.arguments import Parser
@@ -12,15 +13,24 @@ def main(argv: Sequence[str]) -> int:
     for flag in ("--minimize", "--maximize"):
         text = "rank by this metric; several give the Pareto front"
         parser.add_argument(flag, metavar="METRIC", action="append", default=[], help=text)
+    parser.add_argument(
+        "--format", choices=["json", "csv", "markdown"], help="print this in place of a table"
+    )
     given = parser.read(argv)
 
     from orchestrator.analysis.evidence import Evidence
     from orchestrator.store.folder import Folder
-    from orchestrator.terminal import results
+    from orchestrator.terminal import formats, results
     from orchestrator.terminal.text import console
 
     evidence = Evidence.read(Folder(given.folder))
     goals = [evidence.objective(minimize=name) for name in given.minimize]
     goals += [evidence.objective(maximize=name) for name in given.maximize]
-    results.show(console(), evidence, goals, given.where and " and ".join(given.where))
+    where = given.where and " and ".join(given.where)
+    if not given.format:
+        results.show(console(), evidence, goals, where)
+        return 0
+    if hasattr(sys.stdout, "reconfigure"):  # what goes to a file must not depend on the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    sys.stdout.write(formats.render(evidence, given.format, goals, where))
     return 0

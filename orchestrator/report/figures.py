@@ -21,6 +21,7 @@ from orchestrator.report.text import short
 
 CHARTS = {"heatmap": heatmap, "curves": curves, "bars": bars, "pareto": pareto, "series": series}
 WIDTH = 1080
+LINE_CHANNELS = ("color", "shape", "strokeDash")
 # What one figure may add to the page. The table has every config whatever these cut.
 MOST_PICTURES, MOST_MARKS = 100, 30_000
 
@@ -78,7 +79,7 @@ class Artist:
             return Figure(title, problem=str(error))
         if not pages:
             return Figure(title, problem="no config of this run has the values that it asks for")
-        captions = (CHARTS[sheet.plot.kind].caption(sheet) for _, page in pages for sheet in page)
+        captions = (text for _, page in pages for s in page for text in CHARTS[s.plot.kind].caption(s))
         caption, pictures, marks = " ".join(dict.fromkeys(captions)), [], 0
         for label, page in pages[:MOST_PICTURES]:
             pictures.append(self._picture(title, caption, short(label, 140), page))
@@ -141,7 +142,7 @@ class Artist:
         same_colours = all(drawing.legend == drawings[0].legend for drawing in drawings)
         spec = {
             "hconcat": blocks,
-            "resolve": {"scale": {"color": "shared" if same_colours else "independent"}},
+            "resolve": {"scale": dict.fromkeys(LINE_CHANNELS, "shared" if same_colours else "independent")},
             "params": [param for drawing in drawings for param in drawing.params],
             "config": theme.CONFIG,
         }

@@ -14,9 +14,7 @@ CONFIG = {
     "view": {"stroke": None},
     "concat": {"spacing": 24},
     "axis": LABELS | TITLES | {"gridColor": "#eceef2", "domainColor": "#c5cad3", "tickColor": "#c5cad3"},
-    "legend": LABELS
-    | TITLES
-    | {"orient": "bottom", "columnPadding": 18, "symbolOpacity": 1, "symbolType": "circle"},
+    "legend": LABELS | TITLES | {"orient": "bottom", "columnPadding": 18, "symbolOpacity": 1},
     "title": {
         "anchor": "start",
         "frame": "group",

@@ -40,6 +40,10 @@ def estimate(name: str) -> Column:
     return name, cell
 
 
+def are_numbers(texts: Sequence[str]) -> bool:
+    return all(text[0] in "-0123456789" for text in texts if text)
+
+
 def table(
     out: Console, rows: Sequence[Row], columns: Sequence[Column], limit: int | None, spare: int = 0
 ) -> None:
@@ -58,8 +62,7 @@ def table(
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for _, title, texts in shown:
         heading = title if roomy or len(title) <= width(title, texts) else title.replace("_", "\n")
-        numeric = all(text[0] in "-0123456789" for text in texts if text)
-        grid.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
+        grid.add_column(Text(heading), justify="right" if are_numbers(texts) else "left", overflow="fold")
     for line in zip(*(texts for _, _, texts in shown), strict=True):
         grid.add_row(*(Text(text, STYLES.get(text, "")) for text in line))
     out.print(grid)
@@ -67,14 +70,13 @@ def table(
         say(out, f"… and {len(rows) - limit:,} more rows; `raysweep show` prints all.")
 
 
-def configs(
-    out: Console, evidence: Evidence, rows: Sequence[Row], lead: Sequence[str], limit: int | None
-) -> None:
+def config_columns(evidence: Evidence, lead: Sequence[str]) -> tuple[list[Column], list[Column]]:
+    """The columns that must be shown, and those that are if there is room."""
     plan = evidence.plan
     others = plan.show or [name for name in evidence.metrics if name not in lead][:MOST_METRICS]
     extra = [estimate(name) if not lead else field(name) for name in others if name not in lead]
     columns = [*map(axis, plan.varying), field("status"), field("repeats"), *map(estimate, lead)]
-    table(out, rows, [*columns, ("speedup", speedup), field("verdict"), *extra], limit, spare=len(extra))
+    return [*columns, ("speedup", speedup), field("verdict")], extra
 
 
 def failures(out: Console, evidence: Evidence, rows: Sequence[Row], limit: int | None) -> None:
@@ -108,15 +110,26 @@ def along_axes(out: Console, evidence: Evidence, rows: Sequence[Row], limit: int
         table(out, summary, [*columns, share, mean], limit)
 
 
+def title(evidence: Evidence) -> str:
+    hardware = evidence.environment.get("gpu__name") or evidence.environment.get("cpu__name")
+    on = f", on {', '.join(sorted(hardware))}" if hardware else ""
+    return f"{evidence.plan.name}: {answer.tally(evidence)}{on}"
+
+
+def goals_or_own(evidence: Evidence, goals: Sequence[Objective]) -> Sequence[Objective]:
+    own = evidence.plan.objective
+    return goals or ([own] if own and own.metric in evidence.numeric else [])
+
+
+def conclusions(evidence: Evidence, goals: Sequence[Objective], where: str | None) -> list[str]:
+    rankable = len(goals) == 1 and (where or evidence.rows(status="ok"))
+    best = answer.winner(evidence, goals[0], where) if rankable else []
+    return [*best, *answer.against_baselines(evidence, where)]
+
+
 def heading(out: Console, evidence: Evidence) -> None:
     plan = evidence.plan
-    hardware = evidence.environment.get("gpu__name") or evidence.environment.get("cpu__name")
-    say(
-        out,
-        f"{plan.name}: {answer.tally(evidence)}"
-        + (f", on {', '.join(sorted(hardware))}" if hardware else ""),
-        "bold",
-    )
+    say(out, title(evidence), "bold")
     first = next(iter(plan.configs.values()))
     if fixed := [name for name in plan.axes if name not in plan.varying and first[name] is not None]:
         say(out, one_line(label(first, fixed), 1000), "dim")
@@ -131,12 +144,12 @@ def show(
     limit: int | None = None,
 ) -> None:
     """With one goal it names the best config, and with several the Pareto front."""
-    own = evidence.plan.objective
-    goals = goals or ([own] if own and own.metric in evidence.numeric else [])
+    goals = goals_or_own(evidence, goals)
     rows, lead = evidence.rows(where), [goal.metric for goal in goals]
     good = [row for row in rows if row["status"] == "ok"]
     heading(out, evidence)
-    configs(out, evidence, rows, lead, limit)
+    main, extra = config_columns(evidence, lead)
+    table(out, rows, [*main, *extra], limit, spare=len(extra))
     along_axes(out, evidence, good, limit)
     if len(goals) > 1:
         say(out, f"\nPareto front of {', '.join(lead)}", "bold")
@@ -145,8 +158,7 @@ def show(
         )
     out.print()
     failures(out, evidence, rows, limit)
-    best = answer.winner(evidence, goals[0], where) if len(goals) == 1 and (good or where) else []
-    for line in [*best, *answer.against_baselines(evidence, where)]:
+    for line in conclusions(evidence, goals, where):
         say(out, line)
     for line in answer.caveats(evidence):
         say(out, f"Note: {line}", "yellow")

@@ -1,5 +1,7 @@
 """A metric for each of a few choices, with its intervals."""
 
+from collections.abc import Iterator
+
 from orchestrator.analysis.answer import number
 from orchestrator.report.charts.common import (
     BASELINE,
@@ -17,8 +19,8 @@ from orchestrator.report.charts.common import (
 from orchestrator.report.layout import Sheet
 
 
-def caption(sheet: Sheet) -> str:
-    return "The mean over repeats. The black line is its 95% interval."
+def caption(sheet: Sheet) -> Iterator[str]:
+    yield "The mean over repeats. The black line is its 95% interval."
 
 
 def draw(sheet: Sheet, drawing: Drawing) -> Spec:
@@ -37,7 +39,8 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
             bar = {"x": value or 0, "y": rows.of(point), "end": max(0, value or 0, high or 0), "text": text}
             bar |= {"fill": f"{BASELINE}77" if point.is_baseline else f"{PALETTE[0]}aa", "tip": point.index}
             data.append(bar | {"low": low, "high": high} if value is not None else bar)
-        x = quantity("x", metric, [bar["x"] for bar in data], log=False)
+        ends = [bar.get(end) or 0 for bar in data for end in ("x", "low", "high")]
+        x = quantity("x", metric, ends, log=False)
         fill = {"field": "fill", "type": "nominal", "scale": None}
         panels.append(
             {

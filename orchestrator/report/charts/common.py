@@ -23,6 +23,7 @@ PALETTE = (
     *("#2a6fdb", "#e8820c", "#1a9e77", "#c9408f", "#7b52d1", "#2bb3d1", "#a6761d"),
     *("#d63d32", "#86b32d", "#8fb1ee", "#f3b96e", "#0f5e52", "#e89ac7", "#7a1f3d"),
 )
+FLOOR = 1e-300  # stands for an interval's end at or below zero, which a log scale clamps to its edge
 CHARACTER = 6.4  # pixels that a label's letter takes, on average
 TOOLTIP = {"field": "tip", "type": "nominal"}  # text, or the number of a row that the page describes
 
@@ -56,13 +57,15 @@ class Drawing:
 class Categories:
     """The values that some axes take among some points."""
 
-    def __init__(self, points: Sequence[Point], axes: Sequence[str], limit: int = 44) -> None:
+    def __init__(
+        self, points: Sequence[Point], axes: Sequence[str], limit: int = 44, bare: bool = False
+    ) -> None:
         self._axes, self.groups = axes, groups(points, axes)
         firsts = [group[0] for group in self.groups]
         self._index = {point.key(axes): index for index, point in enumerate(firsts)}
-        named = telling(firsts, axes) or list(axes)
+        named = telling(points, axes) or list(axes)
         self.title = short(", ".join(named), 90)
-        self.labels = [short(brief(point, named), limit) for point in firsts]
+        self.labels = [short(brief(point, named, bare), limit) for point in firsts]
         if len(set(self.labels)) < len(firsts):
             self.labels = [short(" ".join(f"{a}={p.config[a]!r}" for a in named), 2 * limit) for p in firsts]
 
@@ -89,8 +92,10 @@ class Categories:
         return CHARACTER * max(map(len, self.labels)) + 16
 
 
-def brief(point: Point, axes: Sequence[str]) -> str:
-    """Words speak for themselves, and a number among other values needs its axis."""
+def brief(point: Point, axes: Sequence[str], bare: bool) -> str:
+    """Words speak for themselves, and a number among other values needs its axis, unless a title has it."""
+    if bare:
+        return ", ".join(str(point.config[axis]) for axis in axes)
     values = {axis: point.config[axis] for axis in axes if point.config[axis] is not None}
     words = [str(v) if isinstance(v, str) or len(axes) == 1 else f"{axis}={v}" for axis, v in values.items()]
     return " ".join(words) if values else "None" if axes else ""
@@ -122,12 +127,18 @@ def colouring(sheet: Sheet, lines: Categories, drawing: Drawing) -> Spec:
     return {"field": "line", "type": "nominal", "scale": scale, "legend": legend if sheet.plot.by else None}
 
 
+def varied(colour: Spec, options: Sequence[Any]) -> Spec:
+    """A second channel for the same lines, so that those which agree do not hide each other."""
+    lines = colour["scale"]["domain"]
+    return colour | {"scale": {"domain": lines, "range": [options[line % len(options)] for line in lines]}}
+
+
 def is_wide(values: Iterable[float], factor: float = 30) -> bool:
     found = list(values)
     return bool(found) and min(found) > 0 and max(found) > factor * min(found)
 
 
-def scale_is_log(asked: bool | None, values: Sequence[float], factor: float = 30) -> bool:
+def scale_is_log(asked: bool | None, values: Sequence[float], factor: float) -> bool:
     """A log scale would drop zeros and negative values, so they overrule the wish for one."""
     return is_wide(values, factor) if asked is None else asked and bool(values) and min(values) > 0
 
@@ -139,7 +150,15 @@ def quantity(name: str, title: str, values: Sequence[float], log: bool, zero: bo
     if max(abs(low), abs(high)) >= 1e5:
         axis["format"] = ".4~s"
     if not log:
-        return {"field": name, "type": "quantitative", "axis": axis, "scale": {"zero": zero, "nice": True}}
+        domain = [min(low, 0), max(high, 0)] if zero else [low, high]
+        if domain[0] == domain[1]:
+            domain = [low - abs(low) / 10, high + (abs(high) / 10 or 1)]
+        return {
+            "field": name,
+            "type": "quantitative",
+            "axis": axis,
+            "scale": {"domain": domain, "nice": True},
+        }
     low, high = low / 1.15, high * 1.15
     powers = range(math.floor(math.log10(low)), min(307, math.ceil(math.log10(high))) + 1)
     factors = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else range(1, 10)
@@ -154,7 +173,7 @@ def interval(point: Point, metric: str, log: bool = False) -> tuple[float, float
     low, high = point.row.get(f"{metric}__low"), point.row.get(f"{metric}__high")
     if low is None or high is None or not is_number(low + high):
         return None, None
-    return (max(low, 1e-300) if log else low), high  # a log scale clamps it to the panel's edge
+    return (max(low, FLOOR) if log else low), high
 
 
 def why_missing(point: Point, metric: str) -> str:
@@ -180,4 +199,4 @@ def heading(title: str, missing: Iterable[tuple[str, str]], width: float) -> Spe
         lines[-1] = f"{lines[-1]} {word}".strip()
     if not title and not notes:
         return {}
-    return {"title": {"text": lines if title else " ", "subtitle": notes}}
+    return {"title": {"text": lines if title else " "} | ({"subtitle": notes} if notes else {})}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.space import Point, groups
 from orchestrator.report.charts.common import (
+    FLOOR,
     TOOLTIP,
     Categories,
     Drawing,
@@ -14,17 +15,21 @@ from orchestrator.report.charts.common import (
     is_wide,
     quantity,
     scale_is_log,
+    varied,
     why_missing,
 )
 from orchestrator.report.layout import Sheet
 from orchestrator.report.text import short
 
 MOST_TICKS, MOST_DOTS = 12, 60
+SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
 SEGMENT = {"detail": {"field": "segment", "type": "nominal"}}
 
 
-def caption(sheet: Sheet) -> str:
-    return "The mean over repeats, with its 95% interval. A line breaks where a config has no result."
+def caption(sheet: Sheet) -> Iterator[str]:
+    yield "The mean over repeats, with its 95% interval as a bar and a band."
+    if any(point.value(sheet.metric) is None for point in sheet.points):
+        yield "A line breaks where a config has no result."
 
 
 def draw(sheet: Sheet, drawing: Drawing) -> Spec:
@@ -34,13 +39,11 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     means = [value for point in sheet.points if (value := point.value(metric)) is not None]
     log = scale_is_log(sheet.plot.log, means, 100)
     columns = drawing.columns(len(sheet.panels), 340)
-    width = min(drawing.width // columns - 84, 760)
+    width = min(drawing.width // columns - 84, 900)
     panels = []
     for panel in sheet.panels:
         data = list(dots(panel.points, sheet, lines, log))
-        ends = [
-            d[end] for d in data for end in ("y", "low", "high") if d[end] is not None and d[end] > 1e-300
-        ]
+        ends = [dot[end] for dot in data for end in ("y", "low", "high") if dot[end] not in (None, FLOOR)]
         missing = [
             (why_missing(point, metric), f"{lines.label(point)} at {point.config[axis]}".strip())
             for point in panel.points
@@ -49,8 +52,8 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
         y = quantity("y", metric, ends, log)
         band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
         sure = {"transform": [{"filter": "datum.low != null"}]}
-        size = 42 if len(data) <= MOST_DOTS * len(lines) else 6
-        dot = {"type": "point", "filled": True, "size": size, "opacity": 1}
+        size = 60 if len(data) <= MOST_DOTS * len(lines) else 6
+        dot = {"type": "point", "size": size, "opacity": 1, "strokeWidth": 1.5}
         panels.append(
             {
                 **heading(panel.title, missing, width),
@@ -61,8 +64,8 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
                 "layer": [
                     sure | {"mark": {"type": "area", "opacity": 0.1}, "encoding": band | SEGMENT},
                     sure | {"mark": {"type": "rule", "strokeWidth": 1.5, "opacity": 0.7}, "encoding": band},
-                    {"mark": {"type": "line", "strokeWidth": 2}, "encoding": {"y": y} | SEGMENT},
-                    {"mark": dot, "encoding": {"y": y, "tooltip": TOOLTIP}},
+                    {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": {"y": y} | SEGMENT},
+                    {"mark": dot, "encoding": {"y": y, "shape": varied(colour, SHAPES), "tooltip": TOOLTIP}},
                 ],
             }
         )

@@ -1,7 +1,7 @@
 """A cell for each config. Only a proven difference gets a colour."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from orchestrator.analysis.answer import number, ratio
 from orchestrator.analysis.space import Point
@@ -21,21 +21,37 @@ from orchestrator.report.layout import Sheet
 
 FASTER, SLOWER = ("#d7e6fb", "#1450b0"), ("#fde3cb", "#b8480a")
 WHITE, SAME, NO_ROOM, FAILED = "#ffffff", "#e4e7ec", "#2b313b", "#9c1c28"
-NARROWEST, WIDEST, HEIGHT = 62, 104, 30
+NARROWEST, WIDEST, HEIGHT = 62, 130, 30
+GLOSSARY = {
+    "oom": "oom: out of memory.",
+    "skipped": "skipped: larger than a config that ran out of memory.",
+    "unsupported": "n/a: it cannot run here.",
+    "fits": "fits: it ran, and its baseline is out of memory.",
+    "no ratio": "no ratio: it ran, but could not be compared with a baseline.",
+}
 
 
-def caption(sheet: Sheet) -> str:
-    dark = "Dark cells ran out of memory (oom), or were skipped as larger than one that did."
-    if sheet.metric != "speedup":
-        return f"The mean over repeats; a deeper blue is a higher value. {dark}"
-    return f"Blue is proven faster, orange proven slower, grey the same. Dashed with a ? is unclear. {dark}"
+def caption(sheet: Sheet) -> Iterator[str]:
+    if sheet.metric == "speedup":
+        yield "Blue is proven faster, orange proven slower, and grey the same. A dashed cell with a ? is unclear."
+    else:
+        yield "The mean over repeats. A deeper blue is a higher value."
+    found = {point.row["status"] for point in sheet.points}
+    if sheet.metric == "speedup":
+        found |= {
+            no_speedup(sheet, p) for p in sheet.points if p.row["status"] == "ok" and not p.value("speedup")
+        }
+    yield from (text for word, text in GLOSSARY.items() if word in found)
 
 
 def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     plot = sheet.plot
     look = speedups(sheet) if sheet.metric == "speedup" else amounts(sheet)
     grids = [
-        (Categories(panel.points, [*plot.x, *sheet.in_step], 28), Categories(panel.points, plot.by))
+        (
+            Categories(panel.points, [*plot.x, *sheet.in_step], 36, bare=True),
+            Categories(panel.points, plot.by),
+        )
         for panel in sheet.panels
     ]
     for _, rows in grids:
@@ -97,9 +113,8 @@ def speedups(sheet: Sheet) -> Callable[[Point], Spec]:
         if point.is_baseline:
             return cell("1×", "#f6f7f9", MUTED)
         if not value:
-            base = sheet.space.baseline(point)
-            fits = base and base.row["status"] in ("oom", "skipped")
-            return cell("fits", "#dcf2e4", "#14603a") if fits else cell("no ratio", WHITE, MUTED)
+            text = no_speedup(sheet, point)
+            return cell(text, "#dcf2e4", "#14603a") if text == "fits" else cell(text, WHITE, MUTED)
         if verdict == "unclear":
             return cell(f"{ratio(value)} ?", WHITE, MUTED) | {"unclear": True}
         if verdict == "same":
@@ -107,6 +122,11 @@ def speedups(sheet: Sheet) -> Callable[[Point], Spec]:
         return shaded(ratio(value), FASTER if verdict == "faster" else SLOWER, abs(math.log(value)) / full)
 
     return look
+
+
+def no_speedup(sheet: Sheet, point: Point) -> str:
+    base = sheet.space.baseline(point)
+    return "fits" if base and base.row["status"] in ("oom", "skipped") else "no ratio"
 
 
 def amounts(sheet: Sheet) -> Callable[[Point], Spec]:

@@ -1,6 +1,7 @@
 """Two metrics against each other, and the configs that nothing beats in both."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.analysis import ranking
@@ -27,11 +28,11 @@ MOST_NAMED, MOST_INTERVALS = 16, 300
 HEIGHT, KEY_WIDTH = 340, 400
 
 
-def caption(sheet: Sheet) -> str:
-    return (
-        "No config beats a large point in one metric without losing in the other. The front is of means: "
-        "where the 95% intervals (thin lines) overlap, noise may have chosen it."
-    )
+def caption(sheet: Sheet) -> Iterator[str]:
+    yield "No config beats a large point in one metric without losing in the other."
+    if sheet.space.variant and count(sheet.points, sheet.space.workload) > 1:
+        yield "Configs of different workloads compete here."
+    yield "The front is of means: where the 95% intervals (thin lines) overlap, noise may have chosen it."
 
 
 def draw(sheet: Sheet, drawing: Drawing) -> Spec:
@@ -47,8 +48,8 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     named = len(front) <= MOST_NAMED and drawing.width > 2 * KEY_WIDTH
     width = min(760, drawing.width - 90 - KEY_WIDTH * named)
 
-    places = {point: str(place) for place, point in enumerate(front, 1)}
-    data: list[Spec] = [{"line": lines.of(p), "place": places.get(p, ""), "tip": p.index} for p in points]
+    on_front = set(front)
+    data: list[Spec] = [{"line": lines.of(p), "front": p in on_front, "tip": p.index} for p in points]
     channels = {}
     for name, goal in zip("xy", goals, strict=True):
         means = [point.row[goal.metric] for point in points]
@@ -56,13 +57,15 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
         for point, dot, mean in zip(points, data, means, strict=True):
             dot[name] = mean
             low, high = interval(point, goal.metric, log)
-            if low is not None and (len(points) <= MOST_INTERVALS or point in places):
+            if low is not None and (len(points) <= MOST_INTERVALS or point in on_front):
                 dot |= {f"{name}_low": low, f"{name}_high": high}
-                ends += [high]
+                ends += [high] if log else [low, high]
         channels[name] = quantity(name, goal.metric, ends, log, zero=False)
         channels[name]["axis"]["title"] += f", {'higher' if goal.maximize else 'lower'} is better"
         channels[name]["scale"] |= {"padding": 14, "nice": False}
 
+    dots = dict(zip(points, data, strict=True))
+    number_front([dots[point] for point in front], channels, width)
     every = telling(sheet.points, sheet.space.plan.varying)
     missing = [
         (why_missing(point, metric), short(point.label(every), 80)) for point, metric in lacking.items()
@@ -75,11 +78,29 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
         "encoding": channels,
         "layer": layers(channels, colour, named, goals[0].maximize),
     }
-    return {"hconcat": [chart, key(front, every, drawing)] if named and front else [chart]}
+    return {"hconcat": [chart, key(front, dots, every, drawing)] if named and front else [chart]}
+
+
+def number_front(front: list[Spec], channels: Spec, width: int) -> None:
+    """Points that cover each other share a number, as two numbers there could not be read."""
+
+    def pixels(dot: Spec, name: str, length: int) -> float:
+        scale = channels[name]["scale"]
+        low, high, value = map(
+            math.log if scale.get("type") == "log" else float, [*scale["domain"], dot[name]]
+        )
+        return length * (value - low) / (high - low)
+
+    place, last = 0, (math.inf, math.inf)
+    for dot in front:
+        if math.dist(here := (pixels(dot, "x", width), pixels(dot, "y", HEIGHT)), last) > 9:
+            place, last = place + 1, here
+            dot["shown"] = place
+        dot["place"] = place
 
 
 def layers(channels: Spec, colour: Spec, named: bool, maximize_x: bool) -> list[Spec]:
-    front, rest = ({"transform": [{"filter": test}]} for test in ("datum.place", "!datum.place"))
+    front, rest = ({"transform": [{"filter": test}]} for test in ("datum.front", "!datum.front"))
     dot, shown = {"type": "point", "filled": True}, {"color": colour, "tooltip": TOOLTIP}
     # The steps bound what the front's configs achieve. A straight line would promise configs in between.
     steps = {"type": "line", "interpolate": "step-before" if maximize_x else "step-after", "color": MUTED}
@@ -98,20 +119,21 @@ def layers(channels: Spec, colour: Spec, named: bool, maximize_x: bool) -> list[
     found.append(front | {"mark": dot | ring, "encoding": shown})
     if named:
         text = {"type": "text", "color": "white", "fontSize": 10, "fontWeight": "bold"}
-        found.append(front | {"mark": text, "encoding": {"text": {"field": "place"}, "tooltip": TOOLTIP}})
+        numbers = {"mark": text, "encoding": {"text": {"field": "place"}, "tooltip": TOOLTIP}}
+        found.append({"transform": [{"filter": "datum.shown"}]} | numbers)
     return found
 
 
-def key(front: Sequence[Point], axes: Sequence[str], drawing: Drawing) -> Spec:
+def key(front: Sequence[Point], dots: dict[Point, Spec], axes: Sequence[str], drawing: Drawing) -> Spec:
     """The front's configs by name, so that a picture without tooltips still answers the question."""
     names = Categories(front, axes, 58)
     rows = [
-        {"y": 21 * place - 12, "text": f"{place}.  {names.label(point)}", "tip": point.index}
+        {"y": 21 * place - 12, "text": f"{dots[point]['place']}.  {names.label(point)}", "tip": point.index}
         for place, point in enumerate(front, 1)
     ]
     shared = front[0].label([axis for axis in axes if count(front, [axis]) == 1]) if len(front) > 1 else ""
     return {
-        "title": {"text": "On the front", "subtitle": [short(f"all with {shared}", 66)] if shared else []},
+        **heading("On the front" + (f", all with {shared}" if shared else ""), [], KEY_WIDTH - 40),
         "width": KEY_WIDTH - 40,
         "height": HEIGHT,
         "data": drawing.data(rows),

@@ -1,5 +1,7 @@
 """Samples against their step, such as a loss curve."""
 
+from collections.abc import Iterator
+
 from orchestrator.analysis.answer import number
 from orchestrator.analysis.series import Kind, Series
 from orchestrator.report.charts.common import (
@@ -11,6 +13,7 @@ from orchestrator.report.charts.common import (
     heading,
     quantity,
     scale_is_log,
+    varied,
 )
 from orchestrator.report.charts.curves import SEGMENT
 from orchestrator.report.layout import Sheet
@@ -20,13 +23,14 @@ DASHES = ([1, 0], [7, 4], [2, 3], [10, 3, 2, 3])
 FEW_STEPS = 12
 
 
-def caption(sheet: Sheet) -> str:
-    return "A line is the median of the repeats that reached each step, and its band is their range."
+def caption(sheet: Sheet) -> Iterator[str]:
+    yield "A line is the median of the repeats that reached each step, and its band is their range."
 
 
 def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
     lines = Categories(sheet.points, sheet.plot.by)
     colour = colouring(sheet, lines, drawing)
+    dashes = {"strokeDash": varied(colour, DASHES) | {"legend": None}}
     columns = drawing.columns(len(sheet.panels), 340)
     width = min(drawing.width // columns - 84, 900)
     panels = []
@@ -69,15 +73,10 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
                     },
                     {
                         "mark": {"type": "line", "strokeWidth": 1.8},
-                        "encoding": {"y": y} | SEGMENT | ({} if kind.timed else dashes(len(lines))),
+                        "encoding": {"y": y} | SEGMENT | ({} if kind.timed else dashes),
                     },
                     {"mark": dot, "encoding": {"y": y, "tooltip": TOOLTIP}},
                 ],
             }
         )
     return {"concat": panels, "columns": columns}
-
-
-def dashes(lines: int) -> Spec:
-    scale = {"domain": list(range(lines)), "range": [DASHES[line % len(DASHES)] for line in range(lines)]}
-    return {"strokeDash": {"field": "line", "type": "nominal", "scale": scale, "legend": None}}
