@@ -1,6 +1,6 @@
 """Which batch size, precision and compile mode should I deploy? See docs/encoder.md."""
 
-from orchestrator import Sweep, grid
+from orchestrator import Sweep, grid, plot
 from tasks.encoder import encoder, summary
 
 sweep = Sweep(
@@ -23,6 +23,10 @@ sweep = Sweep(
     baseline={"mode": "eager"},
     maximize="tokens_per_s",
     show=["samples_per_s", "p99_ms", "memory_peak_gb", "logits_relative_error", "compiled"],
+    plots=[
+        plot.pareto(minimize=limit, maximize="tokens_per_s", by=["mode", "dtype"], each=["model", "seq_len"])
+        for limit in ("p99_ms", "memory_peak_gb")
+    ],
     summary=summary,
 )
 

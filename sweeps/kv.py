@@ -1,6 +1,6 @@
 """When does compressing the KV cache pay, and when does it hurt? See docs/kv.md."""
 
-from orchestrator import Sweep, grid
+from orchestrator import Sweep, grid, plot
 from tasks.kv import derive, kv, summary
 
 methods = grid(method=["none", "streaming_llm", "knorm", "random", "mlp"], compression_mode=["sync"]) + grid(
@@ -32,6 +32,15 @@ sweep = Sweep(
     baseline={"method": "none"},
     maximize="overall_throughput",
     show=["time_to_first_token_ms", "time_per_token_ms", "memory_peak_gb", "kl_divergence"],
+    plots=[
+        plot.beside(
+            plot.curves("time_to_first_token_ms", x="batch_size"),
+            plot.curves("time_per_token_ms", x="batch_size"),
+            plot.curves("memory_peak_gb", x="batch_size"),
+            each="input_len",
+            title="What compression costs and saves",
+        )
+    ],
     derive=derive,
     summary=summary,
 )

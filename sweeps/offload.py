@@ -1,6 +1,6 @@
 """What does offloading really save, and cost? See docs/offload-study.md."""
 
-from orchestrator import Sweep, grid
+from orchestrator import Sweep, grid, plot
 from tasks.offload.study import applies, offload, summary
 
 QWEN, SMOL = "random:qwen2.5-0.5b", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,6 +34,7 @@ sweep = Sweep(
     baseline={"method": "resident"},
     minimize="time_ms",
     show=["peak_mib", "predicted_mib", "relative_error"],
+    plots=[plot.curves("peak_mib", x="seq_len", only={"workload": "linear"})],
     summary=summary,
 )
 

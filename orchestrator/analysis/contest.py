@@ -24,7 +24,8 @@ class Contest:
         self.top = next((p for p in self.compared if p.row["verdict"] == "faster"), self.compared[0])
         self.won = self.top.row["verdict"] == "faster"
         self.base = space.by_id[self.top.row["config__baseline"]]
-        self.record = next(record for record in records(space) if self.top in record.compared)
+        self.records = records(space)
+        self.record = next(record for record in self.records if self.top in record.compared)
         self.repeats = evidence.repeats(objective.metric)
         self.ties = self._ties()
 
@@ -45,6 +46,9 @@ class Contest:
         if self.won:
             by = f"{'up to ' * (len(self.record.compared) > 1)}{ratio(self.top.row['speedup'])}"
             text = f"{self.record.label} beats {base} by {by} in {metric}"
+            # "Up to" alone would flatter a variant that also loses.
+            if lost := self.record.verdicts["slower"]:
+                return f"{text}, but loses in {lost:,} of {len(self.record.compared):,} workloads"
             if len(self.ties) == 1:
                 return f"{text}, level with {self.ties[0].label(self.axes)}"
             return text + (f", level with {len(self.ties):,} other variants" if self.ties else "")
@@ -96,6 +100,10 @@ class Contest:
                 f"Over its {len(record.compared):,} workloads it averages {ratio(record.mean)} "
                 f"(geometric mean): {tally(record.verdicts)}."
             )
+        best = self.records[0]
+        alike = [{point.key(self.space.workload) for point in r.compared} for r in (best, record)]
+        if alike[0] == alike[1] and len(alike[0]) > 1 and ratio(best.mean) != ratio(record.mean):
+            lines.append(f"{best.label} has the highest average over them, {ratio(best.mean)}.")
         return lines
 
     def certainty(self) -> list[str]:
@@ -111,7 +119,7 @@ class Contest:
         lines, ours = [], self.top.key(self.space.variant)
         slower = [point for point in reversed(self.compared) if point.row["verdict"] == "slower"]
         if self.won:
-            lines.append(self._own_losses([p for p in slower if p in self.record.compared]))
+            lines.append(self._own_losses([p for p in slower if p.key(self.space.variant) == ours]))
             slower = [point for point in slower if point.key(self.space.variant) != ours]
         if slower:
             who = "Other variants" if self.won else "Variants"

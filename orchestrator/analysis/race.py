@@ -82,5 +82,9 @@ class Race:
                 values = f"{number(level[0].row[self.metric])} against {number(own.row[self.metric])}"
                 lost.append(f"{level[0].label(choices)} at {own.label(sizes)} ({values})")
         name, where = self.top.label(choices), " or ".join(sizes)
-        lines = [f"{name} loses to {and_more(lost, 2)}." if lost else f"{name} is beaten at no {where}."]
+        lines = [
+            f"{name} loses to {and_more(lost, 2)}."
+            if lost
+            else f"{name} is not shown to lose at any {where}."
+        ]
         return lines + ([f"It has no result at {and_more(failed, 2)}."] if failed else [])

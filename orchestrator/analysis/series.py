@@ -35,6 +35,7 @@ class Samples:
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
+        self._series: dict[str, Series] = {}
 
     @cached_property
     def _table(self) -> pa.Table:
@@ -56,7 +57,9 @@ class Samples:
         }
 
     def named(self, name: str) -> "Series":
-        return Series(self._table.filter(pc.equal(self._table["sample__name"], name)))
+        if name not in self._series:
+            self._series[name] = Series(self._table.filter(pc.equal(self._table["sample__name"], name)))
+        return self._series[name]
 
 
 class Series:

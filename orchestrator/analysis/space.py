@@ -77,17 +77,21 @@ def count(points: Iterable[Point], axes: Sequence[str]) -> int:
     return len({point.key(axes) for point in points})
 
 
+def measured(points: Iterable[Point], metric: str) -> bool:
+    return any(point.value(metric) is not None for point in points)
+
+
 def telling(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
-    """The axes worth naming: not the constant ones, nor one that the variants share and the others imply."""
+    """The axes worth naming. A number that all variants share, and that the words imply, is not one."""
+    kept = [axis for axis in axes if count(points, [axis]) > 1]
+    words = [axis for axis in kept if any(isinstance(point.config[axis], str) for point in points)]
     variants = [point for point in points if not point.is_baseline] or points
-    kept, cases = [axis for axis in axes if count(points, [axis]) > 1], count(points, axes)
-    # Of two that imply each other, a word says more than a number.
-    for axis in sorted(reversed(kept), key=lambda axis: any(isinstance(p.config[axis], str) for p in points)):
-        others = [other for other in kept if other != axis]
+
+    def implied(axis: str) -> bool:
         applies = (point for point in variants if point.config[axis] is not None)
-        if count(applies, [axis]) <= 1 and count(points, others) == cases:
-            kept = others
-    return kept
+        return count(applies, [axis]) == 1 and count(points, [*words, axis]) == count(points, words)
+
+    return [axis for axis in kept if axis in words or not implied(axis)]
 
 
 def partners(points: Sequence[Point], axes: Sequence[str], among: Iterable[str]) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from orchestrator.analysis.answer import leading_metrics
 from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.series import Samples
-from orchestrator.analysis.space import Point, Space, count, groups, partners
+from orchestrator.analysis.space import Point, Space, count, groups, measured, partners
 from orchestrator.plan import plots
 from orchestrator.plan.plots import Plot
 
@@ -18,8 +18,8 @@ MOST_CURVES, MOST_SERIES, MOST_UNRANKED = 2, 6, 3
 FEWEST_TIMINGS = 10
 
 
-def choose(evidence: Evidence, space: Space, samples: Samples) -> Iterator[Choice]:
-    points, objective = space.points, evidence.plan.objective
+def choose(evidence: Evidence, samples: Samples) -> Iterator[Choice]:
+    space, points, objective = evidence.space, evidence.space.points, evidence.plan.objective
     metrics = [m for m in leading_metrics(evidence) or ["trial__task_s"] if measured(points, m)]
     sizes = scaling_axes(space)
     if space.variant and measured(points, "speedup"):
@@ -35,10 +35,6 @@ def choose(evidence: Evidence, space: Space, samples: Samples) -> Iterator[Choic
     kinds = [k for k in samples.kinds.values() if k.longest >= (FEWEST_TIMINGS if k.timed else 2)]
     for kind in sorted(kinds, key=lambda kind: kind.timed)[:MOST_SERIES]:
         yield plots.series(kind.name, by=lines(space, [])), points
-
-
-def measured(points: list[Point], metric: str) -> bool:
-    return any(point.value(metric) is not None for point in points)
 
 
 def by_size(space: Space, axes: list[str]) -> list[str]:

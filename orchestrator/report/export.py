@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator.report.figures import Figure, Picture
 from orchestrator.report.library import VEGA_LITE
+from orchestrator.report.picture import Figure, Picture
 
 PNG_SCALE = 2
 

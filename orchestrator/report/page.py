@@ -14,7 +14,7 @@ from markupsafe import Markup
 from orchestrator.analysis import answer, story, variants
 from orchestrator.analysis.evidence import Evidence
 from orchestrator.report import export, failures, library, provenance, table
-from orchestrator.report.figures import Figure
+from orchestrator.report.picture import Figure
 from orchestrator.report.text import printable
 from orchestrator.store.folder import replacing
 from orchestrator.version import VERSION

@@ -33,7 +33,8 @@ GLOSSARY = {
 
 def caption(sheet: Sheet) -> Iterator[str]:
     if sheet.metric == "speedup":
-        yield "Blue is proven faster, orange proven slower, and grey the same. A dashed cell with a ? is unclear."
+        yield "Blue is proven faster, orange proven slower, and grey the same."
+        yield "A dashed cell with a ? is unclear."
     else:
         yield "The mean over repeats. A deeper blue is a higher value."
     found = {point.row["status"] for point in sheet.points}

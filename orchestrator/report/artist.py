@@ -1,0 +1,136 @@
+"""Turning a plot into a figure."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+
+from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.ranking import is_number
+from orchestrator.analysis.series import Samples
+from orchestrator.analysis.space import Point, count, groups, measured
+from orchestrator.errors import BadInput, unknown
+from orchestrator.plan.names import metric_column
+from orchestrator.plan.plots import Plot
+from orchestrator.report import provenance, theme
+from orchestrator.report.charts import bars, curves, heatmap, pareto, series
+from orchestrator.report.charts.common import Drawing, Spec
+from orchestrator.report.layout import Sheet, sheets
+from orchestrator.report.picture import Figure, Picture
+from orchestrator.report.text import short
+
+CHARTS = {"heatmap": heatmap, "curves": curves, "bars": bars, "pareto": pareto, "series": series}
+WIDTH = 1080
+LINE_CHANNELS = ("color", "shape", "strokeDash")
+# What one figure may add to the page. The table has every config whatever these cut.
+MOST_PICTURES, MOST_MARKS = 100, 20_000
+
+
+class Artist:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.space, self.samples = evidence, evidence.space, Samples(evidence)
+        self.source = provenance.one_line(evidence)
+
+    def topic(self, plot: Plot) -> tuple[str, frozenset[str]]:
+        return plot.kind, frozenset(map(self._column, plot.metrics))
+
+    def _column(self, metric: str) -> str:
+        stored = metric_column(metric, self.evidence.plan.axes)
+        return stored if stored in self.evidence.numeric and metric != "speedup" else metric
+
+    def figure(self, plot: Plot, points: Sequence[Point]) -> Figure:
+        title, points = short(title_of(plot), 160), allowed(plot, points)
+        try:
+            parts = [self._resolved(part, points) for part in plot.parts or [plot]]
+        except BadInput as error:
+            late = "" if self.evidence.finished else ". Columns from derive= appear when the sweep ends"
+            return Figure(title, problem=f"{error}{late}")
+        # Such as GPU memory on a CPU, which is no fault of the plot's.
+        empty = [
+            m for p in parts if p.kind != "series" for m in p.metrics if not measured(self.space.points, m)
+        ]
+        notes = [f"No config has a value for {metric}." for metric in empty]
+        pages = list(self._pages(plot, [p for p in parts if set(empty).isdisjoint(p.metrics)], points))
+        if not pages:
+            return Figure(title, " ".join(notes) or "No config of this run belongs in this plot.")
+        captions = [text for _, page in pages for s in page for text in CHARTS[s.plot.kind].caption(s)]
+        caption, pictures, marks = " ".join(dict.fromkeys(captions + notes)), [], 0
+        for label, page in pages[:MOST_PICTURES]:
+            pictures.append(self._picture(title, caption, short(label, 140), page))
+            if (marks := marks + pictures[-1].marks) > MOST_MARKS:
+                break
+        return Figure(title, caption, pictures, len(pages) - len(pictures))
+
+    def _resolved(self, plot: Plot, points: Sequence[Point]) -> Plot:
+        """With its metrics under their columns' names."""
+        if plot.kind == "series":
+            if plot.metrics[0] not in self.samples.kinds:
+                raise unknown("series", plot.metrics[0], self.samples.kinds)
+            return plot
+        metrics, numeric = list(map(self._column, plot.metrics)), self.evidence.numeric
+        for metric in metrics:
+            if metric not in numeric:
+                raise unknown("numeric column", metric, [name for name in numeric if "__" not in name])
+        if plot.kind == "curves" and count(allowed(plot, points), plot.x) == 1:  # as in a --quick run
+            return replace(plot, kind="bars", metrics=metrics, x=[])
+        return replace(plot, metrics=metrics)
+
+    def _pages(self, plot: Plot, parts: list[Plot], points: list[Point]) -> Iterator[tuple[str, list[Sheet]]]:
+        for group in groups(points, plot.each):
+            columns = [sheets(part, self.space, own) for part in parts if (own := allowed(part, group))]
+            for row in zip_longest(*columns):
+                page = [sheet for sheet in row if sheet]
+                yield f"{self._shared(plot, group, page)} {page[0].label}".strip(), page
+
+    def _shared(self, plot: Plot, group: list[Point], page: list[Sheet]) -> str:
+        """What the picture's configs have in common, which its panels and lines therefore do not say."""
+        placed = {axis for sheet in page for axis in (*sheet.plot.x, *sheet.plot.by)}
+        points = group if page[0].label else [point for sheet in page for point in sheet.points]
+        free = (axis for axis in self.space.plan.varying if axis not in placed)
+        shared = [axis for axis in free if points[0].config[axis] is not None and count(points, [axis]) == 1]
+        return points[0].label(list(dict.fromkeys([*plot.each, *shared])))
+
+    def _picture(self, title: str, caption: str, label: str, page: list[Sheet]) -> Picture:
+        drawings = [Drawing(WIDTH // len(page), f"labels{index}_") for index in range(len(page))]
+        blocks = list(map(self._draw, page, drawings))
+        for block, sheet in zip(blocks, page, strict=True):
+            if len(page) > 1 and sheet.plot.title:
+                block["title"] = short(sheet.plot.title, 140 // len(page))
+        alike = len({(sheet.plot.kind, *d.legend) for sheet, d in zip(page, drawings, strict=True)}) == 1
+        spec = {
+            "hconcat": blocks,
+            "resolve": {"scale": dict.fromkeys(LINE_CHANNELS, "shared" if alike else "independent")},
+            "params": [param for drawing in drawings for param in drawing.params],
+            "config": theme.CONFIG,
+        }
+        notes = [*textwrap.wrap(short(caption, 1000), 125), self.source]
+        heading = theme.HEADING | {"text": title + (f": {label}" if label else ""), "subtitle": notes}
+        return Picture(label, spec, heading, sum(drawing.marks for drawing in drawings))
+
+    def _draw(self, sheet: Sheet, drawing: Drawing) -> Spec:
+        if sheet.plot.kind == "series":
+            return series.draw(
+                sheet, drawing, self.samples.kinds[sheet.metric], self.samples.named(sheet.metric)
+            )
+        return CHARTS[sheet.plot.kind].draw(sheet, drawing)
+
+
+def allowed(plot: Plot, points: Sequence[Point]) -> list[Point]:
+    for axis, values in plot.only.items():
+        wanted = set(map(json.dumps, values))
+        points = [point for point in points if json.dumps(point.config[axis]) in wanted]
+    return [point for point in points if plot.kind != "curves" or is_number(point.config[plot.x[0]])]
+
+
+def title_of(plot: Plot) -> str:
+    if plot.title:
+        return plot.title
+    if plot.parts:
+        return " and ".join(map(title_of, plot.parts))
+    if plot.kind == "pareto":
+        return f"Pareto front of {' and '.join(plot.metrics)}"
+    if plot.kind == "heatmap" and plot.metrics == ["speedup"]:
+        return "Speedup over the baseline"
+    along = {"series": ["step"], "curves": plot.x, "bars": plot.by[:1], "heatmap": plot.by + plot.x}
+    return plot.metrics[0] + (f" by {' and '.join(along[plot.kind])}" if along[plot.kind] else "")
