@@ -39,6 +39,8 @@ class Point:
 class Space:
     def __init__(self, plan: Plan, rows: Sequence[Row]) -> None:
         self.plan = plan
+        self._keys: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
+        self._extents: dict[str, list[float]] = {}
         configs = [plan.configs[row["config__id"]] for row in rows]
         values = {axis: {repr(c[axis]): c[axis] for c in configs} for axis in plan.axes}
         self.numeric = [axis for axis in plan.varying if are_numbers(values[axis].values())]
@@ -56,6 +58,19 @@ class Space:
             axis for axis in plan.varying if any(a.ranks[axis] != b.ranks[axis] for a, b in pairs)
         ]
         self.workload = [axis for axis in plan.varying if axis not in self.variant]
+
+    def variant_keys(self, axes: Sequence[str]) -> list[tuple[int, ...]]:
+        """What `axes` are among the configs that are not baselines, in order."""
+        if (name := tuple(axes)) not in self._keys:
+            self._keys[name] = sorted({point.key(axes) for point in self.points if not point.is_baseline})
+        return self._keys[name]
+
+    def extent(self, metric: str) -> list[float]:
+        """The metric's lowest and highest value, if it has any."""
+        if metric not in self._extents:
+            values = [value for point in self.points if (value := point.value(metric)) is not None]
+            self._extents[metric] = [min(values), max(values)] if values else []
+        return self._extents[metric]
 
     def baseline(self, point: Point) -> Point | None:
         return self.by_id.get(point.row.get("config__baseline", ""))
@@ -77,13 +92,17 @@ def count(points: Iterable[Point], axes: Sequence[str]) -> int:
     return len({point.key(axes) for point in points})
 
 
+def varies(points: Sequence[Point], axis: str) -> bool:
+    return any(point.ranks[axis] != points[0].ranks[axis] for point in points)
+
+
 def measured(points: Iterable[Point], metric: str) -> bool:
     return any(point.value(metric) is not None for point in points)
 
 
 def telling(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
     """The axes worth naming. A number that all variants share, and that the words imply, is not one."""
-    kept = [axis for axis in axes if count(points, [axis]) > 1]
+    kept = [axis for axis in axes if varies(points, axis)]
     words = [axis for axis in kept if any(isinstance(point.config[axis], str) for point in points)]
     variants = [point for point in points if not point.is_baseline] or points
 

@@ -1,5 +1,6 @@
 """`raysweep report`."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,15 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--out", metavar="DIR", help="write into this folder in place of the run's own")
     given = parser.read(argv)
+    gc.disable()  # a large run is millions of objects that all stay alive, and scanning them is wasted time
+    try:
+        rebuild(given.folder, given.out, given.plots)
+    finally:
+        gc.enable()
+    return 0
 
+
+def rebuild(folder: str, elsewhere: str | None, formats: Sequence[str]) -> None:
     from orchestrator.analysis.evidence import Evidence
     from orchestrator.errors import BadInput
     from orchestrator.report import export, page
@@ -24,8 +33,8 @@ def main(argv: Sequence[str]) -> int:
     from orchestrator.store.folder import Folder
     from orchestrator.terminal.text import console, say
 
-    evidence, out = Evidence.read(Folder(given.folder)), console()
-    target = Path(given.out).expanduser().absolute() if given.out else evidence.folder.path
+    evidence, out = Evidence.read(Folder(folder)), console()
+    target = Path(elsewhere).expanduser().absolute() if elsewhere else evidence.folder.path
     drawn = figures(evidence)
     for figure in drawn:
         if figure.problem:
@@ -34,10 +43,9 @@ def main(argv: Sequence[str]) -> int:
         target.mkdir(parents=True, exist_ok=True)
         page.write(evidence, drawn, target / evidence.folder.report.name)
         say(out, f"Report: {target / evidence.folder.report.name}")
-        for path in export.write(drawn, target / "plots", given.plots):
+        for path in export.write(drawn, target / "plots", formats):
             say(out, f"Plot: {path}")
     except BrokenPipeError:
         raise
     except OSError as error:
         raise BadInput(f"cannot write to {target}: {error.strerror}; --out names another folder") from None
-    return 0

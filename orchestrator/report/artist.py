@@ -9,7 +9,7 @@ from itertools import zip_longest
 from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.ranking import is_number
 from orchestrator.analysis.series import Samples
-from orchestrator.analysis.space import Point, count, groups, measured
+from orchestrator.analysis.space import Point, count, groups, measured, varies
 from orchestrator.errors import BadInput, unknown
 from orchestrator.plan.names import metric_column
 from orchestrator.plan.plots import Plot
@@ -21,7 +21,7 @@ from orchestrator.report.picture import Figure, Picture
 from orchestrator.report.text import short
 
 CHARTS = {"heatmap": heatmap, "curves": curves, "bars": bars, "pareto": pareto, "series": series}
-WIDTH = 1080
+WIDTH = 1100
 LINE_CHANNELS = ("color", "shape", "strokeDash")
 # What one figure may add to the page. The table has every config whatever these cut.
 MOST_PICTURES, MOST_MARKS = 100, 20_000
@@ -88,11 +88,12 @@ class Artist:
         placed = {axis for sheet in page for axis in (*sheet.plot.x, *sheet.plot.by)}
         points = group if page[0].label else [point for sheet in page for point in sheet.points]
         free = (axis for axis in self.space.plan.varying if axis not in placed)
-        shared = [axis for axis in free if points[0].config[axis] is not None and count(points, [axis]) == 1]
+        shared = [axis for axis in free if points[0].config[axis] is not None and not varies(points, axis)]
         return points[0].label(list(dict.fromkeys([*plot.each, *shared])))
 
     def _picture(self, title: str, caption: str, label: str, page: list[Sheet]) -> Picture:
-        drawings = [Drawing(WIDTH // len(page), f"labels{index}_") for index in range(len(page))]
+        labels: dict[tuple[str, ...], str] = {}
+        drawings = [Drawing(WIDTH // len(page), labels) for _ in page]
         blocks = list(map(self._draw, page, drawings))
         for block, sheet in zip(blocks, page, strict=True):
             if len(page) > 1 and sheet.plot.title:
@@ -101,7 +102,7 @@ class Artist:
         spec = {
             "hconcat": blocks,
             "resolve": {"scale": dict.fromkeys(LINE_CHANNELS, "shared" if alike else "independent")},
-            "params": [param for drawing in drawings for param in drawing.params],
+            "params": [{"name": name, "value": list(texts)} for texts, name in labels.items()],
             "config": theme.CONFIG,
         }
         notes = [*textwrap.wrap(short(caption, 1000), 125), self.source]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.analysis.space import Point, Space, count, groups, partners, telling
+from orchestrator.analysis.space import Point, Space, count, groups, partners, telling, varies
 from orchestrator.plan.plots import Plot
 
 MOST_PANELS = 6
@@ -37,7 +37,7 @@ class Sheet:
 
 
 def sheets(plot: Plot, space: Space, points: Sequence[Point]) -> list[Sheet]:
-    free = [a for a in space.plan.varying if a not in (*plot.x, *plot.by) and count(points, [a]) > 1]
+    free = [a for a in space.plan.varying if a not in (*plot.x, *plot.by) and varies(points, a)]
     in_step = partners(points, plot.x, free)
     free = [axis for axis in free if axis not in in_step]
     if plot.kind == "pareto":

@@ -23,8 +23,9 @@ PALETTE = (
     *("#2a6fdb", "#e8820c", "#1a9e77", "#c9408f", "#7b52d1", "#2bb3d1", "#a6761d"),
     *("#d63d32", "#86b32d", "#8fb1ee", "#f3b96e", "#0f5e52", "#e89ac7", "#7a1f3d"),
 )
+GUTTER = 76  # pixels beside a panel, for its axis and the gap to the next
 FLOOR = 1e-300  # stands for an interval's end at or below zero, which a log scale clamps to its edge
-CHARACTER = 6.4  # pixels that a label's letter takes, on average
+CHARACTER = 5.9  # pixels that a label's letter takes, on average
 TOOLTIP = {"field": "tip", "type": "nominal"}  # text, or the number of a row that the page describes
 
 
@@ -33,15 +34,13 @@ class Drawing:
     """One plot's share of a picture."""
 
     width: int
-    prefix: str  # keeps its parameters' names apart from those of the plots beside it
-    params: list[Spec] = field(default_factory=list)
+    labels: dict[tuple[str, ...], str]  # the picture's parameters: each list of labels, and its name
     legend: list[tuple[str, str]] = field(default_factory=list)  # label and colour
     marks: int = 0
 
     def lookup(self, labels: Iterable[str]) -> str:
         """An expression for the label of a category."""
-        name = f"{self.prefix}{len(self.params)}"
-        self.params.append({"name": name, "value": list(labels)})
+        name = self.labels.setdefault(tuple(labels), f"labels{len(self.labels)}")
         return f"{name}[datum.value]"
 
     def data(self, values: list[Spec]) -> Spec:
@@ -104,7 +103,7 @@ def brief(point: Point, axes: Sequence[str], bare: bool) -> str:
 def colours(sheet: Sheet, lines: Categories) -> list[str]:
     """A line keeps its colour throughout the report, where the palette is large enough for that."""
     axes = sheet.plot.by
-    everywhere = sorted({point.key(axes) for point in sheet.space.points if not point.is_baseline})
+    everywhere = sheet.space.variant_keys(axes)
     keys = [group[0].key(axes) for group in lines.groups]
     order = everywhere if len(everywhere) <= len(PALETTE) else keys
     return [

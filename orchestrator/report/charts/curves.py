@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from orchestrator.analysis.space import Point, groups
 from orchestrator.report.charts.common import (
     FLOOR,
+    GUTTER,
     TOOLTIP,
     Categories,
     Drawing,
@@ -39,7 +40,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     means = [value for point in sheet.points if (value := point.value(metric)) is not None]
     log = scale_is_log(sheet.plot.log, means, 100)
     columns = drawing.columns(len(sheet.panels), 340)
-    width = min(drawing.width // columns - 84, 900)
+    width = min(drawing.width // columns - GUTTER, 900)
     panels = []
     for panel in sheet.panels:
         data = list(dots(panel.points, sheet, lines, log))

@@ -57,9 +57,10 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     ]
     for _, rows in grids:
         rows.mark_baseline()
-    labels, most = max(rows.label_width for _, rows in grids) + 30, max(len(xs) for xs, _ in grids)
-    columns = drawing.columns(len(grids), labels + most * NARROWEST)
-    step = max(NARROWEST, min(WIDEST, (drawing.width / columns - labels) // most))
+    sizes = [(rows.label_width + 20, len(xs)) for xs, rows in grids]
+    columns = drawing.columns(len(grids), max(labels + cells * NARROWEST for labels, cells in sizes))
+    room = min((drawing.width / columns - labels) // cells for labels, cells in sizes)
+    step = max(NARROWEST, min(WIDEST, room))
     panels = []
     for panel, (xs, rows) in zip(sheet.panels, grids, strict=True):
         cells = [{"x": xs.of(p), "y": rows.of(p), "tip": p.index} | look(p) for p in panel.points]
@@ -68,7 +69,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
         )
         panels.append(
             {
-                **heading(panel.title, [], labels + step * len(xs) - 30),
+                **heading(panel.title, [], max(step * len(xs), 240)),
                 "width": {"step": step},
                 "height": {"step": HEIGHT},
                 "data": drawing.data(cells),
@@ -104,7 +105,7 @@ def outline(step: float) -> str:
 
 def speedups(sheet: Sheet) -> Callable[[Point], Spec]:
     # One scale for the whole run, and at least up to 2×, so that a gain of 3% never looks like a large one.
-    sizes = (abs(math.log(value)) for point in sheet.space.points if (value := point.value("speedup")))
+    sizes = (abs(math.log(value)) for value in sheet.space.extent("speedup") if value)
     full = min(max([math.log(2), *sizes]), math.log(8))
 
     def look(point: Point) -> Spec:
@@ -131,7 +132,7 @@ def no_speedup(sheet: Sheet, point: Point) -> str:
 
 
 def amounts(sheet: Sheet) -> Callable[[Point], Spec]:
-    values = [value for point in sheet.space.points if (value := point.value(sheet.metric)) is not None]
+    values = sheet.space.extent(sheet.metric)
     scale: Callable[[float], float] = math.log if is_wide(values) else float
     # From zero, so that values which differ by noise alone get the same colour.
     low = scale(min(values)) if is_wide(values) else min([0, *values])

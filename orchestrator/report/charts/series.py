@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from orchestrator.analysis.answer import number
 from orchestrator.analysis.series import Kind, Series
 from orchestrator.report.charts.common import (
+    GUTTER,
     TOOLTIP,
     Categories,
     Drawing,
@@ -32,7 +33,7 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
     colour = colouring(sheet, lines, drawing)
     dashes = {"strokeDash": varied(colour, DASHES) | {"legend": None}}
     columns = drawing.columns(len(sheet.panels), 340)
-    width = min(drawing.width // columns - 84, 900)
+    width = min(drawing.width // columns - GUTTER, 900)
     panels = []
     for panel in sheet.panels:
         data: list[Spec] = []
