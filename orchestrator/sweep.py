@@ -32,7 +32,7 @@ class Sweep:
         needs_gpu: Refuse to run the full grid where there is no GPU.
         show: The metrics for the terminal's table.
         plots: Plots for the report, from `orchestrator.plot`. They come before the automatic ones.
-        derive: Takes a row of the results, and returns more columns for it.
+        derive: Takes a row of the results, and optionally the run, and returns more columns for it.
         summary: Takes the finished run, and returns text to end it with.
     """
 
@@ -46,7 +46,7 @@ class Sweep:
     needs_gpu: bool = False
     show: Sequence[str] = ()
     plots: Sequence[Plot] = ()
-    derive: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
+    derive: Callable[..., Mapping[str, Any]] | None = None
     summary: Callable[[Run], str] | None = None
     _file: Path | None = field(init=False, repr=False)
 

@@ -51,11 +51,14 @@ def exit_status(command: Callable[[], int]) -> int:
         sys.stdout.flush()
         return status
     except (BadInput, SweepStopped) as error:
+        from orchestrator.cluster.launched import missing_module_hint
         from orchestrator.trial import loading
 
         if loading.importing:
             raise
         print(f"raysweep: {error}", file=sys.stderr)
+        if hint := missing_module_hint(str(error)):
+            print(hint, file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
     except KeyboardInterrupt:
         print(

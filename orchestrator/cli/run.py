@@ -42,7 +42,7 @@ def main(argv: Sequence[str], sweep: Sweep | None = None) -> int:
 
 def execute(sweep: Sweep, options: Options, where: str | None) -> int:
     from orchestrator.analysis.where import clauses
-    from orchestrator.cluster.launched import fetch_command
+    from orchestrator.cluster.launched import fetch_command, missing_module_hint
     from orchestrator.driver.session import run
     from orchestrator.plan.work import BROKEN
     from orchestrator.terminal import results
@@ -60,6 +60,8 @@ def execute(sweep: Sweep, options: Options, where: str | None) -> int:
         say(console(stderr=True), f"Ignoring --where: {error}")
         where = None
     results.show(out, evidence, where=where, limit=MOST_ROWS)
+    if hint := missing_module_hint("\n".join(row["error"] or "" for row in evidence.rows())):
+        say(out, f"\n{hint}")
     say(out, f"\nResults: {evidence.folder.path}")
     if evidence.folder.report.exists():
         say(out, f"Report: {evidence.folder.report}")

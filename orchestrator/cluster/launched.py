@@ -1,5 +1,6 @@
 """What `ray up` leaves on a cluster's head."""
 
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -22,3 +23,16 @@ def fetch_command(folder: Path) -> str | None:
     if not cluster_file().get("cluster_name"):
         return None
     return shlex.join(["ray", "rsync-down", "cluster.yaml", f"{folder}/", f"{folder.name}/"])
+
+
+def missing_module_hint(error: str) -> str | None:
+    """What to do on such a head about an error that comes from a missing module."""
+    missing = re.search(r"No module named '(\w+)", error)
+    if not missing or not cluster_file().get("cluster_name"):
+        return None
+    name = missing[1]
+    return (
+        f"`ray submit` copies only the sweep file. If {name} is your own module, add "
+        f'"~/{name}.py": "./{name}.py" (or its folder) to file_mounts in cluster.yaml; if it is a library, '
+        "install it in setup_commands. Then run `ray up --no-restart cluster.yaml`."
+    )

@@ -24,6 +24,7 @@ def brief(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options
         version=VERSION,
         source=pack(sweep.task, sweep._file),
         runtimes=list(dict.fromkeys(need.runtime for need in needs.values())),
+        setup=declaration.setup,
         preparations=preparations(declaration, plan, needs),
         forwarded=forwarded(options.forward_env),
         cwd=os.getcwd(),

@@ -20,6 +20,7 @@ class Declaration:
     accelerator: Any = None
     env: Any = field(default_factory=dict)
     python: Any = None
+    setup: str | None = None
     grows: Sequence[str] = ()
     normalize: Callable[[Config], Config] | None = None
     prepare: Callable[..., object] | None = None
@@ -34,6 +35,7 @@ def task(
     accelerator: str | Callable[[Config], str | None] | None = None,
     env: Mapping[str, Any] | Callable[[Config], Mapping[str, Any]] | None = None,
     python: str | Callable[[Config], str | None] | None = None,
+    setup: str | None = None,
     grows: Sequence[str] = (),
     normalize: Callable[[Config], Config] | None = None,
     prepare: Callable[..., object] | None = None,
@@ -50,6 +52,7 @@ def task(
         accelerator: Ray's name of the GPU type, such as "H100".
         env: Environment variables, set before anything is imported.
         python: The interpreter to run in. It needs neither Ray nor raysweep.
+        setup: The command that installs what the task needs. A node that cannot load the task names it.
         grows: Axes along which memory grows. After an `oom`, larger configs are skipped.
         normalize: Maps a config to its canonical form; configs that become equal run once.
             A `ValueError` from it refuses the sweep.
@@ -65,6 +68,7 @@ def task(
         accelerator=accelerator,
         env=env or {},
         python=python,
+        setup=setup,
         normalize=normalize,
         prepare=prepare,
         fork=fork,

@@ -15,6 +15,7 @@ class Brief:
     version: str
     source: Source
     runtimes: list[Runtime]
+    setup: str | None
     preparations: dict[Runtime, list[Config]]
     forwarded: dict[str, str]
     cwd: str

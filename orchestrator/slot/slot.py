@@ -90,6 +90,8 @@ class Slot:
                     yield finished
             except (CannotImport, CannotPrepare) as error:
                 message = self._secrets.mask(str(error))
+                if isinstance(error, CannotImport) and self._brief.setup:
+                    message += f". On {self._host}, run: {self._brief.setup}"
                 if isinstance(error, CannotPrepare) or len(self._brief.runtimes) == 1:
                     yield Refusal(place, message, bad_input=True)
                     return

@@ -252,3 +252,10 @@ def test_the_kernels_oom_kill_is_oom(tmp_path):
     finally:
         group.rmdir()
     assert (event.trial.status, event.trial.error) == ("oom", "killed by the kernel: out of host memory")
+
+
+def test_a_node_without_the_interpreter_names_the_setup_command(tmp_path):
+    body = '@task(python="/no/python", setup="make env")\ndef case(): ...\nsweep = Sweep(case, grid())'
+    (refusal,) = on_a_slot(sweep_of(tmp_path, body))
+    assert refusal.bad_input
+    assert refusal.reason.endswith("run: make env")
