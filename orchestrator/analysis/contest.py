@@ -8,7 +8,6 @@ from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.space import Point, Space, telling
 from orchestrator.analysis.variants import VERDICTS, is_compared, records
 from orchestrator.plan.model import Objective
-from orchestrator.plan.work import BROKEN
 
 NO_ROOM = ("oom", "skipped")
 
@@ -65,7 +64,7 @@ class Contest:
     def winner(self) -> list[str]:
         if not self.won:
             unclear = self.verdicts["unclear"]
-            lines = ["Nothing so far." if unclear else f"The baseline, {self.base.label(self.axes)}, stands."]
+            lines = [f"The baseline, {self.base.label(self.axes)}, stands{' so far' * bool(unclear)}."]
         else:
             lines = [f"The largest proven gain is {self._case(self.top)}."]
             if self.ties:
@@ -127,13 +126,14 @@ class Contest:
                 f"{who} lose in {plural(len(slower), 'comparison')}; "
                 f"the worst is {self._case(slower[0])}, at {with_interval(slower[0])}."
             )
-        failed = [p for p in self.space.points if p.row["status"] in (*NO_ROOM, *BROKEN)]
+        lines = lines or ["No variant is shown to be slower than its baseline."]
+        failed = [p for p in self.space.points if p.row["status"] not in ("ok", "pending")]
         failed = [point for point in failed if self._base_status(point) == "ok"]
         failed.sort(key=lambda point: point.key(self.space.variant) != ours)
         if failed:
             names = and_more([f"{self._case(point)} ({point.row['status']})" for point in failed], 2)
             lines.append(f"No result where the baseline has one: {names}.")
-        return lines or ["No variant is shown to be slower than its baseline."]
+        return lines
 
     def _own_losses(self, slower: list[Point]) -> str:
         label, unclear = self.record.label, self.record.verdicts["unclear"]
@@ -148,8 +148,13 @@ class Contest:
 
 def with_interval(point: Point) -> str:
     low, high = point.row["speedup__low"], point.row["speedup__high"]
-    interval = "one repeat, no interval" if low is None else f"95% interval {ratio(low)} to {ratio(high)}"
-    return f"{ratio(point.row['speedup'])} ({interval})"
+    if low is None:
+        return f"{ratio(point.row['speedup'])} (one repeat, no interval)"
+    values = point.row["speedup"], low, high
+    texts = list(map(ratio, values))
+    if low != high and len(set(texts)) < len(texts):  # rounding would hide the interval
+        texts = [f"{number(value)}×" for value in values]
+    return "{} (95% interval {} to {})".format(*texts)
 
 
 def tally(verdicts: dict[str, int]) -> str:

@@ -72,6 +72,11 @@ class Space:
             self._extents[metric] = [min(values), max(values)] if values else []
         return self._extents[metric]
 
+    def in_step(self, points: Sequence[Point], axis: str) -> list[str]:
+        """The sizes that are zipped with `axis`. A curve may cross those, but not from one model to another."""
+        sizes = (size for size in self.numeric if all(point.config[size] is not None for point in points))
+        return partners(points, [axis], sizes)
+
     def baseline(self, point: Point) -> Point | None:
         return self.by_id.get(point.row.get("config__baseline", ""))
 
@@ -107,8 +112,7 @@ def telling(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
     variants = [point for point in points if not point.is_baseline] or points
 
     def implied(axis: str) -> bool:
-        applies = (point for point in variants if point.config[axis] is not None)
-        return count(applies, [axis]) == 1 and count(points, [*words, axis]) == count(points, words)
+        return not varies(variants, axis) and count(points, [*words, axis]) == count(points, words)
 
     return [axis for axis in kept if axis in words or not implied(axis)]
 

@@ -19,8 +19,8 @@ class Story:
     parts: dict[str, list[str]] = field(default_factory=dict)  # sentences, by the question they answer
 
 
-def tell(evidence: Evidence, space: Space) -> Story:
-    objective, points = evidence.plan.objective, space.points
+def tell(evidence: Evidence) -> Story:
+    objective, space, points = evidence.plan.objective, evidence.space, evidence.space.points
     if not any(point.row["status"] == "ok" for point in points):
         waiting = any(point.row["status"] == "pending" for point in points)
         return Story("No config has finished yet" if waiting else "No config gave a result")

@@ -57,12 +57,14 @@ def scaling_axes(space: Space) -> list[str]:
 
 
 def others(space: Space, axis: str) -> list[str]:
-    in_step = partners(space.points, [axis], space.plan.varying)
+    in_step = space.in_step(space.points, axis)
     return [other for other in space.plan.varying if other != axis and other not in in_step]
 
 
 def on_lines(space: Space, axis: str, fewest: int) -> list[Point]:
     """The points of the lines along `axis` that have at least `fewest`."""
+    if space.in_step(space.points, axis):  # any two unrelated shapes look zipped
+        fewest = max(fewest, 3)
     placed = [point for point in space.points if point.config[axis] is not None]
     return [point for line in groups(placed, others(space, axis)) if len(line) >= fewest for point in line]
 

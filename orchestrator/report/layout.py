@@ -8,6 +8,7 @@ from orchestrator.plan.plots import Plot
 
 MOST_PANELS = 6
 MOST_COLOURS, MOST_ROWS, MOST_COLUMNS = 14, 30, 14
+MOST_CELLS = 300  # of a picture with several heatmaps, which must not run to many screens
 COLOURED = ("curves", "series")
 
 
@@ -39,6 +40,8 @@ class Sheet:
 def sheets(plot: Plot, space: Space, points: Sequence[Point]) -> list[Sheet]:
     free = [a for a in space.plan.varying if a not in (*plot.x, *plot.by) and varies(points, a)]
     in_step = partners(points, plot.x, free)
+    if plot.kind == "curves":
+        in_step = [axis for axis in space.in_step(points, plot.x[0]) if axis in free]
     free = [axis for axis in free if axis not in in_step]
     if plot.kind == "pareto":
         free = []
@@ -75,7 +78,9 @@ def cut(points: list[Point], axes: Sequence[str], most: int) -> list[list[Point]
 def fits(plot: Plot, panels: Sequence[Panel]) -> bool:
     if len(panels) > MOST_PANELS:
         return False
-    points = (point for panel in panels for point in panel.points)
+    points = [point for panel in panels for point in panel.points]
+    if plot.kind == "heatmap":
+        return len(panels) == 1 or len(points) <= MOST_CELLS
     return plot.kind not in COLOURED or count(points, plot.by) <= MOST_COLOURS
 
 

@@ -50,7 +50,7 @@ def render(evidence: Evidence, figures: Sequence[Figure]) -> str:
         tally=answer.tally(evidence),
         hardware=provenance.hardware(evidence),
         finished=evidence.finished and all(p.row["status"] != "pending" for p in evidence.space.points),
-        story=story.tell(evidence, evidence.space),
+        story=story.tell(evidence),
         caveats=answer.caveats(evidence),
         records=records[:MOST_VARIANTS] if any(len(record.compared) > 1 for record in records) else [],
         more_records=max(0, len(records) - MOST_VARIANTS),

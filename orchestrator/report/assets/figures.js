@@ -11,7 +11,7 @@ async function makeView(container, spec, options) {
 function tooltips(columns) {
   const box = document.getElementById("tooltip");
   return (handler, event, item, value) => {
-    box.hidden = value === null || value === undefined || value === "";
+    box.hidden = !value;
     if (box.hidden) return;
     box.textContent = typeof item.datum.tip === "number" ? describeRow(columns, item.datum.tip) : item.datum.tip;
     box.style.left = box.style.top = "0";

@@ -18,7 +18,7 @@ from orchestrator.report.layout import Sheet
 from orchestrator.report.text import short
 
 Spec = dict[str, Any]
-INK, MUTED, BASELINE = "#1c2430", "#667080", "#3d4654"
+INK, MUTED, BASELINE = "#1c2430", "#667080", "#707a8a"
 PALETTE = (
     *("#2a6fdb", "#e8820c", "#1a9e77", "#c9408f", "#7b52d1", "#2bb3d1", "#a6761d"),
     *("#d63d32", "#86b32d", "#8fb1ee", "#f3b96e", "#0f5e52", "#e89ac7", "#7a1f3d"),
@@ -26,7 +26,8 @@ PALETTE = (
 GUTTER = 76  # pixels beside a panel, for its axis and the gap to the next
 FLOOR = 1e-300  # stands for an interval's end at or below zero, which a log scale clamps to its edge
 CHARACTER = 5.9  # pixels that a label's letter takes, on average
-TOOLTIP = {"field": "tip", "type": "nominal"}  # text, or the number of a row that the page describes
+# The page takes the text from the mark's `tip`, which holds it or the number of a row to describe.
+TOOLTIP = {"value": "tip"}
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Categories:
         self._axes, self.groups = axes, groups(points, axes)
         firsts = [group[0] for group in self.groups]
         self._index = {point.key(axes): index for index, point in enumerate(firsts)}
-        named = telling(points, axes) or list(axes)
+        named = telling(points, axes) or [axis for axis in axes if firsts[0].config[axis] is not None]
         self.title = short(", ".join(named), 90)
         self.labels = [short(brief(point, named, bare), limit) for point in firsts]
         if len(set(self.labels)) < len(firsts):

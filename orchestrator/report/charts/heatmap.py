@@ -60,7 +60,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     sizes = [(rows.label_width + 20, len(xs)) for xs, rows in grids]
     columns = drawing.columns(len(grids), max(labels + cells * NARROWEST for labels, cells in sizes))
     room = min((drawing.width / columns - labels) // cells for labels, cells in sizes)
-    step = max(NARROWEST, min(WIDEST, room))
+    step = max(NARROWEST, min(max(WIDEST, *(xs.label_width for xs, _ in grids)), room))
     panels = []
     for panel, (xs, rows) in zip(sheet.panels, grids, strict=True):
         cells = [{"x": xs.of(p), "y": rows.of(p), "tip": p.index} | look(p) for p in panel.points]
@@ -74,7 +74,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
                 "height": {"step": HEIGHT},
                 "data": drawing.data(cells),
                 "encoding": {
-                    "x": xs.position(drawing, "x", title=xs.title or None, **slant),
+                    "x": xs.position(drawing, "x", title=xs.title or None, labels=bool(plot.x), **slant),
                     "y": rows.position(drawing, "y"),
                     "tooltip": TOOLTIP,
                 },

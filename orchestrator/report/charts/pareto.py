@@ -104,7 +104,7 @@ def layers(channels: Spec, colour: Spec, named: bool, maximize_x: bool) -> list[
     dot, shown = {"type": "point", "filled": True}, {"color": colour, "tooltip": TOOLTIP}
     # The steps bound what the front's configs achieve. A straight line would promise configs in between.
     steps = {"type": "line", "interpolate": "step-before" if maximize_x else "step-after", "color": MUTED}
-    found = [front | {"mark": steps | {"strokeWidth": 1, "strokeDash": [4, 3]}}]
+    found: list[Spec] = [front | {"mark": steps | {"strokeWidth": 1, "strokeDash": [4, 3]}}]
     for name in "xy":
         ends = {name: channels[name] | {"field": f"{name}_low"}, f"{name}2": {"field": f"{name}_high"}}
         found.append(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.analysis.answer import number
-from orchestrator.analysis.series import Kind, Series
+from orchestrator.analysis.series import MOST_STEPS, Kind, Series
 from orchestrator.report.charts.common import (
     GUTTER,
     TOOLTIP,
@@ -19,7 +19,7 @@ from orchestrator.report.charts.common import (
 from orchestrator.report.charts.curves import SEGMENT
 from orchestrator.report.layout import Sheet
 
-# Lines that agree, as losses should, would hide each other if all were solid.
+# Lines that agree, as losses should, would hide each other if all were solid and equally wide.
 DASHES = ([1, 0], [7, 4], [2, 3], [10, 3, 2, 3])
 FEW_STEPS = 12
 
@@ -31,7 +31,11 @@ def caption(sheet: Sheet) -> Iterator[str]:
 def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
     lines = Categories(sheet.points, sheet.plot.by)
     colour = colouring(sheet, lines, drawing)
-    dashes = {"strokeDash": varied(colour, DASHES) | {"legend": None}}
+    if colour["legend"]:
+        colour["legend"] |= {"symbolType": "stroke", "symbolSize": 500, "symbolStrokeWidth": 2}
+    stroke: Spec = {"strokeDash": varied(colour, DASHES), "strokeWidth": {"value": 1.8}}
+    if not kind.timed:
+        stroke["strokeWidth"]["condition"] = {"test": "datum.line == 0", "value": 3.5}
     columns = drawing.columns(len(sheet.panels), 340)
     width = min(drawing.width // columns - GUTTER, 900)
     panels = []
@@ -53,7 +57,8 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
                 tip = f"{name}\nstep {step.step:g}: {number(step.median)}".strip()
                 data.append(values | {"line": lines.of(point), "segment": len(faults), "tip": tip})
             if faults:
-                missing.append(("NaN or infinite", f"{name} first at step {faults[0]:g}".strip()))
+                at = "first at" if kind.longest <= MOST_STEPS else "near"
+                missing.append(("NaN or infinite", f"{name} {at} step {faults[0]:.0f}".strip()))
         ends = [dot[end] for dot in data for end in ("low", "high")]
         log = scale_is_log(sheet.plot.log, ends, 30 if kind.timed else 300)
         y = quantity("y", kind.name + " (ms)" * (kind.timed and "ms" not in kind.name), ends, log, kind.timed)
@@ -73,8 +78,8 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
                         "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}} | SEGMENT,
                     },
                     {
-                        "mark": {"type": "line", "strokeWidth": 1.8},
-                        "encoding": {"y": y} | SEGMENT | ({} if kind.timed else dashes),
+                        "mark": {"type": "line"},
+                        "encoding": {"y": y} | SEGMENT | stroke,
                     },
                     {"mark": dot, "encoding": {"y": y, "tooltip": TOOLTIP}},
                 ],

@@ -1,0 +1,175 @@
+"""The page in Chromium. Every page that a test opens must end with no console message and no request."""
+
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from orchestrator import Sweep, grid, plot
+from orchestrator.cli.main import main
+from tests.kit import ROOT
+from tests.report.kit import MARKUP, ODD_METRIC, awkward, finished, study, study_outcome
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    faults = []
+    context = browser.new_context(viewport={"width": 1280, "height": 720}, offline=True)
+
+    def visit(report):
+        mailed = shutil.copy(report, tmp_path / "mailed.html")  # away from its folder
+        page = context.new_page()
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on(
+            "request", lambda r: r.url.startswith((mailed.as_uri(), "blob:", "data:")) or faults.append(r)
+        )
+        page.goto(mailed.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield visit
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    plots = [plot.beside(plot.series("loss"), plot.bars("ms"), each=["batch", "length"], title="Own")]
+    return finished(tmp_path_factory.mktemp("study"), study(plots=plots), study_outcome)[0].report
+
+
+def figure(page, title):
+    return page.locator("figure", has=page.get_by_role("heading", name=title))
+
+
+def column(page, name):
+    place = page.locator("#table th").all_text_contents().index(name)
+    return page.locator(f"#table td:nth-child({place + 1})").all_text_contents()
+
+
+def assert_readable(page):
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    shrunk = page.locator(".chart svg").evaluate_all(
+        "all => all.map(s => s.clientWidth / s.getAttribute('width'))"
+    )
+    assert min(shrunk) > 0.9
+
+
+def test_it_opens_with_the_answer_and_has_every_part(visit, report):
+    page = visit(report)
+    assert page.text_content("h1").startswith("method=fast beats method=base by up to 4.00× in ms, but loses")
+    assert page.locator("#answer").bounding_box()["height"] < 600
+    assert page.locator("figure h2").all_text_contents() == [
+        "Speedup over the baseline",
+        "Own",
+        "ms by batch",
+        "Pareto front of memory_gb and ms",
+    ]
+    assert page.locator(".chart svg").count() == 4
+    assert "Tried to allocate 2 GiB" in page.text_content("#failures .log")
+    for fact in ("python sweeps/made.py batch=1,8", "Test GPU", "torch 2.11.0"):
+        assert fact in page.text_content("#reproduce")
+    assert page.locator("#unfinished").count() == 0
+    assert_readable(page)
+
+
+def test_unclear_cells_have_no_colour_and_oom_cells_say_so(visit, report):
+    page = visit(report)
+    heatmap = figure(page, "Speedup")
+    texts = heatmap.locator("svg text").all_text_contents()
+    assert (texts.count("oom"), texts.count("fits"), sum(text.endswith("?") for text in texts)) == (1, 2, 9)
+    dashed = heatmap.locator("path[stroke-dasharray]").evaluate_all(
+        "all => all.map(p => p.getAttribute('fill'))"
+    )
+    assert dashed == ["#ffffff"] * 9
+    heatmap.get_by_text("4.00×").hover(force=True)
+    expect(page.locator("#tooltip")).to_contain_text("method: fast\nbatch: 8\nlength: 512")
+
+
+def test_the_table_sorts_filters_and_turns_pages(visit, report):
+    page = visit(report)
+    place, search = page.locator("#table .place"), page.get_by_label("Filter")
+    assert place.text_content() == "1–25 of 30"
+    page.get_by_role("button", name="batch", exact=True).click()
+    assert list(dict.fromkeys(column(page, "batch"))) == ["1", "2", "4", "8", "16"]
+    for _ in range(2):
+        page.get_by_role("button", name="speedup").click()
+    assert column(page, "speedup")[0].startswith("4.000×")
+    page.get_by_label("Next page").click()
+    assert (place.text_content(), column(page, "speedup")[-3:]) == ("26–30 of 30", ["", "", ""])
+    search.fill("FAST speedup < 1 and length=512")
+    assert (column(page, "batch"), column(page, "verdict")) == (["1"], ["slower"])
+    search.fill('"out of memory" base method!=fast method!=noisy')
+    page.get_by_label("All columns").check()
+    assert column(page, "error") == ["CUDA out of memory"]
+    search.fill("sped>1")
+    assert "no column “sped”" in page.text_content("#table .notice")
+
+
+def test_the_chosen_picture_is_saved_as_png_and_svg(visit, report):
+    page = visit(report)
+    own = figure(page, "Own")
+    own.locator("select").select_option("batch=8 length=512")
+    expect(own).to_have_attribute("data-drawn", "7")
+    assert "1,024" in own.locator("svg text").all_text_contents()
+    saved = {}
+    for kind in ("png", "svg"):
+        with page.expect_download() as download:
+            own.get_by_role("button", name=kind).click()
+        assert download.value.suggested_filename == f"own-batch-8-length-512.{kind}"
+        saved[kind] = download.value.path()
+    assert {"Own: batch=8 length=512", "1,024"} <= set(ElementTree.parse(saved["svg"]).getroot().itertext())
+    with Image.open(saved["png"]) as picture:
+        assert picture.width > 1800
+        assert len(picture.getcolors(10**6)) > 100
+
+
+def test_users_text_is_text_everywhere(visit, tmp_path):
+    page = visit(finished(tmp_path / "run", *awkward())[0].report)
+    for part in (
+        "h1",
+        "#standings",
+        "#summary",
+        "#table tbody",
+        "#failures summary",
+        ".log",
+        "figure .notice",
+    ):
+        assert MARKUP in page.text_content(part), part
+    drawn = page.locator(".chart svg text").all_text_contents()
+    assert {MARKUP, "__proto__ (baseline)", "'] + x + ['\\", "{{ 7*7 }}", ODD_METRIC} <= set(drawn)
+    figure(page, "Speedup").get_by_text("2.00×").first.hover(force=True)
+    expect(page.locator("#tooltip")).to_contain_text(MARKUP)
+    assert (page.locator("img").count(), page.evaluate("window.ran")) == (0, None)
+
+
+def test_a_crowded_plot_is_drawn_and_the_table_stays_small(visit, tmp_path):
+    sweep = Sweep(lambda n: {}, grid(n=range(3200)), minimize="ms")
+    folder, _ = finished(tmp_path / "run", sweep, lambda config, _: {"ms": config["n"] % 97}, repeats=1)
+    page = visit(folder.report)
+    assert (page.locator(".chart canvas").count(), page.locator("#table tbody tr").count()) == (1, 25)
+    page.get_by_label("Filter").fill("n>=3199")
+    assert column(page, "ms") == [str(3199 % 97)]
+
+
+@pytest.mark.parametrize(
+    "example", sorted(ROOT.glob("examples/*/run.json")), ids=lambda path: path.parent.name
+)
+def test_the_measured_examples(visit, tmp_path, example):
+    assert main(["report", str(example.parent), "--out", str(tmp_path / "out")]) == 0
+    page = visit(tmp_path / "out" / "report.html")
+    assert page.locator("#unfinished, figure .notice").count() == 0
+    assert page.locator("#summary").count() == 1
+    assert_readable(page)

@@ -1,0 +1,156 @@
+import json
+import math
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator import BadInput, Sweep, grid, plot, zipped
+from orchestrator.analysis.story import tell
+from orchestrator.plan.expand import expand
+from orchestrator.plan.options import Options
+from orchestrator.report import artist
+from orchestrator.report.figures import figures
+from tests.report.kit import evidence_of, study, study_outcome
+
+
+def marks(spec):
+    """The data of every panel."""
+    yield from spec.get("data", {}).get("values", ())
+    for inner in [*spec.get("hconcat", ()), *spec.get("concat", ())]:
+        yield from marks(inner)
+
+
+def all_marks(figure):
+    return [mark for picture in figure.pictures for mark in marks(picture.spec)]
+
+
+def titled(evidence):
+    return {figure.title: figure for figure in figures(evidence)}
+
+
+values = st.none() | st.booleans() | st.integers(-2, 2000) | st.floats(-1e3, 1e3) | st.text("ab1", max_size=2)
+axis = st.lists(values, min_size=1, max_size=4, unique_by=repr) | st.sampled_from([[1, 8, 64], [[1], [2, 3]]])
+outcomes = st.sampled_from(
+    [1.0, 1.5, 3, 1e-9, 1e12, 0, -1, math.nan, math.inf, "text", None, "oom", "pending"]
+)
+
+
+@given(axis, axis, st.sampled_from([[0], [1, 2], list("abcdefghijklmnopq")]), st.booleans(), st.data())
+def test_any_sweep_gets_plots_and_every_mark_is_its_own_configs(a, b, c, with_baseline, data):
+    table = data.draw(st.lists(outcomes, min_size=7, max_size=7))
+    holes = data.draw(st.sampled_from([2, 5, 1000]))
+    configs = grid(a=a, b=b, c=c).where(lambda x: x["c"] == c[0] or len(repr(x)) % holes)
+    sweep = Sweep(lambda a, b, c: {}, configs, minimize="ms", baseline={"c": c[0]} if with_baseline else None)
+
+    def outcome(config, repeat):
+        value = table[sum(repr(config).encode()) % 7]
+        if value in ("oom", "pending"):
+            return {"status": "oom"} if value == "oom" else None
+        value = value * (1 + repeat / 50) if isinstance(value, float) else value
+        return {"ms": value, "peak_gb": len(repr(config)), "series": {"loss": [1.0, 0.5]}}
+
+    evidence = evidence_of(sweep, outcome, repeats=2)
+    points, shown = evidence.space.points, set()
+    assert tell(evidence).headline
+    for figure in figures(evidence):
+        assert figure.problem is None
+        json.dumps([picture.spec for picture in figure.pictures], allow_nan=False)
+        own = [mark for mark in all_marks(figure) if isinstance(mark["tip"], int)]
+        if figure.title.startswith("Speedup"):
+            assert Counter(mark["tip"] for mark in own) == Counter(range(len(points)))
+        for mark in own if figure.title.startswith("ms") else ():
+            if (value := points[mark["tip"]].value("ms")) is not None and "ink" not in mark:
+                assert mark["y" if "segment" in mark else "x"] == value
+                shown.add(mark["tip"])
+    assert shown == {point.index for point in points if point.value("ms") is not None}
+
+
+def test_a_curve_has_its_intervals_and_breaks_at_a_failure():
+    sweep = Sweep(lambda n: {}, grid(n=[1, 2, 3, 4]), minimize="ms")
+    evidence = evidence_of(sweep, lambda c, r: {"status": "crashed"} if c["n"] == 3 else {"ms": c["n"] + r})
+    (figure,) = figures(evidence)
+    rows = evidence.rows(status="ok")
+    assert [(m["low"], m["high"]) for m in all_marks(figure)] == [(r["ms__low"], r["ms__high"]) for r in rows]
+    assert [mark["segment"] for mark in all_marks(figure)] == [0, 0, 1]
+    assert "crashed: at 3" in json.dumps(figure.pictures[0].spec)
+
+
+def test_zipped_axes_make_one_curve_and_no_objective_still_makes_plots():
+    sweep = Sweep(lambda n, m: {}, zipped(n=[1, 2, 4], m=[8, 4, 2]))
+    found = titled(evidence_of(sweep, lambda c, r: {"ms": c["n"], "name": "x", "gb": 1}))
+    assert list(found) == ["ms by n", "gb by n"]
+    assert "n, with m in step" in json.dumps(found["ms by n"].pictures[0].spec)
+
+
+def test_no_curve_joins_different_models():
+    sweep = Sweep(lambda n, model: {}, zipped(n=[1, 2, 4], model=["a", "b", "c"]), minimize="ms")
+    assert list(titled(evidence_of(sweep, lambda c, r: {"ms": c["n"]}))) == ["ms by model"]
+
+
+def test_times_of_different_workloads_do_not_share_a_front():
+    evidence = evidence_of(study(), study_outcome)
+    pictures = {p.label: p for p in titled(evidence)["Pareto front of memory_gb and ms"].pictures}
+    front = [
+        evidence.space.points[m["tip"]] for m in marks(pictures["batch=8 length=512"].spec) if m.get("front")
+    ]
+    assert (len(pictures), sorted(point.config["method"] for point in front)) == (10, ["base", "fast"])
+
+
+def test_a_series_keeps_its_spikes_and_shows_where_it_diverged():
+    def outcome(config, repeat):
+        losses = [1.0 + repeat**2] * 5000
+        losses[1234] = 99.0 if config["mode"] == "spike" else math.nan
+        return (
+            {"status": "error"} if (config["mode"], repeat) == ("dies", 2) else {"series": {"loss": losses}}
+        )
+
+    figure = titled(evidence_of(Sweep(lambda mode: {}, grid(mode=["spike", "nan", "dies"])), outcome))
+    spike, nan, dies = ([m for m in all_marks(figure["loss by step"]) if m["line"] == n] for n in range(3))
+    assert len(spike) <= 250
+    assert ({mark["y"] for mark in spike}, max(mark["high"] for mark in spike)) == ({2.0}, 99.0)
+    assert ({mark["segment"] for mark in nan}, dies) == ({0, 1}, [])
+    text = json.dumps(figure["loss by step"].pictures[0].spec)
+    assert "NaN or infinite: nan near step 1230" in text
+    assert "error: dies" in text
+
+
+def test_a_declared_plot_replaces_its_automatic_twin_and_only_narrows_it():
+    plots = [
+        plot.curves("ms", x="length", each="batch", title="Mine"),
+        plot.bars("memory_gb", only={"batch": [1, 2], "length": 128}, title="Few"),
+        plot.bars("gpu__energy_j", title="Unmeasured"),
+        plot.series("los", title="Typo"),
+    ]
+    found = titled(evidence_of(study(plots=plots), study_outcome))
+    assert "ms by batch" not in found
+    assert [picture.label for picture in found["Mine"].pictures] == [f"batch={2**n}" for n in range(5)]
+    assert len(all_marks(found["Few"])) == 6
+    assert (found["Unmeasured"].problem, found["Unmeasured"].pictures) == (None, [])
+    assert "the nearest is 'loss'" in found["Typo"].problem
+
+
+def test_pictures_beyond_the_limit_are_counted(monkeypatch):
+    monkeypatch.setattr(artist, "MOST_PICTURES", 4)
+    figure = titled(evidence_of(study(), study_outcome))["Pareto front of memory_gb and ms"]
+    assert (len(figure.pictures), figure.left_out) == (4, 6)
+
+
+@pytest.mark.parametrize(
+    ("plots", "message"),
+    [
+        (plot.bars("ms"), "takes a list"),
+        (["ms"], "plot 1 of plots=: a plot comes from orchestrator.plot"),
+        ([plot.bars("ms"), plot.bars("ms", by="metod")], "plot 2 .* nearest is 'method'"),
+        ([plot.curves("ms", x="method")], "need numbers along x"),
+        ([plot.heatmap(x="batch", y="batch")], "placed twice"),
+        ([plot.pareto(minimize="ms")], "two different metrics"),
+        ([plot.bars(["ms", "gb"])], "given as text"),
+        ([plot.bars("ms", only="batch==1")], "takes a dict"),
+        ([plot.beside(plot.bars("ms", each="batch"))], "each= goes on plot.beside"),
+    ],
+)
+def test_a_bad_plot_is_refused_before_the_run(plots, message):
+    with pytest.raises(BadInput, match=message):
+        expand(study(plots=plots), Options.checked(), "made")
