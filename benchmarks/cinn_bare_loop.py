@@ -2,7 +2,8 @@
 
     PADDLES_PYTHON benchmarks/cinn_bare_loop.py MODE STEPS
 
-Its last line is the mean time of a step in milliseconds, without the first 10.
+Before each step it reads a line of its input, if there is any, so that it can be made to take turns.
+After each step it prints "ms" and the step's time.
 """
 
 import sys
@@ -21,12 +22,12 @@ if mode != "eager":
 optimizer = paddle.optimizer.AdamW(1e-4, weight_decay=0.01, parameters=model.parameters())
 tokens, labels = paddle.randint(1, shape["vocab_size"], [1, 128]), paddle.to_tensor([1])
 
-for step in range(steps):
-    if step == 10:
-        began = perf_counter()
+for _ in range(steps):
+    sys.stdin.readline()
+    began = perf_counter()
     loss = paddle.nn.functional.cross_entropy(model(tokens), labels)
     loss.backward()
     optimizer.step()
     optimizer.clear_grad()
     float(loss)  # waits for a GPU
-print(1e3 * (perf_counter() - began) / (steps - 10))
+    print("ms", 1e3 * (perf_counter() - began), flush=True)

@@ -1,6 +1,10 @@
-"""The step time that the Paddle study reports, beside that of a bare loop, in turns.
+"""The step time that the Paddle study reports, beside that of a bare loop.
 
-    python benchmarks/cinn_step_time.py [--rounds N] [--steps N] [MODE ...]
+    python benchmarks/cinn_step_time.py [--by-step] [--rounds N] [--steps N] [MODE ...]
+
+Whole runs take turns: a sweep of one trial, then the bare loop with no Ray alive. That needs a quiet machine.
+With --by-step the two processes take turns after every step, which cancels a busy machine's noise, and with
+it whatever Ray's own processes cost.
 
 Target, for ernie-3.0-nano-zh at 1×128: within 3% in each mode. The exit status is 1 if it is missed.
 """
@@ -10,24 +14,47 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from statistics import mean
+from typing import Any, Literal
+from unittest.mock import patch
 
 import numpy as np
 from scipy import stats
 
-from orchestrator import Sweep, grid
+from orchestrator import Sweep, grid, measure, task
 from tasks.cinn import environment, train
-from tasks.cinn.config import flags
+from tasks.cinn.config import WARMUP_STEPS, flags
 
-BARE_LOOP = Path(__file__).with_name("cinn_bare_loop.py")
+HERE = Path(__file__).resolve().parent
+BARE_LOOP = str(HERE / "cinn_bare_loop.py")
+FLAGS = flags({"prim_all": True, "precision": "fp32"})
 TARGET = 0.03
 
 
-def study(mode: str, steps: int) -> dict[str, Any]:
-    """One trial through the whole engine."""
+def step_times(lines: Iterable[str]) -> Iterator[float]:
+    return (float(line.split()[1]) for line in lines if line.startswith("ms "))
+
+
+@task(python=environment.python(), env=FLAGS | {"PYTHONPATH": HERE.parent}, preload="tasks.cinn.trial")
+def in_turns(mode: Literal["eager", "static", "cinn"], steps: int) -> dict[str, Any]:
+    """The study's trial. Where it records a loss, between two timed steps, the bare loop takes a step."""
+    command = [sys.executable, BARE_LOOP, mode, str(steps)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as bare:
+        arriving, times = step_times(bare.stdout or ()), []
+
+        def give_way(*_: object) -> None:
+            print(file=bare.stdin, flush=True)
+            times.append(next(arriving))
+
+        with patch.object(measure, "record", give_way):
+            return train(mode=mode, steps=steps) | {"bare_ms": mean(times[WARMUP_STEPS:])}
+
+
+def one_trial(function: Callable[..., Any], mode: str, steps: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        sweep = Sweep(train, grid(mode=[mode], steps=[steps], log_every=[0]))
+        sweep = Sweep(function, grid(mode=[mode], steps=[steps]))
         trial = sweep.run(out=folder, repeats=1, address="local").trials.to_pylist()[-1]
     if trial["status"] != "ok":
         sys.exit(f"{mode} is {trial['status']}: {trial['error']}")
@@ -35,27 +62,40 @@ def study(mode: str, steps: int) -> dict[str, Any]:
 
 
 def bare_ms(like: dict[str, Any]) -> float:
-    """The bare loop, with the flags, threads, cores and GPU that the trial `like` had."""
+    """The bare loop, with the threads, cores and GPU that the trial `like` had."""
     env = {"OMP_NUM_THREADS": like["cpu__threads"], "CUDA_VISIBLE_DEVICES": like["gpu__ids"] or ""}
     pinned = ["taskset", "--cpu-list", like["cpu__cores"]] if like["cpu__cores"] else []
-    python = os.path.expanduser(environment.python())
-    command = [*pinned, python, str(BARE_LOOP), like["mode"], str(like["steps"])]
-    done = subprocess.run(command, env=os.environ | flags(like) | env, capture_output=True, text=True)
+    command = [*pinned, os.path.expanduser(environment.python()), BARE_LOOP, like["mode"], str(like["steps"])]
+    # A session of its own, as a trial has: Linux shares a busy core between sessions first.
+    done = subprocess.run(
+        command,
+        env=os.environ | FLAGS | env,
+        input="",
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+    )
     if done.returncode:
         sys.exit(f"the bare loop failed:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
+    return mean([*step_times(done.stdout.splitlines())][WARMUP_STEPS:])
 
 
-def compare(mode: str, rounds: int, steps: int) -> bool:
-    trial = study(mode, 11)  # only to learn where trials run
-    like, ours, bare = trial | {"steps": steps}, [], []
-    for number in range(rounds):
-        for side in ("ours", "bare") if number % 2 else ("bare", "ours"):
-            if side == "ours":
-                ours.append(study(mode, steps)["mean_ms"])
-            else:
-                bare.append(bare_ms(like))
-        print(f"{mode}, round {number + 1}: raysweep {ours[-1]:.2f} ms, bare {bare[-1]:.2f} ms", flush=True)
+def rounds_of(mode: str, steps: int, by_step: bool) -> Iterator[dict[str, Any]]:
+    while True:
+        if by_step:
+            yield one_trial(in_turns, mode, steps)
+        else:  # each side goes first in every other round
+            trial = one_trial(train, mode, steps)
+            yield trial | {"bare_ms": bare_ms(trial)}
+            yield {"bare_ms": bare_ms(trial)} | one_trial(train, mode, steps)
+
+
+def compare(mode: str, rounds: int, steps: int, by_step: bool) -> bool:
+    ours, bare = [], []
+    for number, trial in zip(range(1, rounds + 1), rounds_of(mode, steps, by_step), strict=False):
+        ours.append(trial["mean_ms"])
+        bare.append(trial["bare_ms"])
+        print(f"{mode}, round {number}: raysweep {ours[-1]:.2f} ms, bare {bare[-1]:.2f} ms", flush=True)
     logs = np.log(ours) - np.log(bare)
     difference = np.expm1(logs.mean())
     low, high = np.expm1(stats.ttest_1samp(logs, 0).confidence_interval())
@@ -70,10 +110,11 @@ def compare(mode: str, rounds: int, steps: int) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("modes", nargs="*", default=["eager", "static"], metavar="MODE")
+    parser.add_argument("--by-step", action="store_true")
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--steps", type=int, default=60)
     given = parser.parse_args()
     if given.rounds < 2:
         parser.error("an interval needs at least 2 rounds")
-    met = [compare(mode, given.rounds, given.steps) for mode in given.modes]
+    met = [compare(mode, given.rounds, given.steps, given.by_step) for mode in given.modes]
     sys.exit(0 if all(met) else 1)
