@@ -138,7 +138,9 @@ def caveats(evidence: Evidence) -> list[str]:
         for row in rows
         if row.get("speedup__note")
     )
-    lines += [f"Speedup of {plural(count, 'config')}: {text}." for text, count in notes.most_common(3)]
+    for text, count in notes.most_common(3):
+        what = "No speedup for" if text.startswith("its baseline") else "Speedup of"
+        lines.append(f"{what} {plural(count, 'config')}: {text}.")
     notes = Counter(filter(None, (row["error"] for row in rows)))
     return lines + [
         f"{plural(count, 'config')} stopped early: {text}." for text, count in notes.most_common(3)

@@ -49,8 +49,8 @@ class Contest:
             if lost := self.record.verdicts["slower"]:
                 return f"{text}, but loses in {lost:,} of {len(self.record.compared):,} workloads"
             if len(self.ties) == 1:
-                return f"{text}, level with {self.ties[0].label(self.axes)}"
-            return text + (f", level with {len(self.ties):,} other variants" if self.ties else "")
+                return f"{text}, with no clear lead over {self.ties[0].label(self.axes)}"
+            return text + (f", with no clear lead over {len(self.ties):,} others" if self.ties else "")
         if self.verdicts["slower"] == len(self.compared):
             return f"{base} beats every variant that was compared with it in {metric}"
         if self.verdicts["same"] == len(self.compared):
@@ -81,7 +81,7 @@ class Contest:
     def _overall(self) -> str:
         metric, rows = self.objective.metric, [p.row for p in self.space.points if p.row["status"] == "ok"]
         first, *ties = ranking.best(rows, self.objective, self.repeats, self.evidence.plan.rule.sequential)
-        level = f", level with {plural(len(ties), 'other config')}" if ties else ""
+        level = f", with no clear lead over {plural(len(ties), 'other config')}" if ties else ""
         name = self._case(self.space.by_id[first["config__id"]])
         return f"The highest {metric} of all, {number(first[metric])}, is from {name}{level}."
 
@@ -93,7 +93,7 @@ class Contest:
         metric, record = self.objective.metric, self.record
         lead = "" if self.won else f"The best measured is {self._case(self.top)}, at "
         values = f"{number(self.top.row[metric])} against {number(self.base.row[metric])}"
-        lines = [f"{lead}{with_interval(self.top)}: {metric} is {values}."]
+        lines = [f"{lead}{with_interval(self.top)}: the mean {metric} is {values}."]
         if len(record.compared) > 1:
             lines.append(
                 f"Over its {len(record.compared):,} workloads it averages {ratio(record.mean)} "
@@ -108,7 +108,7 @@ class Contest:
     def certainty(self) -> list[str]:
         rows = [point.row for point in self.compared]
         lines = [f"{plural(len(rows), 'comparison')}: {tally(self.verdicts)}.", answer.effort(rows)]
-        if len(rows) > self.verdicts["unclear"]:
+        if len(rows) > 1:
             lines.append("All verdicts share one 5% risk of error, which is stricter than each 95% interval.")
         if self.verdicts["same"]:
             lines.append(f"“Same” means within {self._tolerance}.")
@@ -136,14 +136,17 @@ class Contest:
         return lines
 
     def _own_losses(self, slower: list[Point]) -> str:
-        label, unclear = self.record.label, self.record.verdicts["unclear"]
+        label = self.record.label
         if slower:
             return (
                 f"{label} is slower in {plural(len(slower), 'workload')}, "
                 f"worst{self._at(slower[0])}: {with_interval(slower[0])}."
             )
-        doubt = f", but {plural(unclear, 'workload')} could go either way" if unclear else ""
-        return f"{label} is nowhere shown to be slower than its baseline{doubt}."
+        text = f"{label} is nowhere shown to be slower than its baseline"
+        if not (unclear := [point for point in self.record.compared if point.row["verdict"] == "unclear"]):
+            return f"{text}."
+        worst = min(unclear, key=lambda point: point.row["speedup"])
+        return f"{text}. Its lowest unclear result is {ratio(worst.row['speedup'])},{self._at(worst)}."
 
 
 def with_interval(point: Point) -> str:
@@ -153,7 +156,7 @@ def with_interval(point: Point) -> str:
     values = point.row["speedup"], low, high
     texts = list(map(ratio, values))
     if low != high and len(set(texts)) < len(texts):  # rounding would hide the interval
-        texts = [f"{number(value)}×" for value in values]
+        texts = [f"{value:#.4g}×" for value in values]
     return "{} (95% interval {} to {})".format(*texts)
 
 

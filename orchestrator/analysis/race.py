@@ -29,11 +29,12 @@ class Race:
         if len(self.ranked) == 1:
             return f"{self._name(self.top)} gives {self.metric} = {value}"
         if self.ties:
-            return f"{len(self.ties) + 1:,} configs are level for the {self.goal}, at about {value}"
+            return f"No clear winner: {len(self.ties) + 1:,} configs could have the {self.goal}"
         return f"{self._name(self.top)} has the {self.goal}, {value}"
 
     def winner(self) -> list[str]:
-        lines = [f"{self._name(self.top)}, at {answer.with_interval(self.top.row, self.metric)}."]
+        lead = "The best measured is " if self.ties else ""
+        lines = [f"{lead}{self._name(self.top)}, at {answer.with_interval(self.top.row, self.metric)}."]
         if self.ties:
             lines.append(f"The data cannot tell it from {and_more(list(map(self._name, self.ties)))}.")
         return lines

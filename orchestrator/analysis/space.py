@@ -73,7 +73,7 @@ class Space:
         return self._extents[metric]
 
     def in_step(self, points: Sequence[Point], axis: str) -> list[str]:
-        """The sizes that are zipped with `axis`. A curve may cross those, but not from one model to another."""
+        """The sizes that are zipped with `axis`. A curve may cross those, but must not join two models."""
         sizes = (size for size in self.numeric if all(point.config[size] is not None for point in points))
         return partners(points, [axis], sizes)
 

@@ -93,7 +93,9 @@ def join(address: str, options: dict[str, Any]) -> None:
         with patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", 1):
             ray.init(address=address, **options)
     except Exception as error:
-        raise BadInput(f"cannot join the Ray cluster at {address}: {error.__cause__ or error}".strip()) from error
+        raise BadInput(
+            f"cannot join the Ray cluster at {address}: {error.__cause__ or error}".strip()
+        ) from error
 
 
 def start(options: dict[str, Any]) -> None:

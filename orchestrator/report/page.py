@@ -15,7 +15,7 @@ from orchestrator.analysis import answer, story, variants
 from orchestrator.analysis.evidence import Evidence
 from orchestrator.report import export, failures, library, provenance, table
 from orchestrator.report.picture import Figure
-from orchestrator.report.text import printable
+from orchestrator.report.text import printable, short
 from orchestrator.store.folder import replacing
 from orchestrator.version import VERSION
 
@@ -51,6 +51,7 @@ def render(evidence: Evidence, figures: Sequence[Figure]) -> str:
         hardware=provenance.hardware(evidence),
         finished=evidence.finished and all(p.row["status"] != "pending" for p in evidence.space.points),
         story=story.tell(evidence),
+        fixed=short(provenance.fixed_axes(evidence.plan), 340),
         caveats=answer.caveats(evidence),
         records=records[:MOST_VARIANTS] if any(len(record.compared) > 1 for record in records) else [],
         more_records=max(0, len(records) - MOST_VARIANTS),

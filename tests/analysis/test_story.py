@@ -36,7 +36,7 @@ def test_it_says_what_won_by_how_much_how_sure_and_where_it_loses():
 @pytest.mark.parametrize(
     ("times", "how", "headline"),
     [
-        ({"a": [4], "b": [2], "c": [2]}, {}, "by 2.00× in ms, level with method="),
+        ({"a": [4], "b": [2], "c": [2]}, {}, "by 2.00× in ms, with no clear lead over method="),
         ({"a": [4], "b": [3]}, {"noise": 0.3}, "No variant is shown to beat method=a in ms"),
         ({"a": [4], "b": [1]}, {"repeats": 1}, "No variant is shown to beat method=a in ms"),
         ({"a": [4], "b": [4]}, {}, "No variant differs from method=a by more than 2% in ms"),
@@ -63,7 +63,7 @@ def test_without_a_baseline_configs_race_each_other():
         == "method=a loses to method=b at n=2 (3 against 9). It has no result at n=3 (oom)."
     )
     assert told({"a": [5], "b": [5], "c": [1]}, maximize="ms")[0].startswith(
-        "2 configs are level for the highest"
+        "No clear winner: 2 configs could have the highest"
     )
 
 

@@ -37,14 +37,18 @@ class Host:
         (self.home / ".ssh" / "authorized_keys").write_bytes(key.with_suffix(".pub").read_bytes())
         (self.home / ".ssh" / "sshd_config").write_text(SSHD)
         (self.home / ".bashrc").write_text(BASHRC)
-        (self.folder / "passwd").write_text(f"root:x:0:0::{HOME}:/bin/bash\nsshd:x:99:99::/run/sshd:/bin/false\n")
+        (self.folder / "passwd").write_text(
+            f"root:x:0:0::{HOME}:/bin/bash\nsshd:x:99:99::/run/sshd:/bin/false\n"
+        )
         (self.folder / "hosts").write_text(
             "127.0.0.1 localhost\n" + "".join(f"{address} {host}\n" for host, address in ADDRESSES.items())
         )
         spaces = ["--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
         script = "\n".join([*self._boot(), "echo up", "read"])  # it ends with its input, so with this process
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": self.folder}
-        self._process = subprocess.Popen(["unshare", *spaces, "bash", "-ec", script], env=self._env(), **pipes)
+        self._process = subprocess.Popen(
+            ["unshare", *spaces, "bash", "-ec", script], env=self._env(), **pipes
+        )
         assert self._process.stdout.readline() == b"up\n"
         self.pid = psutil.Process(self._process.pid).children()[0].pid
 
@@ -70,7 +74,11 @@ class Host:
         return f"mount -t overlay none -o {options} home/user/{target}"
 
     def _env(self):
-        return {"HOME": HOME, "LANG": "C.UTF-8", "PATH": f"{Path(sys.executable).parent}:/usr/bin:/usr/sbin:/bin"}
+        return {
+            "HOME": HOME,
+            "LANG": "C.UTF-8",
+            "PATH": f"{Path(sys.executable).parent}:/usr/bin:/usr/sbin:/bin",
+        }
 
     def start(self, command, cwd=HOME):
         enter = ["nsenter", "--target", str(self.pid), "--net", "--mount", "--uts", "--pid"]

@@ -38,7 +38,9 @@ OWN = """
 
 @pytest.fixture(scope="module")
 def hosts(tmp_path_factory):
-    snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "*.safetensors"]
+    )
     folder = tmp_path_factory.mktemp("hosts")
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder)
@@ -80,7 +82,9 @@ def test_the_kv_study_runs_by_ray_submit(hosts):
     (laptop.home / "args.txt").write_text("--quick --repeats 1\n'method=none,snapkv(window_size=8)'\n")
     laptop.run("ray rsync-up cluster.yaml args.txt args.txt")
     folder = fetched(laptop, laptop.run("ray submit cluster.yaml sweeps/kv.py -- @args.txt"))
-    assert [(row["status"], row["model_weights"]) for row in load(folder).rows()] == [("ok", "pretrained")] * 2
+    assert [(row["status"], row["model_weights"]) for row in load(folder).rows()] == [
+        ("ok", "pretrained")
+    ] * 2
     assert (folder / "report.html").exists()
 
 
@@ -96,7 +100,9 @@ def test_modules_and_secrets_go_out_and_logs_and_artifacts_come_back(hosts):
     trials = load(folder).trials.to_pylist()
     assert sorted((t["value"], t["token"]) for t in trials) == [(2 * n, len(SECRET)) for n in range(15)]
     assert {trial["trial__host"] for trial in trials} == {"head", "worker1", "worker2"}
-    assert Counter(f.read_text() for f in folder.rglob("host.txt")) == Counter(t["trial__host"] for t in trials)
+    assert Counter(f.read_text() for f in folder.rglob("host.txt")) == Counter(
+        t["trial__host"] for t in trials
+    )
     assert all("the token is" in (folder / trial["trial__log"]).read_text() for trial in trials)
     assert SECRET not in output
     assert not any(SECRET.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())

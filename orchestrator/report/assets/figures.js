@@ -1,6 +1,7 @@
 // Drawing and saving the pictures.
 
 const MOST_SVG_MARKS = 3000; // more than this are drawn faster on a canvas
+const SMALLEST = 0.8; // a picture that would have to shrink further scrolls sideways, so that it stays readable
 
 async function makeView(container, spec, options) {
   const plain = { mode: "vega-lite", actions: false, defaultStyle: false };
@@ -44,6 +45,8 @@ async function startFigure(figure, pictures, tooltip) {
     if (picture !== pictures[chosen()]) return own.finalize();
     view?.finalize();
     view = own;
+    const svg = container.querySelector("svg");
+    if (svg) svg.style.minWidth = `${SMALLEST * svg.getAttribute("width")}px`;
     chart.replaceChildren(container);
     if (menu) figure.querySelector(".place").textContent = `${chosen() + 1} of ${pictures.length}`;
     figure.dataset.drawn = chosen();

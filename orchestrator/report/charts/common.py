@@ -58,7 +58,7 @@ class Categories:
     """The values that some axes take among some points."""
 
     def __init__(
-        self, points: Sequence[Point], axes: Sequence[str], limit: int = 44, bare: bool = False
+        self, points: Sequence[Point], axes: Sequence[str], limit: int = 56, bare: bool = False
     ) -> None:
         self._axes, self.groups = axes, groups(points, axes)
         firsts = [group[0] for group in self.groups]
@@ -106,11 +106,11 @@ def colours(sheet: Sheet, lines: Categories) -> list[str]:
     axes = sheet.plot.by
     everywhere = sheet.space.variant_keys(axes)
     keys = [group[0].key(axes) for group in lines.groups]
+    grey = [key for key, group in zip(keys, lines.groups, strict=True) if all(p.is_baseline for p in group)]
+    if len(grey) > 1:  # one grey could not tell several baselines apart
+        return list(PALETTE[: len(keys)])
     order = everywhere if len(everywhere) <= len(PALETTE) else keys
-    return [
-        BASELINE if all(p.is_baseline for p in group) else PALETTE[order.index(key) % len(PALETTE)]
-        for key, group in zip(keys, lines.groups, strict=True)
-    ]
+    return [BASELINE if key in grey else PALETTE[order.index(key)] for key in keys]
 
 
 def colouring(sheet: Sheet, lines: Categories, drawing: Drawing) -> Spec:

@@ -50,7 +50,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     look = speedups(sheet) if sheet.metric == "speedup" else amounts(sheet)
     grids = [
         (
-            Categories(panel.points, [*plot.x, *sheet.in_step], 36, bare=True),
+            Categories(panel.points, [*plot.x, *sheet.in_step], 44, bare=True),
             Categories(panel.points, plot.by),
         )
         for panel in sheet.panels
