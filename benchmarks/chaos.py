@@ -91,7 +91,7 @@ class Chaos:
 
 
 def run(victims: list[str], rng: random.Random, size: int) -> tuple[Counter[tuple[str, int]], int]:
-    """How many configs ended with each status and number of counted trials, and how many trials were voided."""
+    """How many configs ended with each status and count of repeats, and how many trials were voided."""
     with tempfile.TemporaryDirectory() as name, LocalCluster() as cluster:
         chaos = Chaos(folder := Path(name).resolve(), cluster, size)
         try:

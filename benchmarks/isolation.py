@@ -71,9 +71,8 @@ def cost(folder: Path, trials: int, peer_trials: int) -> None:
     print(
         f"  raysweep                        {pace(ours):7.3f} s, {peer / pace(ours):.1f}x less (target 20x)"
     )
-    print(
-        f"    of which the task itself      {statistics.fmean(run.trials['trial__task_s'].to_pylist()):7.3f} s"
-    )
+    task_s = statistics.fmean(run.trials["trial__task_s"].to_pylist())
+    print(f"    of which the task itself      {task_s:7.3f} s")
     print(f"    once per slot, before that    {min(ours) - began:7.3f} s")
 
 

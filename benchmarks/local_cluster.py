@@ -9,9 +9,9 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
 import psutil
+from typing_extensions import Self
 
 from orchestrator.cluster.connect import answers
 

@@ -80,9 +80,8 @@ def too_large(folder: Path) -> None:
     done = subprocess.run(
         [sys.executable, "-c", code, "--out", folder / "none"], capture_output=True, text=True
     )
-    print(
-        f"Exit {done.returncode} after {time.perf_counter() - began:.2f} s (target 2 s): {done.stderr.strip()}"
-    )
+    seconds = time.perf_counter() - began
+    print(f"Exit {done.returncode} after {seconds:.2f} s (target 2 s): {done.stderr.strip()}")
 
 
 def main() -> None:

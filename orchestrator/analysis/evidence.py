@@ -4,9 +4,9 @@ import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import pyarrow as pa
+from typing_extensions import Self
 
 from orchestrator.analysis import where
 from orchestrator.analysis.space import Space

@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 from unittest.mock import patch
 
 import ray
@@ -15,6 +15,7 @@ from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
+from typing_extensions import Self
 
 from orchestrator.cluster.actor import SlotActor
 from orchestrator.plan.work import Trial
@@ -166,8 +167,10 @@ def fit(dispatcher: Dispatcher, brief: Brief, verbose: bool) -> list[Trial]:
         stack.enter_context(patch.dict(os.environ, SETTINGS))
         if not verbose:
             stack.enter_context(silence())
+        trainable = tune.with_parameters(SlotActor, brief=brief)
+        trainable.__qualname__ = SlotActor.__name__  # its name in `ps` and in Ray's dashboard
         tuner = tune.Tuner(
-            tune.with_parameters(SlotActor, brief=brief),
+            trainable,
             tune_config=tune.TuneConfig(
                 search_alg=Feed(link),
                 scheduler=InOrder(),

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.analysis.answer import plural
 from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.run import Run
 from orchestrator.driver import briefing
@@ -141,7 +142,7 @@ class Session:
             raise BadInput(
                 f"this sweep needs a GPU, and there is none: the cluster has {fleet.capacity}.{hint}"
             )
-        notice(f"Running {len(self.plan.configs):,} configs on {fleet.capacity}.")
+        notice(f"Running {plural(len(self.plan.configs), 'config')} on {fleet.capacity}.")
         if on_cpu:
             notice("There is no GPU, so trials run on the CPU.")
         for model in {

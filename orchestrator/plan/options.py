@@ -1,9 +1,10 @@
 """The options of one run. The command's flags and `Sweep.run` both come from this table."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from typing_extensions import Self
 
 from orchestrator.errors import BadInput, unknown
 

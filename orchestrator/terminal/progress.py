@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Self
 
 from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
+from typing_extensions import Self
 
 from orchestrator.plan.model import Plan
 from orchestrator.plan.work import Trial

@@ -3,7 +3,9 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 RANDOM, HUGGING_FACE = "random:", "hf:"
 FAMILIES = ("ernie", "bert", "gpt")

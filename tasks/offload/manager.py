@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from tasks.offload.block import Block
 from tasks.offload.link import Link

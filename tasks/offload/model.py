@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from itertools import chain, pairwise
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import nn
+from typing_extensions import Self
 
 from tasks.offload.manager import OffloadManager
 from tasks.offload.prefetch import Prefetcher

@@ -70,7 +70,8 @@ def test_a_sweep_that_starts_on_import_is_refused(tmp_path, capsys):
 @pytest.mark.parametrize("study", sorted(file.stem for file in (ROOT / "sweeps").glob("*.py")))
 def test_a_dry_run_of_a_study_imports_no_ray_and_no_framework(tmp_path, study):
     code = "import sys; from orchestrator.cli.main import main; "
-    code += f"assert main(['run', '{study}', '--dry-run']) == 0; assert not {{'ray', 'torch', 'paddle'}} & {{*sys.modules}}"
+    code += f"assert main(['run', '{study}', '--dry-run']) == 0; "
+    code += "assert not {'ray', 'torch', 'paddle'} & {*sys.modules}"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "Would run" in done.stdout

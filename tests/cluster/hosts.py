@@ -58,7 +58,8 @@ class Host:
             venv = "raysweep/.venv"
             yield self._private_copy(sys.prefix, venv)
             yield f"rm -f home/user/{venv}/stamp"
-            yield f"grep -lI '^#!.*python' home/user/{venv}/bin/* | xargs sed -i '1c#!{HOME}/{venv}/bin/python'"
+            scripts = f"grep -lI '^#!.*python' home/user/{venv}/bin/*"
+            yield f"{scripts} | xargs sed -i '1c#!{HOME}/{venv}/bin/python'"
             yield self._private_copy(Path(os.environ["XDG_CACHE_HOME"], "uv"), ".cache/uv")
             yield self._private_copy(os.environ["HF_HOME"], ".cache/huggingface")
             yield f"mount -t tmpfs none {shlex.quote(str(ROOT))}"

@@ -22,7 +22,8 @@ def test_trials_are_pinned_and_never_share_a_gpu(tmp_path):
         def work(tp: int, n: int, mode: str):
             time.sleep(0.3)
             return {"visible": os.environ["CUDA_VISIBLE_DEVICES"], "ms": 1.0}
-        sweep = Sweep(work, grid(tp=[1, 2], n=range(4), mode=["a", "b"]), baseline={"mode": "a"}, minimize="ms")
+        configs = grid(tp=[1, 2], n=range(4), mode=["a", "b"])
+        sweep = Sweep(work, configs, baseline={"mode": "a"}, minimize="ms")
     """
     trials = sweep_of(tmp_path, body).run(tmp_path / "run", repeats=1).trials.to_pylist()
     assert len({trial["trial__pid"] for trial in trials}) == len(trials) == 16
