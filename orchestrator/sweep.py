@@ -34,6 +34,7 @@ class Sweep:
         plots: Plots for the report, from `orchestrator.plot`. They come before the automatic ones.
         derive: Takes a row of the results, and optionally the run, and returns more columns for it.
         summary: Takes the finished run, and returns text to end it with.
+        callbacks: Ray Tune callbacks, such as MLflow's logger. Each gets one trial for each row of the results.
     """
 
     task: Callable[..., Any]
@@ -48,7 +49,10 @@ class Sweep:
     plots: Sequence[Plot] = ()
     derive: Callable[..., Mapping[str, Any]] | None = None
     summary: Callable[[Run], str] | None = None
-    _file: Path | None = field(init=False, repr=False)
+    callbacks: Sequence[Any] = ()
+    _file: Path | None = field(init=False, repr=False)  # the Python file that defines it
+    _yaml: Path | None = field(default=None, init=False, repr=False)
+    _limits: Mapping[str, Any] = field(default_factory=dict, init=False, repr=False)  # from that YAML file
 
     def __post_init__(self) -> None:
         frame = sys._getframe(2)
@@ -56,6 +60,10 @@ class Sweep:
             frame = frame.f_back
         caller = frame.f_globals.get("__file__")
         self._file = Path(caller).resolve() if caller and os.path.isfile(caller) else None
+
+    def _name(self) -> str:
+        file = self._yaml or self._file
+        return file.stem if file else getattr(self.task, "__name__", "sweep")
 
     def run(self, out: str | os.PathLike[str] | None = None, **options: Any) -> Run:
         """Run the sweep, or finish it, and return its results.

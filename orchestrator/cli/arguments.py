@@ -6,7 +6,7 @@ import io
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from orchestrator.errors import BadInput, unknown
 
@@ -70,7 +70,7 @@ def words(line: str) -> list[str]:
     return found
 
 
-def overrides(arguments: Iterable[str]) -> dict[str, list[str]]:
+def overrides(arguments: Iterable[str]) -> dict[str, list[Any]]:
     from orchestrator.plan.axes import Text
 
     found: dict[str, list[str]] = {}
@@ -84,6 +84,10 @@ def overrides(arguments: Iterable[str]) -> dict[str, list[str]]:
             raise BadInput(f"{argument!r} has an empty value; write '\"\"' for empty text")
         found[name] = [Text(value) for value in values]
     return found
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
 def split(text: str) -> list[str]:

@@ -12,9 +12,11 @@ from orchestrator.version import VERSION
 
 COMMANDS = {
     "run": "run a sweep, or finish it",
+    "cmd": "sweep any command, such as your own benchmark script",
     "show": "print a run's results",
     "report": "rebuild a run's report.html, and export its plots",
     "compare": "compare two runs; exits 3 on a regression",
+    "doctor": "check this machine and its cluster for what would disturb a measurement",
 }
 HELP = "\n".join(
     [

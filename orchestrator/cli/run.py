@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.cli.arguments import Parser, overrides
+from orchestrator.cli.arguments import Parser, overrides, unquoted
 from orchestrator.cli.sweep_file import load_sweep
 from orchestrator.errors import BadInput
-from orchestrator.plan.options import Options, flag
+from orchestrator.plan.options import Options, flag, over
 from orchestrator.sweep import Sweep
 
 MOST_ROWS = 60
@@ -24,6 +24,7 @@ def add_options(parser: Parser) -> None:
         how = how if field.title else {"action": "store_true"}
         parser.add_argument(flag(name), default=argparse.SUPPRESS, help=field.description + default, **how)
     parser.add_argument("--where", metavar="CONSTRAINT", help="end with the best config that meets it")
+    parser.add_argument("--debug", action="store_true", help="run the first config in this process")
     parser.epilog = "@FILE stands for the arguments in that file."
 
 
@@ -32,12 +33,33 @@ def main(argv: Sequence[str], sweep: Sweep | None = None) -> int:
     about = "Run a sweep. The same command again resumes it."
     parser = Parser(prog, about, f"{prog} {'' if sweep else 'SWEEP '}[AXIS=V1,V2 ...] [options]")
     if not sweep:
-        parser.add_argument("sweep", metavar="SWEEP", help="a sweep file, or the name of a bundled study")
+        parser.add_argument(
+            "sweep", metavar="SWEEP", help="a Python or YAML file, or the name of a bundled study"
+        )
     add_options(parser)
     given = vars(parser.read(argv))
-    name, where, axes = given.pop("sweep", ""), given.pop("where"), given.pop("axes")
-    options = Options.checked(overrides=overrides(axes), **given)
-    return execute(sweep or load_sweep(name), options, where)
+    sweep = sweep or load_sweep(given.pop("sweep"))
+    given["overrides"] = axis_values(sweep.task, given.pop("axes"))
+    return start(sweep, given)
+
+
+def axis_values(task: object, arguments: Sequence[str]) -> dict[str, list[Any]]:
+    from orchestrator.command.task import Command
+
+    found = overrides(arguments)
+    if not isinstance(task, Command):
+        return found
+    return {axis: [task.value(axis, unquoted(text)) for text in texts] for axis, texts in found.items()}
+
+
+def start(sweep: Sweep, given: dict[str, Any]) -> int:
+    where, debugging = given.pop("where"), given.pop("debug")
+    options = Options.checked(**over(sweep._limits, given))
+    if debugging:
+        from orchestrator.driver.debug import debug
+
+        return debug(sweep, options)
+    return execute(sweep, options, where)
 
 
 def execute(sweep: Sweep, options: Options, where: str | None) -> int:
@@ -53,6 +75,8 @@ def execute(sweep: Sweep, options: Options, where: str | None) -> int:
     evidence, out = run(sweep, options)._evidence, console()
     if options.dry_run:
         results.preview(out, evidence, MOST_ROWS)
+        if options.search:
+            say(out, f"Optuna would then choose more configs, up to {options.search:,} in all.")
         return 0
     try:
         evidence.rows(where)

@@ -45,8 +45,18 @@ class Dispatcher(Protocol):
     def is_over(self) -> bool: ...
 
 
-class Link:
-    """What Tune's hooks share. Tune copies them and pickles them to disk, and must take nothing along."""
+class Unsaved:
+    """Tune copies its hooks and pickles them to disk, and must take nothing of the driver's along."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class Link(Unsaved):
+    """What Tune's hooks share."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
@@ -54,12 +64,6 @@ class Link:
         self.trials: dict[str, list[Trial]] = {}
         self.running: dict[str, TuneTrial] = {}
         self.failure: BaseException | None = None
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -161,12 +165,7 @@ def reason(trial: TuneTrial) -> str:
 def fit(dispatcher: Dispatcher, brief: Brief, verbose: bool) -> list[Trial]:
     """Run until the dispatcher says that it is over. Returns the trials in Tune's result grid."""
     link = Link(dispatcher)
-    with ExitStack() as stack:
-        storage = tempfile.mkdtemp(prefix="raysweep-tune-")
-        stack.callback(shutil.rmtree, storage, ignore_errors=True)
-        stack.enter_context(patch.dict(os.environ, SETTINGS))
-        if not verbose:
-            stack.enter_context(silence())
+    with tune_folder(verbose) as storage:
         trainable = tune.with_parameters(SlotActor, brief=brief)
         trainable.__qualname__ = SlotActor.__name__  # its name in `ps` and in Ray's dashboard
         tuner = tune.Tuner(
@@ -192,6 +191,18 @@ def fit(dispatcher: Dispatcher, brief: Brief, verbose: bool) -> list[Trial]:
     if link.failure:
         raise link.failure
     return trials
+
+
+@contextmanager
+def tune_folder(verbose: bool) -> Iterator[str]:
+    """A folder for Tune's own files, with raysweep's settings in force."""
+    with ExitStack() as stack:
+        storage = tempfile.mkdtemp(prefix="raysweep-tune-")
+        stack.callback(shutil.rmtree, storage, ignore_errors=True)
+        stack.enter_context(patch.dict(os.environ, SETTINGS))
+        if not verbose:
+            stack.enter_context(silence())
+        yield storage
 
 
 @contextmanager

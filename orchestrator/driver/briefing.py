@@ -3,11 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from orchestrator.command import packing
+from orchestrator.command.task import Command
 from orchestrator.errors import BadInput
 from orchestrator.plan.model import Plan
 from orchestrator.plan.needs import Needs, preparations
 from orchestrator.plan.options import Options
-from orchestrator.plan.source import pack
+from orchestrator.plan.source import Source, pack
 from orchestrator.plan.task import declared
 from orchestrator.slot import gpus
 from orchestrator.slot.brief import Brief
@@ -22,7 +24,7 @@ def brief(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options
     declaration = declared(sweep.task)
     return Brief(
         version=VERSION,
-        source=pack(sweep.task, sweep._file),
+        source=source(sweep, plan),
         runtimes=list(dict.fromkeys(need.runtime for need in needs.values())),
         setup=declaration.setup,
         preparations=preparations(declaration, plan, needs),
@@ -33,6 +35,12 @@ def brief(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options
         grows=plan.grows if plan.rule.skip_larger else [],
         keep_contaminated=options.keep_contaminated,
     )
+
+
+def source(sweep: Sweep, plan: Plan) -> Source:
+    if isinstance(sweep.task, Command):
+        return packing.pack(sweep.task, plan.configs.values())
+    return pack(sweep.task, sweep._file)
 
 
 def forwarded(named: Sequence[str]) -> dict[str, str]:

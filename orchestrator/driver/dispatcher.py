@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from orchestrator.driver.consistency import Consistency
 from orchestrator.driver.fleet import EXPLAIN_AFTER_S, Fleet, Flight
+from orchestrator.driver.growth import Growth
 from orchestrator.driver.records import Records
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.plan.needs import Needs
@@ -31,7 +32,9 @@ class Dispatcher:
         fleet: Fleet,
         consistency: Consistency,
         progress: Progress,
+        growth: Growth,
     ) -> None:
+        self._growth = growth
         self.interrupted = threading.Event()
         self._records, self._planner, self._fleet = records, planner, fleet
         self._needs, self._brief, self._consistency, self._progress = needs, brief, consistency, progress
@@ -41,7 +44,11 @@ class Dispatcher:
 
     def next_order(self) -> Order | None:
         fleet = self._fleet
-        if self.interrupted.is_set() or not (block := self._planner.next_block(fleet.slots, fleet.has_room)):
+        if self.interrupted.is_set():
+            return None
+        if self._growth.left() and any(map(fleet.has_room, fleet.reserved)):
+            self._growth.top_up()
+        if not (block := self._planner.next_block(fleet.slots, fleet.has_room)):
             return None
         fleet.launch(block)
         keys = [job.key for job in block.jobs]
@@ -81,10 +88,11 @@ class Dispatcher:
 
     def is_over(self) -> bool:
         fleet = self._fleet
-        self._progress.update(self._planner.remaining)
+        fewest = self._records.ledger.plan.rule.fewest
+        self._progress.update(lambda: self._planner.remaining() + self._growth.left() * fewest)
         idle_s = fleet.idle_s()
         active = [flight for flight in fleet.flights.values() if not flight.parked_at]
-        if self.interrupted.is_set() or not (active or self._planner.has_work):
+        if self.interrupted.is_set() or not (active or self._planner.has_work or self._growth.left()):
             return True
         if len(active) < len(fleet.flights) and not any(flight.started for flight in active):
             shapes = [flight.block.shape for flight in active or fleet.flights.values()]

@@ -4,7 +4,7 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,11 +17,13 @@ from orchestrator.driver.consistency import Consistency
 from orchestrator.driver.dispatcher import Dispatcher
 from orchestrator.driver.finish import finish
 from orchestrator.driver.fleet import Fleet
+from orchestrator.driver.growth import Growth
 from orchestrator.driver.records import Records
+from orchestrator.driver.search import Search
 from orchestrator.errors import BadInput, SweepStopped
-from orchestrator.plan.expand import expand
+from orchestrator.plan.expand import Expansion
 from orchestrator.plan.model import Plan
-from orchestrator.plan.needs import Needs, needs
+from orchestrator.plan.needs import needs
 from orchestrator.plan.options import Options
 from orchestrator.plan.task import declared
 from orchestrator.plan.work import Trial
@@ -40,10 +42,8 @@ def run(sweep: Sweep, options: Options) -> Run:
         raise BadInput(
             "importing the sweep file starts the sweep; put that under `if __name__ == '__main__':`"
         )
-    name = sweep._file.stem if sweep._file else getattr(sweep.task, "__name__", "sweep")
-    plan = expand(sweep, options, name)
-    folder = Folder(options.out or Path("runs", name))
-    session = Session(sweep, options, plan, folder)
+    folder = Folder(options.out or Path("runs", sweep._name()))
+    session = Session(sweep, options, folder)
     if options.dry_run:
         return session.preview()
     with folder.locked():
@@ -54,11 +54,16 @@ def run(sweep: Sweep, options: Options) -> Run:
 
 
 class Session:
-    def __init__(self, sweep: Sweep, options: Options, plan: Plan, folder: Folder) -> None:
+    def __init__(self, sweep: Sweep, options: Options, folder: Folder) -> None:
         self.sweep, self.options, self.folder = sweep, options, folder
-        self.needs: Mapping[str, Needs] = needs(declared(sweep.task), plan)
-        self.brief = briefing.brief(sweep, plan, self.needs, options)
-        self.plan = continued(plan, folder.earlier_plan())
+        expansion = Expansion(sweep, options, sweep._name())
+        earlier = folder.earlier_plan()
+        self.search = Search(expansion, earlier) if options.search else None
+        plan = self.search.first if self.search else expansion.plan()
+        possible = replace(plan, configs=self.search.survey.configs | plan.configs) if self.search else plan
+        self.needs = needs(declared(sweep.task), possible)
+        self.brief = briefing.brief(sweep, possible, self.needs, options)
+        self.plan = continued(plan, earlier)
         self.progress = Progress(self.plan)
 
     def preview(self) -> Run:
@@ -66,14 +71,29 @@ class Session:
         return Run(Evidence(self.folder, self.plan, tables.build(ledger, result_rows(ledger)), None))
 
     def run(self) -> Run:
+        if not self.sweep.callbacks:
+            return self._run()
+        from orchestrator.cluster import callbacks
+        from orchestrator.driver import trackers
+
+        callbacks.check(self.sweep.callbacks)
+        finished = self._run()
+        trackers.notify(self.sweep.callbacks, finished._evidence, self.options, self.progress.notice)
+        return finished
+
+    def _run(self) -> Run:
         records, consistency = self._open()
         collected: list[Trial] = []
         with closing(records):
             self._reopen_failures(records)
-            planner = Planner(records.ledger, {key: need.shape for key, need in self.needs.items()})
+            planner = Planner(records.ledger, {key: self.needs[key].shape for key in self.plan.configs})
+            declaration = declared(self.sweep.task)
+            growth = Growth(
+                self.search, declaration, self.brief, self.needs, records.ledger, planner, self._adopt
+            )
             try:
-                if planner.has_work:
-                    collected = self._execute(records, planner, consistency)
+                if planner.has_work or growth.left():
+                    collected = self._execute(records, planner, consistency, growth)
             except BaseException:
                 if records.changed:
                     with suppress(OSError):
@@ -108,11 +128,18 @@ class Session:
         elif failed := {trial.key for trial in failures}:
             self.progress.notice(f"{len(failed)} configs failed before; --retry-failed runs them again.")
 
+    def _adopt(self, plan: Plan) -> None:
+        self.plan = self.progress.plan = plan
+        self._write_plan()
+
     def _write_plan(self) -> None:
-        command = Secrets(self.brief.forwarded.items()).mask(shlex.join(sys.argv))
+        variables = [*self.brief.forwarded.items(), *(v for r in self.brief.runtimes for v in r.env)]
+        command = Secrets(variables).mask(shlex.join(sys.argv))
         self.folder.write_plan(self.plan, command=command)
 
-    def _execute(self, records: Records, planner: Planner, consistency: Consistency) -> list[Trial]:
+    def _execute(
+        self, records: Records, planner: Planner, consistency: Consistency, growth: Growth
+    ) -> list[Trial]:
         from orchestrator.cluster.connect import connected
 
         notice = self.progress.notice
@@ -126,7 +153,7 @@ class Session:
             if not self.folder.manifest.exists():  # so that `show` works before the first trial ends
                 self._write_plan()
             dispatcher = Dispatcher(
-                records, planner, self.needs, self.brief, fleet, consistency, self.progress
+                records, planner, self.needs, self.brief, fleet, consistency, self.progress, growth
             )
             with signals_set(dispatcher.interrupted):
                 collected = tuner.fit(dispatcher, self.brief, self.options.verbose)
@@ -142,7 +169,8 @@ class Session:
             raise BadInput(
                 f"this sweep needs a GPU, and there is none: the cluster has {fleet.capacity}.{hint}"
             )
-        notice(f"Running {plural(len(self.plan.configs), 'config')} on {fleet.capacity}.")
+        count = plural(self.options.search or len(self.plan.configs), "config")
+        notice(f"{'Searching up to' if self.search else 'Running'} {count} on {fleet.capacity}.")
         if on_cpu:
             notice("There is no GPU, so trials run on the CPU.")
         for model in {

@@ -2,69 +2,121 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.errors import BadInput
+from orchestrator.plan import points
 from orchestrator.plan.axes import Axes
 from orchestrator.plan.grid import Config, Grid, as_values, override
-from orchestrator.plan.model import FIRST_REPEATS, Objective, Plan, Rule, identity
+from orchestrator.plan.model import FIRST_REPEATS, Draw, Objective, Plan, Rule, identity
 from orchestrator.plan.names import metric_column
-from orchestrator.plan.options import Options
+from orchestrator.plan.options import ADAPTIVE, MOST_CONFIGS, Options
 from orchestrator.plan.plot_checks import checked_plots
 from orchestrator.plan.task import declared
 
 if TYPE_CHECKING:
     from orchestrator.sweep import Sweep
 
-MOST_CONFIGS = 1_000_000
 # Columns that the engine measures, which may decide a speedup like any metric.
 MEASURED = ("trial__", "gpu__", "host__")
+MOST_DRAWS = 200_000  # in a row that the filters leave out
+
+
+class Drawn(NamedTuple):
+    point: points.Point
+    config: Config
 
 
 def expand(sweep: Sweep, options: Options, name: str) -> Plan:
-    written = chosen_grid(sweep, options)
-    axes, declaration = Axes(sweep.task, written.axes()), declared(sweep.task)
-    axes.require([*written.axes(), *options.overrides, *(sweep.baseline or ()), *declaration.grows])
-    overrides = {
-        axis: [axes.typed(axis, value) for value in within_limit(as_values(axis, values))]
-        for axis, values in options.overrides.items()
-    }
-    grid = override(written, overrides)
-    if grid.size() > MOST_CONFIGS:
-        raise too_large(grid.size())
+    return Expansion(sweep, options, name).plan()
 
-    def canonical(given: Config) -> Config:
-        config = axes.complete(given)
-        if not declaration.normalize:
+
+class Expansion:
+    def __init__(self, sweep: Sweep, options: Options, name: str) -> None:
+        self._sweep, self.options, self._name = sweep, options, name
+        written, self._declaration = chosen_grid(sweep, options), declared(sweep.task)
+        self._axes = axes = Axes(sweep.task, written.axes())
+        axes.require([*written.axes(), *options.overrides, *(sweep.baseline or ()), *self._declaration.grows])
+        overrides = {
+            axis: [axes.typed(axis, value) for value in within_limit(as_values(axis, values))]
+            for axis, values in options.overrides.items()
+        }
+        self.grid = override(written, overrides)
+        self.objective = objective(sweep, axes)
+
+    def plan(self) -> Plan:
+        if count := self.options.sample or self.options.search:
+            return self.drawn_plan(self.sample(count))
+        if self.grid.size() > MOST_CONFIGS:
+            raise too_large(self.grid.size())
+        configs = {identity(config): config for config in map(self._canonical, self.grid)}
+        baselines = {key: identity(base) for key, base in self._baselines(configs).items()}
+        if baselines and not self.options.overrides and configs.keys().isdisjoint(baselines.values()):
+            raise BadInput(
+                f"no config of the grid has the baseline's values, {dict(self._sweep.baseline or {})}"
+            )
+        return self._plan(configs, baselines, None)
+
+    def sample(self, count: int) -> dict[str, Drawn]:
+        """The same for the same seed, and a larger count only adds to it."""
+        found: dict[str, Drawn] = {}
+        misses = 0
+        for point in points.shuffled(self.grid, self.options.seed):
+            config = self.at(point)
+            if config is not None and (key := identity(config)) not in found:
+                found[key], misses = Drawn(point, config), 0
+                if len(found) == count:
+                    break
+            elif (misses := misses + 1) > MOST_DRAWS:
+                raise BadInput(
+                    f"the grid's filters leave too little to sample: {MOST_DRAWS:,} draws found nothing"
+                )
+        return found
+
+    def at(self, point: points.Point) -> Config | None:
+        config = points.config_at(self.grid, point)
+        return None if config is None else self._canonical(config)
+
+    def drawn_plan(self, drawn: Mapping[str, Drawn]) -> Plan:
+        """These configs, and their baselines."""
+        configs = {key: one.config for key, one in drawn.items()}
+        configs |= {identity(base): base for base in self._baselines(configs).values()}
+        baselines = {key: identity(base) for key, base in self._baselines(configs).items()}
+        kept = {key: one.point for key, one in drawn.items()} if self.options.search else {}
+        return self._plan(configs, baselines, Draw(self.grid.size(), kept))
+
+    def _canonical(self, given: Config) -> Config:
+        config = self._axes.complete(given)
+        if not self._declaration.normalize:
             return config
         try:
-            return axes.complete(declaration.normalize(dict(config)))
+            return self._axes.complete(self._declaration.normalize(dict(config)))
         except ValueError as error:
             raise BadInput(str(error)) from error
 
-    configs = {identity(config): config for config in map(canonical, grid)}
-    if not configs:
-        raise BadInput("the grid is empty: its filters leave no config")
+    def _baselines(self, configs: Mapping[str, Config]) -> dict[str, Config]:
+        if not (values := self._sweep.baseline):
+            return {}
+        return {key: self._canonical({**config, **values}) for key, config in configs.items()}
 
-    baselines = {}
-    if sweep.baseline:
-        baselines = {key: identity(canonical({**c, **sweep.baseline})) for key, c in configs.items()}
-        if not overrides and configs.keys().isdisjoint(baselines.values()):
-            raise BadInput(f"no config of the grid has the baseline's values, {dict(sweep.baseline)}")
-
-    return Plan(
-        name=name,
-        task=getattr(sweep.task, "__name__", type(sweep.task).__name__),
-        axes=axes.names,
-        configs=configs,
-        baselines=baselines,
-        objective=objective(sweep, axes),
-        rule=rule(options),
-        grows=list(declaration.grows),
-        show=[column(metric, axes) for metric in sweep.show],
-        plots=checked_plots(sweep.plots, axes, configs.values()),
-    )
+    def _plan(self, configs: dict[str, Config], baselines: dict[str, str], draw: Draw | None) -> Plan:
+        sweep, axes = self._sweep, self._axes
+        if not configs:
+            raise BadInput("the grid is empty: its filters leave no config")
+        return Plan(
+            name=self._name,
+            task=getattr(sweep.task, "__name__", type(sweep.task).__name__),
+            axes=axes.names,
+            configs=configs,
+            baselines=baselines,
+            objective=self.objective,
+            rule=rule(self.options),
+            grows=list(self._declaration.grows),
+            show=[column(metric, axes) for metric in sweep.show],
+            plots=checked_plots(sweep.plots, axes, configs.values()),
+            draw=draw,
+        )
 
 
 def chosen_grid(sweep: Sweep, options: Options) -> Grid:
@@ -83,7 +135,10 @@ def within_limit(values: Sequence[object]) -> Sequence[object]:
 
 
 def too_large(size: int) -> BadInput:
-    return BadInput(f"the grid has {size:,} configs before filters; the limit is {MOST_CONFIGS:,}")
+    return BadInput(
+        f"the grid has {size:,} configs before filters; the limit is {MOST_CONFIGS:,}. "
+        "--sample or --search runs a part of it"
+    )
 
 
 def objective(sweep: Sweep, axes: Axes) -> Objective | None:
@@ -102,7 +157,7 @@ def column(metric: str, axes: Axes) -> str:
 
 
 def rule(options: Options) -> Rule:
-    adaptive = bool({"max_repeats", "budget", "precision"} & options.model_fields_set)
+    adaptive = bool(ADAPTIVE & options.model_fields_set)
     repeats = options.repeats or (FIRST_REPEATS if options.quick and not adaptive else None)
     return Rule(
         repeats=repeats,

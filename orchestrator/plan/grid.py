@@ -115,13 +115,13 @@ class Filtered(Grid):
     predicate: Callable[[Config], object]
 
     def __iter__(self) -> Iterator[Config]:
-        for config in self.source:
-            try:
-                keep = self.predicate(dict(config))
-            except Exception as error:
-                raise BadInput(f"a grid's .where() failed on {config}: {error!r}") from error
-            if keep:
-                yield config
+        return filter(self.keeps, self.source)
+
+    def keeps(self, config: Config) -> bool:
+        try:
+            return bool(self.predicate(dict(config)))
+        except Exception as error:
+            raise BadInput(f"a grid's .where() failed on {config}: {error!r}") from error
 
     def size(self) -> int:
         return self.source.size()

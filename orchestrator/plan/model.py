@@ -45,6 +45,14 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Draw:
+    """The configs are a part of a larger grid."""
+
+    size: int  # of that grid, before filters
+    points: dict[str, dict[str, int]]  # where a search found each config; empty for a sample
+
+
+@dataclass(frozen=True)
 class Plan:
     name: str
     task: str
@@ -57,6 +65,7 @@ class Plan:
     grows: list[str] = field(default_factory=list)
     show: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
+    draw: Draw | None = None
 
     @cached_property
     def pairs(self) -> dict[str, str]:
@@ -76,9 +85,10 @@ class Plan:
         return label(config, self.varying or self.axes)
 
     def to_json(self) -> dict[str, Any]:
-        data = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "plots"}
-        if self.plots:  # the tables carry a digest of this, and older folders have no such key
-            data["plots"] = [asdict(plot) for plot in self.plots]
+        # Left out when empty: the tables carry a digest of this, and older folders have no such keys.
+        optional = {"plots": [asdict(plot) for plot in self.plots], "draw": self.draw and asdict(self.draw)}
+        data = {name: getattr(self, name) for name in self.__dataclass_fields__ if name not in optional}
+        data |= {name: value for name, value in optional.items() if value}
         return data | {"objective": self.objective and asdict(self.objective), "rule": asdict(self.rule)}
 
     @classmethod
@@ -86,6 +96,7 @@ class Plan:
         objective = data["objective"] and Objective(**data["objective"])
         fields: dict[str, Any] = data | {"objective": objective, "rule": Rule(**data["rule"])}
         fields["plots"] = [Plot.from_json(plot) for plot in data.get("plots", ())]
+        fields["draw"] = Draw(**data["draw"]) if "draw" in data else None
         return cls(**fields)
 
 

@@ -1,5 +1,6 @@
 """The options of one run. The command's flags and `Sweep.run` both come from this table."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from typing_extensions import Self
 
 from orchestrator.errors import BadInput, unknown
+
+MOST_CONFIGS = 1_000_000
+MOST_SEARCHED = 10_000  # Optuna's time for a suggestion grows with the number before it
+ADAPTIVE = {"max_repeats", "budget", "precision"}
 
 
 class Options(BaseModel):
@@ -16,6 +21,13 @@ class Options(BaseModel):
     out: Path | None = Field(None, title="DIR", description="run folder (default: runs/<sweep file's name>)")
     quick: bool = Field(False, description="run the study's small preset, 3 repeats of each config")
     dry_run: bool = Field(False, description="print the plan and run nothing")
+    sample: int | None = Field(
+        None, ge=1, le=MOST_CONFIGS, title="N", description="run N random configs of the grid"
+    )
+    search: int | None = Field(
+        None, ge=1, le=MOST_SEARCHED, title="N", description="run N configs of the grid, chosen by Optuna"
+    )
+    seed: int = Field(0, ge=0, lt=2**32, title="N", description="seed of --sample and --search")
     repeats: int | None = Field(
         None, ge=1, title="N", description="exactly N processes per config (default: as many as needed)"
     )
@@ -50,9 +62,21 @@ class Options(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             raise BadInput(f"{flag(str(first['loc'][0]))} {first['input']}: {first['msg']}") from None
-        if options.repeats and (clash := {"max_repeats", "budget", "precision"} & set(given)):
+        if options.repeats and (clash := ADAPTIVE & set(given) - ({"budget"} if options.search else set())):
             raise BadInput(f"--repeats fixes the repeats, so {flag(min(clash))} would have no effect")
+        if options.sample and options.search:
+            raise BadInput("give either --sample or --search, not both")
+        if "seed" in given and not (options.sample or options.search):
+            raise BadInput("--seed is for --sample and --search; to set an axis called seed, write seed=N")
         return options
+
+
+def over(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A sweep file's options under those of the command line, which also displace their opposites."""
+    displaced: set[str] = set()
+    for one, other in (({"repeats"}, ADAPTIVE), ({"sample"}, {"search"})):
+        displaced |= (other if one & given.keys() else set()) | (one if other & given.keys() else set())
+    return {name: value for name, value in defaults.items() if name not in displaced} | dict(given)
 
 
 def flag(name: str) -> str:

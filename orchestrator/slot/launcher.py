@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,9 @@ class Launcher:
             for name, content in files.items():
                 (self.scratch / folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.scratch / folder / name).write_bytes(content)
+                (self.scratch / folder / name).chmod(0o700)  # it may be a command's program
+        if not self._original:
+            link_the_rest(Path(self.source.home), self.scratch / "beside")
         home = self.source.home if self._original else str(self.scratch / "beside")
         return {
             "path": [home, str(self.scratch / "packages")],
@@ -133,6 +137,17 @@ class Launcher:
         for handle in (self._lifeline, self.channel, self._output):
             handle.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def link_the_rest(home: Path, copy: Path) -> None:
+    """Data in the user's folder stays at hand when its code was edited during the sweep."""
+    with suppress(OSError):
+        for entry in home.iterdir():
+            if not (copy / entry.name).exists():
+                if entry.name != "__pycache__":
+                    (copy / entry.name).symlink_to(entry)
+            elif entry.is_dir():
+                link_the_rest(entry, copy / entry.name)
 
 
 def is_unchanged(source: Source) -> bool:

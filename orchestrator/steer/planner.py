@@ -4,7 +4,6 @@ import heapq
 import math
 import random
 import secrets
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -30,24 +29,34 @@ class Planner:
     """It goes round by round, so that a config's repeats are spread over the sweep's time and GPUs."""
 
     def __init__(self, ledger: Ledger, shapes: Mapping[str, Shape], rng: random.Random | None = None) -> None:
-        self._ledger, self._shapes, self._rng = ledger, shapes, rng or random.Random()
-        plan = ledger.plan
+        self._ledger, self._rng = ledger, rng or random.Random()
+        self._shapes: dict[str, Shape] = {}
+        self._groups: list[Group] = []
+        self._group_of: dict[str, Group] = {}
+        self._queues: dict[Shape, list[tuple[int, int]]] = {}
+        self._queued: set[tuple[Shape, int, int]] = set()
+        self._pieces: list[Block] = []  # the rest of a block that was split
+        self._flying_groups: dict[int, Group] = {}
+        self._seconds: float | None = None  # what a trial has taken lately
+        self.add(shapes)
+
+    def add(self, shapes: Mapping[str, Shape]) -> None:
+        """Take on these configs of the ledger's plan."""
+        plan = self._ledger.plan
 
         def size(key: str) -> list[float]:
             values = (plan.configs[key][axis] for axis in plan.grows)
             return [value if isinstance(value, int | float) else 0 for value in values]
 
-        members = defaultdict(list)
-        for key in sorted(plan.configs, key=size):  # small ones first: their oom spares the larger ones
-            members[plan.pairs.get(key, key)].append(key)
-        self._groups = [Group(order, keys) for order, keys in enumerate(members.values())]
-        self._group_of = {key: group for group in self._groups for key in group.keys}
-        self._queues: dict[Shape, list[tuple[int, int]]] = {shape: [] for shape in shapes.values()}
-        self._queued: set[tuple[Shape, int, int]] = set()
-        self._pieces: list[Block] = []  # the rest of a block that was split
-        self._flying_groups: dict[int, Group] = {}
-        self._seconds: float | None = None  # what a trial has taken lately
-        self.reconsider(plan.configs)
+        for key in sorted(shapes, key=size):  # small ones first: their oom spares the larger ones
+            if (base := plan.pairs.get(key, key)) not in self._group_of:
+                self._groups.append(Group(len(self._groups), []))
+                self._group_of[base] = self._groups[-1]
+            self._group_of[key] = self._group_of[base]
+            self._group_of[key].keys.append(key)
+            self._shapes[key] = shapes[key]
+            self._queues.setdefault(shapes[key], [])
+        self.reconsider(shapes)
 
     def reconsider(self, keys: Iterable[str]) -> None:
         """Queue whatever these configs' groups now want."""
@@ -95,6 +104,11 @@ class Planner:
             while queue and not self._due(shape, *queue[0]):
                 self._queued.remove((shape, *heapq.heappop(queue)))
         return bool(self._pieces) or any(self._queues.values())
+
+    @property
+    def has_first_trials(self) -> bool:
+        """Whether a config is waiting for its first trial."""
+        return self.has_work and any(queue and queue[0][0] == 0 for queue in self._queues.values())
 
     def remaining(self) -> int:
         """The jobs that are known to be needed. It visits every config."""

@@ -21,7 +21,7 @@ MOST_FAILURES, MOST_RUNNING = 20, 8
 
 class Progress:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._console = plan, console(stderr=True)
+        self.plan, self._console = plan, console(stderr=True)
         self._live: Live | None = None
         self._done = self._failures = 0
         self._remaining: int | None = None
@@ -51,7 +51,7 @@ class Progress:
         if not progress:
             self._running.pop(block, None)
             return
-        line = one_line(f"{self._plan.label(self._plan.configs[progress[0]])}: {progress[1]}", 400)
+        line = one_line(f"{self.plan.label(self.plan.configs[progress[0]])}: {progress[1]}", 400)
         if not self._live and self._running.get(block) != line:
             self.notice(line)
         self._running[block] = line
@@ -66,7 +66,7 @@ class Progress:
             self._failures += 1
             what = "not counted" if trial.excluded else trial.status
             if self._failures <= MOST_FAILURES:
-                config = one_line(self._plan.label(trial.config))
+                config = one_line(self.plan.label(trial.config))
                 self.notice(f"{what}: {config}: {one_line(trial.excluded or trial.error)}")
 
     def update(self, count_remaining: Callable[[], int]) -> None:
@@ -86,14 +86,14 @@ class Progress:
             return text
         pace = (self._last_end - self._first_start) / self._done
         left = max(0, pace * self._remaining - min(pace, time.monotonic() - self._last_end))
-        bound = "about" if self._plan.rule.repeats else "at least"  # adaptive repeats may ask for more
+        bound = "about" if self.plan.rule.repeats else "at least"  # adaptive repeats may ask for more
         return f"{text}, {bound} {timedelta(seconds=round(left))} left"
 
     def _render(self) -> Group:
         total = None if self._remaining is None else self._done + self._remaining
         bar = Table.grid(padding=(0, 1))
         bar.add_row(
-            Text(one_line(self._plan.name)), ProgressBar(total, self._done, width=30), Text(self._status())
+            Text(one_line(self.plan.name)), ProgressBar(total, self._done, width=30), Text(self._status())
         )
         lines = list(self._running.values())[:MOST_RUNNING]
         return Group(*(Text(line, style="dim", no_wrap=True, overflow="ellipsis") for line in lines), bar)

@@ -17,6 +17,8 @@ from orchestrator.plan.task import annotations
 
 # True while a worker imports a sweep file, which must not start the sweep again.
 importing = False
+# In a trial, where the user's files are: their own folder, or a worker's copy of it.
+home: str | None = None
 
 
 def import_file(file: Path) -> ModuleType:
@@ -35,8 +37,9 @@ def import_file(file: Path) -> ModuleType:
 
 def load(setup: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     """Import the heavy modules, and find the functions "task" and "prepare"."""
-    global importing
+    global importing, home
     sys.path[:0] = setup["path"]
+    home = setup["path"][0]
     importing = True
     try:
         functions = {role: find(setup[role], setup["path"]) for role in ("task", "prepare") if setup[role]}

@@ -1,0 +1,63 @@
+"""`raysweep cmd`."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from orchestrator.cli import run
+from orchestrator.cli.arguments import Parser
+from orchestrator.errors import BadInput
+from orchestrator.plan.grid import grid
+from orchestrator.sweep import Sweep
+
+NEEDS = {
+    "gpus": ("N", "GPUs per trial, or the axis that gives their number (default: 1)"),
+    "cpus": ("N", "CPU cores per trial, or an axis"),
+    "accelerator": ("TYPE", "Ray's name of the GPU type, such as H100, or an axis"),
+}
+
+
+def main(argv: Sequence[str]) -> int:
+    about = "Sweep a command. Its metrics are wall_s, the last JSON line that it prints, and each --metric."
+    parser = Parser("raysweep cmd", about, "raysweep cmd 'PROGRAM ... {AXIS} ...' AXIS=V1,V2 ... [options]")
+    parser.add_argument("line", metavar="COMMAND", help="in quotes; it runs without a shell")
+    own = parser.add_argument_group("the command")
+    text = r"read a metric from the output, such as 'ms=took (\S+) ms'"
+    own.add_argument("--metric", metavar="NAME=PATTERN", action="append", default=[], help=text)
+    text = "compare each config with the one that has this value"
+    own.add_argument("--baseline", metavar="AXIS=VALUE", action="append", default=[], help=text)
+    goal = own.add_mutually_exclusive_group()
+    goal.add_argument("--minimize", metavar="METRIC", help="the metric that decides (default: wall_s)")
+    goal.add_argument("--maximize", metavar="METRIC", help="the same, if more is better")
+    for name, (title, text) in NEEDS.items():
+        own.add_argument(f"--{name}", metavar=title, help=text)
+    run.add_options(parser)
+    given = vars(parser.read(argv))
+
+    from orchestrator.command.task import WALL_TIME, Command
+
+    maximize = given.pop("maximize")
+    minimize = given.pop("minimize") or (None if maximize else WALL_TIME)
+    needs = {name: text for name in NEEDS if (text := given.pop(name)) is not None}
+    patterns = pairs("--metric", given.pop("metric"))
+    command = Command(given.pop("line"), Path.cwd(), patterns, minimize or maximize, needs)
+    axes = run.axis_values(command, given.pop("axes"))
+    if missing := [axis for axis in command.axes if axis not in axes]:
+        raise BadInput(
+            f"{{{missing[0]}}} has no values; add {missing[0]}=V1,V2, or write {{{{{missing[0]}}}}} for text"
+        )
+    baseline = {a: command.value(a, text) for a, text in pairs("--baseline", given.pop("baseline")).items()}
+    sweep = Sweep(command, grid(**axes), baseline=baseline or None, minimize=minimize, maximize=maximize)
+    sweep._file = None
+    return run.start(sweep, given)
+
+
+def pairs(flag: str, arguments: Iterable[str]) -> dict[str, str]:
+    found = {}
+    for argument in arguments:
+        name, equals, text = argument.partition("=")
+        if not equals or not name.isidentifier():
+            raise BadInput(f"{flag} {argument!r} must begin with a name and '='")
+        if name in found:
+            raise BadInput(f"{flag} gives {name!r} twice")
+        found[name] = text
+    return found

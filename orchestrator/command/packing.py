@@ -1,0 +1,58 @@
+"""The files of a command that are its code: they travel to workers, and a change to them is noticed."""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from orchestrator.command.task import SCRIPTS, Command
+from orchestrator.command.template import axes_in
+from orchestrator.plan import fingerprint, imports, source
+from orchestrator.plan.grid import Config
+from orchestrator.plan.task import declared
+
+
+def pack(command: Command, configs: Collection[Config]) -> source.Source:
+    home, template = Path(command.folder), command.template
+    files = sorted(set(code(command, configs)))
+    ours = [f for f in files if f.is_relative_to(home) and f.stat().st_size <= source.LARGEST_BUNDLE // 2]
+    packages = {home / f.relative_to(home).parts[0] for f in ours if f.with_name("__init__.py").exists()}
+    patterns = {name: pattern.pattern for name, pattern in command.patterns.items()}
+    prepare = declared(command).prepare
+    return source.Source(
+        home=str(home),
+        beside=source.read({*ours, *(file for top in packages for file in source.tree(top))}, home),
+        packages={},
+        task=source.reference(command),
+        prepare=source.reference(prepare) if prepare else None,
+        preload=[],
+        digest=fingerprint.digest([repr((template, patterns)), *map(content, files)]),
+    )
+
+
+def code(command: Command, configs: Collection[Config]) -> Iterator[Path]:
+    """Scripts, the modules beside them that they import, and a program given by its path.
+
+    Any other file that the command names may be its output, which changes with every trial.
+    """
+    home, words = Path(command.folder), command.template.words
+    for index, word in enumerate(words):
+        for text in {command.filled(word, config) for config in configs if axes_in(word)} or [
+            command.filled(word, {})
+        ]:
+            if index and words[index - 1] == "-m":
+                yield from imports.closure(
+                    [f"{text}.__main__"] if text.replace(".", "").isidentifier() else [], home
+                )
+            elif text.endswith(SCRIPTS) or (index == 0 and "/" in text):
+                file = Path(os.path.normpath(home / text))
+                if os.path.isfile(file) and os.access(file, os.R_OK):
+                    yield file
+                    if file.suffix == ".py":
+                        yield from imports.closure(imports.imported([imports.parse(file)]), file.parent)
+
+
+def content(file: Path) -> str:
+    if file.suffix == ".py":
+        return fingerprint.text(imports.parse(file).body)
+    return hashlib.sha256(file.read_bytes()).hexdigest()

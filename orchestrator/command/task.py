@@ -1,0 +1,146 @@
+"""`Command`: a task that runs a program."""
+
+import inspect
+import math
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from orchestrator.command import child, metrics
+from orchestrator.command.template import axes_in, fill, parse
+from orchestrator.errors import BadInput, unknown
+from orchestrator.plan.grid import Config
+from orchestrator.plan.task import Declaration
+from orchestrator.trial import loading
+from orchestrator.trial.outcome import OUT_OF_MEMORY, flatten
+
+WALL_TIME = "wall_s"
+SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".lua", ".jl", ".R")
+NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.(0|[0-9]*[1-9]))?([eE][-+]?[0-9]+)?")
+
+
+class CommandFailed(Exception):
+    """The program exited with a status other than 0."""
+
+
+class Command:
+    def __init__(
+        self,
+        line: str,
+        folder: Path,
+        patterns: Mapping[str, str],
+        objective: str,
+        needs: Mapping[str, str],
+    ) -> None:
+        """`needs` may give "gpus", "cpus" and "accelerator", each as a value or as the name of an axis."""
+        self.template, self.folder, self._objective = parse(line), str(folder), objective
+        self.patterns = {name: metrics.pattern(name, text) for name, text in patterns.items()}
+        if WALL_TIME in patterns:
+            raise BadInput(f"{WALL_TIME} is the command's own wall time; give that metric another name")
+        self._spellings: dict[tuple[str, float], str] = {}
+        self.axes = self.template.axes
+        self.__name__ = short_name(self.template.words)
+        self.__raysweep__ = Declaration(
+            env=self._env,
+            prepare=self._check,
+            **{name: self._need(name, text) for name, text in needs.items()},
+        )
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        try:
+            return inspect.Signature(
+                [inspect.Parameter(a, inspect.Parameter.KEYWORD_ONLY) for a in self.axes]
+            )
+        except ValueError as error:
+            raise BadInput(f"{error} (it is a Python keyword); give that axis another name") from None
+
+    def _need(self, name: str, text: str) -> int | str | Callable[[Config], Any]:
+        if (axis := text.strip("{}")) in self.axes:
+            return itemgetter(axis)
+        if name == "accelerator":
+            return text
+        if not text.isdecimal():
+            raise BadInput(f"{name} takes a whole number or an axis of the command, not {text!r}")
+        return int(text)
+
+    def value(self, axis: str, text: str) -> int | float | str:
+        """What the tables hold for a value that was typed. The program gets it as it was typed."""
+        if axis not in self.axes:
+            raise BadInput(f"the command has no {{{axis}}}: {unknown('axis', axis, self.axes)}")
+        if isinstance(value := as_number(text), float):
+            self._spellings.setdefault((axis, value), str(text))
+        return value
+
+    def filled(self, word: str, config: Mapping[str, Any]) -> str:
+        def spelled(axis: str, value: Any) -> str:
+            return self._spellings.get((axis, value), str(value)) if isinstance(value, float) else str(value)
+
+        return fill(os.path.expanduser(word), {axis: spelled(axis, config[axis]) for axis in axes_in(word)})
+
+    def _env(self, config: Config) -> dict[str, str]:
+        return {name: self.filled(value, config) for name, value in self.template.env.items()}
+
+    def _check(self) -> None:
+        """A program or a script that is missing would fail every trial."""
+        program, *rest = (os.path.expanduser(word) for word in self.template.words)
+        folder = loading.home or self.folder
+        if not axes_in(program) and not shutil.which(
+            os.path.join(folder, program) if "/" in program else program
+        ):
+            raise FileNotFoundError(f"{program} is not a program that can be run here")
+        for script in rest[:1]:
+            if script.endswith(SCRIPTS) and not axes_in(script) and not Path(folder, script).exists():
+                raise FileNotFoundError(f"there is no file {script} in {self.folder}")
+
+    def __call__(self, /, **config: Any) -> dict[str, Any]:
+        words = [self.filled(word, config) for word in self.template.words]
+        ended = child.run(words, loading.home or self.folder)
+        stdout, stderr = metrics.plain(ended.stdout), metrics.plain(ended.stderr)
+        if ended.code:
+            raise failure(ended.code, stdout, stderr)
+        found = dict(flatten(metrics.read(stdout, stderr, self.patterns)))
+        if WALL_TIME in found:
+            found[f"reported_{WALL_TIME}"] = found[WALL_TIME]
+        found[WALL_TIME] = ended.seconds
+        self._require_objective(found)
+        return found
+
+    def _require_objective(self, found: Mapping[str, Any]) -> None:
+        """Repeating a config that cannot be ranked would waste the GPU."""
+        if "__" in self._objective:
+            return
+        if self._objective not in found:
+            raise metrics.NotPrinted(f"the command gave no {self._objective}, only {', '.join(found)}")
+        if isinstance(value := found[self._objective], str):
+            raise metrics.NotPrinted(f"{self._objective} is {value!r}, which is no number")
+
+
+def failure(code: int, stdout: str, stderr: str) -> Exception:
+    lines = [line.strip() for text in (stdout, stderr) for line in text[-20_000:].split("\n") if line.strip()]
+    if about_memory := [line for line in lines if OUT_OF_MEMORY.search(line) or "MemoryError" in line]:
+        return MemoryError(about_memory[-1])
+    if code < 0 and loading.home:  # under --debug this process is the user's own
+        child.die_of(-code)
+    return CommandFailed(f"exit status {code}" + (f": {lines[-1]}" if lines else ""))
+
+
+def as_number(text: str) -> int | float | str:
+    """3.10 and 007 stay text, since as numbers they would read 3.1 and 7."""
+    value = metrics.number(text)
+    if isinstance(value, str) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(text)
+    return value if NUMBER.fullmatch(text) else str(text)
+
+
+def short_name(words: Sequence[str]) -> str:
+    """The script's, the module's or else the program's."""
+    fixed = [word for word in words if not axes_in(word)]
+    scripts = [Path(word).stem for word in fixed if word.endswith(SCRIPTS)]
+    modules = [word for word in words[2:3] if words[1] == "-m" and word in fixed]
+    program = Path(words[0]).name if words[0] in fixed else "command"
+    return re.sub(r"[^\w.-]+", "_", [*scripts, *modules, program][0]).strip(".") or "command"

@@ -1,0 +1,43 @@
+"""`--debug`: one config in this process, with no Ray and no run folder, so that a debugger can follow it."""
+
+import os
+import sys
+from dataclasses import replace
+
+from orchestrator.errors import BadInput
+from orchestrator.plan.expand import expand
+from orchestrator.plan.model import label
+from orchestrator.plan.needs import needs, preparations
+from orchestrator.plan.options import Options
+from orchestrator.plan.task import declared
+from orchestrator.sweep import Sweep
+from orchestrator.terminal.text import console, say
+from orchestrator.trial import loading, outcome
+
+
+def debug(sweep: Sweep, options: Options) -> int:
+    """What the task raises is left uncaught, for `python -m pdb`."""
+    declaration, plan = declared(sweep.task), expand(sweep, options, sweep._name())
+    key, config = next(iter(plan.configs.items()))
+    one = replace(plan, configs={key: config})
+    wanted = needs(declaration, one)
+    runtime = wanted[key].runtime
+    if runtime.python and os.path.abspath(os.path.expanduser(runtime.python)) != sys.executable:
+        raise BadInput(
+            f"--debug runs the task in this process, and it needs the interpreter {runtime.python}. "
+            "There, import the task and call it like any function"
+        )
+    os.environ.update(runtime.env)
+    say(console(stderr=True), f"Running in this process, unpinned and unsaved: {label(config, plan.axes)}")
+
+    for calls in preparations(declaration, one, wanted).values():
+        assert declaration.prepare
+        declaration.prepare(**loading.arguments(declaration.prepare, calls[0]))
+    result = outcome.returned(sweep.task(**loading.arguments(sweep.task, config)))
+    out = console()
+    if result["status"] != "ok":
+        say(console(stderr=True), result["error"])
+        return 1
+    for name, value in result["metrics"].items():
+        say(out, f"{name} = {value}")
+    return 0

@@ -1,0 +1,124 @@
+"""`--search`: a plan that grows by one config whenever a GPU is free, until it has its number.
+
+Every config gets one trial while the search lasts. The other repeats follow, as in any sweep.
+"""
+
+import importlib.util
+import itertools
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from orchestrator.cluster.optuna import Suggester
+from orchestrator.errors import BadInput
+from orchestrator.plan import points
+from orchestrator.plan.expand import Drawn, Expansion
+from orchestrator.plan.model import Plan, identity
+from orchestrator.steer.ledger import Ledger
+
+# Slots are told once which hardware, environments and downloads the sweep needs. That is found from this many
+# random configs.
+SURVEYED = 5_000
+ASKS = 20  # then Optuna has settled on what it knows, and a random config is taken
+
+
+class Search:
+    def __init__(self, expansion: Expansion, earlier: Plan | None) -> None:
+        self._expansion, self._wanted = expansion, expansion.options.search or 0
+        if not expansion.objective:
+            raise BadInput("--search needs minimize= or maximize=, to name the metric that it improves")
+        if not importlib.util.find_spec("optuna"):
+            raise BadInput("--search needs Optuna: pip install 'raysweep[search]'")
+        self._survey = expansion.sample(max(SURVEYED, self._wanted))
+        self.survey = expansion.drawn_plan(self._survey)
+        self._drawn = self._still_in_the_grid(earlier)
+        at_random = min(self._wanted, max(5, self._wanted // 5))
+        for key, drawn in self._survey.items():
+            if len(self._drawn) < at_random:
+                self._drawn.setdefault(key, drawn)
+        self.first = expansion.drawn_plan(self._drawn)
+        self._untold: dict[str, str | None] = dict.fromkeys(self._drawn)  # with Optuna's ticket
+        self._tickets = map(str, itertools.count())
+        self._exhausted = False
+
+    def _still_in_the_grid(self, earlier: Plan | None) -> dict[str, Drawn]:
+        found = {}
+        for key, point in earlier.draw.points.items() if earlier and earlier.draw else ():
+            with suppress(LookupError):
+                if (config := self._expansion.at(point)) is not None and identity(config) == key:
+                    found[key] = Drawn(point, config)
+        return found
+
+    @cached_property
+    def _suggester(self) -> Suggester:
+        seed = (
+            self._expansion.options.seed + len(self._drawn)
+        ) % 2**32  # a resumed search must not start over
+        return Suggester(points.choices(self._expansion.grid), seed)
+
+    def left(self, ledger: Ledger) -> int:
+        """How many configs may still come. Their further repeats must fit in the budget too."""
+        rule = ledger.plan.rule
+        spent = rule.budget and ledger.elapsed * rule.fewest >= rule.budget
+        return 0 if spent or self._exhausted else max(0, self._wanted - len(self._drawn))
+
+    def grown(self, ledger: Ledger, can_run: Callable[[Plan], bool]) -> Plan | None:
+        """The ledger's plan with one more config, and with its baseline."""
+        if not self.left(ledger):
+            return None
+        self._tell(ledger)
+        found = self._ask(can_run) or next(
+            ((k, d) for k, d in self._survey.items() if k not in self._drawn), None
+        )
+        if not found:
+            self._exhausted = True
+            return None
+        key, self._drawn[found[0]] = found
+        self._untold.setdefault(key, None)
+        plan, new = ledger.plan, self._expansion.drawn_plan(dict([found]))
+        assert plan.draw and new.draw
+        draw = replace(plan.draw, points=plan.draw.points | new.draw.points)
+        return replace(
+            plan, configs=plan.configs | new.configs, baselines=plan.baselines | new.baselines, draw=draw
+        )
+
+    def _ask(self, can_run: Callable[[Plan], bool]) -> tuple[str, Drawn] | None:
+        for ticket in itertools.islice(self._tickets, ASKS):
+            point = self._suggester.ask(ticket)
+            try:
+                config = self._expansion.at(point)
+                if config is not None and (key := identity(config)) in self._drawn:
+                    self._suggester.withdraw(ticket)
+                    continue
+                if config is not None and can_run(self._expansion.drawn_plan({key: Drawn(point, config)})):
+                    self._untold[key] = ticket
+                    return key, Drawn(point, config)
+            except BadInput:  # the task refuses it, which must not end a sweep that is under way
+                pass
+            self._suggester.tell(ticket)
+        return None
+
+    def _tell(self, ledger: Ledger) -> None:
+        for key, ticket in list(self._untold.items()):
+            if not ledger.counted(key) and not ledger.halted(key):
+                continue
+            del self._untold[key]
+            if ticket is None:
+                self._suggester.add(self._drawn[key].point, score(ledger, key))
+            else:
+                self._suggester.tell(ticket, score(ledger, key))
+
+
+def score(ledger: Ledger, key: str) -> float:
+    objective = ledger.plan.objective
+    assert objective
+    values = [trial.value(objective.metric) for trial in ledger.counted(key).values()]
+    if (
+        ledger.failure(key)
+        or not values
+        or not all(type(v) in (int, float) and math.isfinite(v) for v in values)
+    ):
+        return math.inf
+    return sum(values) / len(values) * (-1 if objective.maximize else 1)
