@@ -4,7 +4,7 @@
 #   ./run ray up cluster.yaml
 #   ./run ray submit cluster.yaml sweeps/kv.py
 #
-# Each machine needs sshd, rsync, Python 3.11 to 3.13 (the same on all) with venv, and an NVIDIA driver.
+# Each machine needs sshd, rsync, Python 3.10 to 3.13 (the same on all) with venv, and an NVIDIA driver.
 # See docs/clusters.md.
 cluster_name: raysweep
 

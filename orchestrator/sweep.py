@@ -34,7 +34,7 @@ class Sweep:
         plots: Plots for the report, from `orchestrator.plot`. They come before the automatic ones.
         derive: Takes a row of the results, and optionally the run, and returns more columns for it.
         summary: Takes the finished run, and returns text to end it with.
-        callbacks: Ray Tune callbacks, such as MLflow's logger. Each gets one trial for each row of the results.
+        callbacks: Ray Tune callbacks, such as MLflow's logger. Each row of the results is a trial to them.
     """
 
     task: Callable[..., Any]

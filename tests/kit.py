@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.cli.sweep_file import load_sweep
+from orchestrator.cli.run import load_sweep
 from orchestrator.driver import briefing
 from orchestrator.plan.expand import expand
 from orchestrator.plan.needs import Shape, needs

@@ -120,6 +120,10 @@ def caveats(evidence: Evidence) -> list[str]:
             name for name in evidence.numeric if "__" not in name and name in evidence.metrics
         )
         lines.append(f"No trial gave a number for {plan.objective.metric}. The task returned: {metrics}.")
+    if plan.draw and len(plan.configs) < plan.draw.size:
+        how = "A search chose" if plan.draw.points else "This is a random sample:"
+        part = f"{plural(len(plan.configs), 'config')} of a grid of {plan.draw.size:,}"
+        lines.append(f"{how} {part}. One that was not run may be better.")
     for name in ("gpu__name", "trial__device"):
         if len(values := evidence.environment.get(name, ())) > 1:
             lines.append(f"Trials ran on different hardware: {', '.join(sorted(values))}.")

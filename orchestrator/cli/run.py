@@ -3,10 +3,11 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from orchestrator.cli.arguments import Parser, overrides, unquoted
-from orchestrator.cli.sweep_file import load_sweep
+from orchestrator.cli.sweep_file import find, python_sweep
 from orchestrator.errors import BadInput
 from orchestrator.plan.options import Options, flag, over
 from orchestrator.sweep import Sweep
@@ -41,6 +42,14 @@ def main(argv: Sequence[str], sweep: Sweep | None = None) -> int:
     sweep = sweep or load_sweep(given.pop("sweep"))
     given["overrides"] = axis_values(sweep.task, given.pop("axes"))
     return start(sweep, given)
+
+
+def load_sweep(name: str) -> Sweep:
+    if (path := find(name, Path())).suffix.lower() in (".yaml", ".yml"):
+        from orchestrator.cli.yaml_sweep import from_yaml
+
+        return from_yaml(path)
+    return python_sweep(name)
 
 
 def axis_values(task: object, arguments: Sequence[str]) -> dict[str, list[Any]]:

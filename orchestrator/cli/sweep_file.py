@@ -1,11 +1,15 @@
 """Finding the sweep that a name or a path stands for."""
 
+import importlib
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import orchestrator
 from orchestrator.errors import BadInput, unknown
+from orchestrator.plan.grid import grid
 from orchestrator.sweep import Sweep
 from orchestrator.trial import loading
 
@@ -16,31 +20,53 @@ def bundled() -> dict[str, Path]:
     return {file.stem: file for file in sorted(folder.glob("*.py"))}
 
 
-def load_sweep(name: str) -> Sweep:
+def find(name: str, folder: Path) -> Path:
     path = Path(name).expanduser()
-    if not path.is_file():
-        if path.suffix or len(path.parts) > 1:
-            raise BadInput(f"there is no file {name}")
-        if name not in bundled():
-            raise unknown("study", name, bundled())
-        path = bundled()[name]
-    return from_python(path.resolve())
+    if (folder / path).is_file():
+        return (folder / path).resolve()
+    if path.suffix or len(path.parts) > 1:
+        raise BadInput(f"there is no file {folder / path}")
+    if name not in bundled():
+        raise unknown("study", name, bundled())
+    return bundled()[name].resolve()
 
 
-def from_python(path: Path) -> Sweep:
-    sys.path.insert(0, str(path.parent))
-    loading.importing = True
-    try:
+def python_sweep(name: str, folder: Path = Path()) -> Sweep:
+    path = find(name, folder)
+    with importing(path.parent, str(path)):
         module = loading.import_file(path)
-    except BadInput:
-        raise
-    except Exception as error:
-        ours = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        line = f", line {ours[-1].lineno}" if ours else ""
-        raise BadInput(f"{path}{line}: {type(error).__name__}: {error}") from error
-    finally:
-        loading.importing = False
     sweeps = {name: value for name, value in vars(module).items() if isinstance(value, Sweep)}
     if "sweep" not in sweeps and len(sweeps) != 1:
         raise BadInput(f"{path} must define one Sweep, or call one of them `sweep`; it has {len(sweeps)}")
     return sweeps.get("sweep") or next(iter(sweeps.values()))
+
+
+def of_function(reference: str, folder: Path) -> Sweep:
+    """A sweep, with no axes yet, of `file.py:function` or `module:function`."""
+    place, _, name = reference.rpartition(":")
+    beside = folder / f"{place}.py"
+    file = find(place, folder) if place.endswith(".py") else beside if beside.is_file() else None
+    with importing(file.parent if file else folder, str(file or place)):
+        module = loading.import_file(file) if file else importlib.import_module(place)
+    functions = {key: value for key, value in vars(module).items() if callable(value)}
+    if name not in functions:
+        raise unknown(f"function in {place}:", name, functions)
+    sweep = Sweep(functions[name], grid())
+    sweep._file = file
+    return sweep
+
+
+@contextmanager
+def importing(folder: Path, name: str) -> Iterator[None]:
+    sys.path.insert(0, str(folder))
+    loading.importing = True
+    try:
+        yield
+    except BadInput:
+        raise
+    except Exception as error:
+        ours = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name]
+        line = f", line {ours[-1].lineno}" if ours else ""
+        raise BadInput(f"{name}{line}: {type(error).__name__}: {error}") from error
+    finally:
+        loading.importing = False

@@ -1,7 +1,7 @@
 """Giving finished rows to the user's Tune callbacks.
 
-The sweep's own Tune trials are blocks of processes, which would mean nothing in a tracker. So the rows go through
-a Tuner of their own, in which each is one trial.
+The sweep's own Tune trials are blocks of processes, which would mean nothing in a tracker. So the rows go
+through a Tuner of their own, in which each is one trial.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -33,9 +33,8 @@ class Relay(Unsaved, tune.Callback):
         self.entries = entries
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        trial.config = {"config__id": trial.config["config__id"]} | self.entries[trial.config["config__id"]][
-            1
-        ]
+        key = trial.config["config__id"]
+        trial.config = {"config__id": key} | self.entries[key][1]
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Trial, result: Any, **info: Any) -> None:
         result.clear()

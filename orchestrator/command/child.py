@@ -66,7 +66,7 @@ def run(words: Sequence[str], folder: str) -> Ended:
 
 
 def die_of(number: int) -> None:
-    """End as the program did, so that the supervisor tells a crash from the kernel's or an outsider's kill."""
+    """End as the program did, so that the supervisor can tell a crash from a kill."""
     faulthandler.disable()
     with suppress(OSError):  # SIGKILL has no handler
         signal.signal(number, signal.SIG_DFL)

@@ -44,11 +44,8 @@ class Command:
         self._spellings: dict[tuple[str, float], str] = {}
         self.axes = self.template.axes
         self.__name__ = short_name(self.template.words)
-        self.__raysweep__ = Declaration(
-            env=self._env,
-            prepare=self._check,
-            **{name: self._need(name, text) for name, text in needs.items()},
-        )
+        hardware: dict[str, Any] = {name: self._need(name, text) for name, text in needs.items()}
+        self.__raysweep__ = Declaration(env=self._env, prepare=self._check, **hardware)
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -39,6 +39,8 @@ def parse(line: str) -> Template:
             f"the command runs without a shell, so {operator[0]!r} would be passed on as text. "
             f"Quote it, or start a shell and hand it the values as arguments: {WITH_A_SHELL}"
         )
+    if re.search(r"\n[^\s-]", QUOTED.sub("", line.strip())):
+        raise BadInput("a sweep runs one command; to go on in the next line, indent that line")
     env = {}
     while words and (assignment := ASSIGNMENT.fullmatch(words[0])):
         env[assignment[1]] = assignment[2]
@@ -65,7 +67,8 @@ def refuse_values_in_scripts(words: list[str]) -> None:
         script = next((part for part in rest[flag + 1 :] if not part.startswith("-")), "")
         if axes := axes_in(script):
             raise BadInput(
-                f"{word} would run the values of {axes[0]!r} as code. Hand them over as arguments: {WITH_A_SHELL}"
+                f"{word} would run the values of {axes[0]!r} as code. "
+                f"Hand them over as arguments: {WITH_A_SHELL}"
             )
 
 

@@ -40,7 +40,7 @@ def brief(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options
 def source(sweep: Sweep, plan: Plan) -> Source:
     if isinstance(sweep.task, Command):
         return packing.pack(sweep.task, plan.configs.values())
-    return pack(sweep.task, sweep._file)
+    return pack(sweep.task, sweep._file, sweep._yaml.parent if sweep._yaml else None)
 
 
 def forwarded(named: Sequence[str]) -> dict[str, str]:

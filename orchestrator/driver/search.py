@@ -53,9 +53,8 @@ class Search:
 
     @cached_property
     def _suggester(self) -> Suggester:
-        seed = (
-            self._expansion.options.seed + len(self._drawn)
-        ) % 2**32  # a resumed search must not start over
+        # A resumed search must not repeat its first suggestions.
+        seed = (self._expansion.options.seed + len(self._drawn)) % 2**32
         return Suggester(points.choices(self._expansion.grid), seed)
 
     def left(self, ledger: Ledger) -> int:

@@ -166,6 +166,7 @@ class Session:
         on_cpu = any(shape.gpus and not held.gpus for shape, held in fleet.reserved.items())
         if on_cpu and self.sweep.needs_gpu and not self.options.quick:
             hint = " Run its small preset with --quick." if self.sweep.quick else ""
+            hint += " `needs_gpu: false` lets it run on the CPU." if self.sweep._yaml else ""
             raise BadInput(
                 f"this sweep needs a GPU, and there is none: the cluster has {fleet.capacity}.{hint}"
             )

@@ -18,7 +18,7 @@ from orchestrator.store.folder import replacing
 def notify(
     listeners: Sequence[Any], evidence: Evidence, options: Options, notice: Callable[[str], None]
 ) -> None:
-    """Each gets each row once, and again if it has changed. One that fails is reported, and costs no result."""
+    """Each gets each row once, and again if it has changed. A failure is reported, and costs no result."""
     plan, file = evidence.plan, evidence.folder.path / "callbacks.json"
     sent: dict[str, dict[str, str]] = {}
     with suppress(OSError, ValueError):

@@ -16,9 +16,17 @@ from orchestrator.plan.grid import Config
 from orchestrator.plan.names import RESERVED, is_engines
 from orchestrator.plan.task import annotations
 
+# What these mean to a parameter that takes no text.
+WORDS = {
+    "none": None,
+    **dict.fromkeys(("true", "yes", "on"), True),
+    **dict.fromkeys(("false", "no", "off"), False),
+    **dict.fromkeys(("inf", ".inf"), float("inf")),
+}
+
 
 class Text(str):
-    """An axis value as it was typed on the command line: its type comes from the signature."""
+    """An axis value as it was typed on the command line or in YAML: its type comes from the signature."""
 
 
 class Axes:
@@ -114,5 +122,6 @@ def readings(text: str) -> list[Any]:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             found.append(plain("", parse(text)))
     found.append(str(text))
-    words = {"none": None, "true": True, "false": False, "inf": float("inf")}
-    return [*found, words[text.lower()]] if text.lower() in words else found
+    if isinstance(found[0], float) and found[0].is_integer() and "e" in text.lower():
+        found.append(int(found[0]))
+    return [*found, WORDS[text.lower()]] if text.lower() in WORDS else found

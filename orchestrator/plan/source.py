@@ -29,9 +29,10 @@ class Source:
     digest: str
 
 
-def pack(function: Callable[..., Any], sweep_file: Path | None) -> Source:
+def pack(function: Callable[..., Any], sweep_file: Path | None, folder: Path | None = None) -> Source:
+    """`folder` is where the user's modules are, if there is no sweep file."""
     declaration = declared(function)
-    home = sweep_file.parent if sweep_file else Path.cwd()
+    home = sweep_file.parent if sweep_file else folder or Path.cwd()
     # Modules that are loaded by a computed name cannot be traced, so all of the folder's own ones travel.
     beside = {file for file in home.glob("*.py") if file.is_file() and os.access(file, os.R_OK)}
     packages: dict[str, bytes] = {}

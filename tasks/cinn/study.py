@@ -16,6 +16,7 @@ def prepare(model: str, seq_len: int) -> None:
 
 @task(
     python=lambda _: environment.python(),
+    setup=f"{environment.SETUP} --gpu  # without --gpu for a CPU",
     env=flags,
     preload="tasks.cinn.trial",
     grows=["batch_size", "seq_len"],

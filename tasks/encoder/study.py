@@ -13,7 +13,13 @@ def prepare(model: str, seq_len: int, texts: str | None, text_column: str | None
     check(model, seq_len, texts, text_column)
 
 
-@task(preload="tasks.encoder.preload", grows=["batch_size", "seq_len"], normalize=normalize, prepare=prepare)
+@task(
+    preload="tasks.encoder.preload",
+    setup="pip install 'raysweep[torch]'",
+    grows=["batch_size", "seq_len"],
+    normalize=normalize,
+    prepare=prepare,
+)
 def encoder(
     model: str = "random:modernbert-base",
     seq_len: int = 128,

@@ -28,6 +28,7 @@ def prepare(
 
 @task(
     preload=["tasks.kv.preload"],
+    setup="pip install 'raysweep[kv]'",
     grows=["batch_size", "input_len", "output_len", "num_images"],
     normalize=normalize,
     prepare=prepare,

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from orchestrator.cli.sweep_file import load_sweep
+from orchestrator.cli.run import load_sweep
 from orchestrator.plan.source import pack
 from tests.kit import sweep_of, write_sweep
 

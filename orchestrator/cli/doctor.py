@@ -1,0 +1,96 @@
+"""`raysweep doctor`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from orchestrator.cli.arguments import Parser
+from orchestrator.doctor.finding import Finding
+from orchestrator.errors import BadInput
+
+STYLES = {"ok": "green", "note": "cyan", "warn": "bold yellow"}
+Section = tuple[str, list[Finding]]
+
+
+def main(argv: Sequence[str]) -> int:
+    about = "Check this machine and its cluster. Exits 1 if something would disturb a measurement."
+    parser = Parser("raysweep doctor", about)
+    parser.add_argument("--address", metavar="HOST:PORT", help="Ray cluster to check, or 'local' for none")
+    address = parser.read(argv).address
+
+    from rich.text import Text
+
+    from orchestrator.terminal.text import clean, console, say
+
+    out, warnings = console(), 0
+    for title, findings in sections(address):
+        say(out, title, "bold")
+        for level, text, remedy in findings:
+            out.print(Text.assemble((f"  {level:6}", STYLES[level]), clean(text)), soft_wrap=True)
+            if remedy:
+                say(out, f"        Remedy: {remedy}")
+            warnings += level == "warn"
+    return int(warnings > 0)
+
+
+def sections(address: str | None) -> Iterator[Section]:
+    from orchestrator.doctor import machine
+
+    yield "This machine", machine.examine()
+    yield "Bundled studies", list(studies())
+    yield from cluster(address)
+
+
+def studies() -> Iterator[Finding]:
+    from orchestrator.cli.sweep_file import bundled, python_sweep
+    from orchestrator.doctor.software import lacking, version
+    from orchestrator.plan.expand import expand
+    from orchestrator.plan.options import Options
+    from orchestrator.plan.task import declared
+
+    for name, file in bundled().items():
+        setup = ""
+        try:
+            sweep = python_sweep(str(file))
+            setup = declared(sweep.task).setup or ""
+            expand(sweep, Options(quick=True), name)
+        except BadInput as error:
+            yield Finding("note", f"{name}: {error}", setup or "reinstall raysweep")
+            continue
+        if version("raysweep") and any(map(lacking, re.findall(r"raysweep\[(.+?)\]", setup))):
+            yield Finding("note", f"{name} lacks its libraries", setup)
+        else:
+            yield Finding("ok", name)
+
+
+def cluster(address: str | None) -> Iterator[Section]:
+    from orchestrator.cluster.connect import choose, connected
+    from orchestrator.doctor import machine
+
+    stale: list[str] = []
+    try:
+        if not (found := choose(address, stale.append)):
+            notes = [Finding("note", text, "start it again with `ray start --head`") for text in stale]
+            yield "Cluster", [*notes, Finding("ok", "None is running, so a sweep starts a private Ray")]
+            return
+        with connected(found, False, stale.append):
+            from orchestrator.cluster.inventory import Inventory
+            from orchestrator.cluster.rounds import on_other_nodes
+
+            capacity, answers = Inventory(joined=True)(), on_other_nodes(machine.examine)
+    except BadInput as error:
+        remedy = "check the address and ~/.ray/auth_token, or use --address local"
+        yield "Cluster", [Finding("warn", str(error), remedy)]
+        return
+    findings = [Finding("ok", f"{found} has {capacity}")]
+    if capacity.joining:
+        text = f"{capacity.joining} of the cluster file's machines have not joined"
+        findings.append(Finding("warn", text, "see `ray monitor cluster.yaml`"))
+    if len(capacity.accelerators) > 1:
+        text = f"A run uses one of its models of GPU: {', '.join(sorted(capacity.accelerators))}"
+        findings.append(Finding("note", text, "choose it with accelerator="))
+    yield "Cluster", findings
+    for node, answer in answers:
+        if isinstance(answer, Exception):
+            reason = str(answer).strip().rpartition("\n")[2]
+            answer = [Finding("warn", f"It gave no answer: {reason}", "install the same raysweep there")]
+        yield f"Node {node}", answer

@@ -1,0 +1,169 @@
+"""A YAML file as a tree that keeps each value's spelling and line.
+
+YAML's own types would make `no` false and `1e-4` text, so an unquoted value gets its type later, from the task.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator.cli.arguments import decode
+from orchestrator.errors import BadInput, unknown
+from orchestrator.plan.axes import Text
+
+LARGEST_FILE = 2**20
+DEEPEST = 20
+MOST_VALUES = 100_000  # with every alias expanded
+TAGS = {None, "!", *(f"tag:yaml.org,2002:{n}" for n in ("str", "int", "float", "bool", "null", "seq", "map"))}
+NOTHING = ("", "~", "null", "Null", "NULL")
+
+
+class Misplaced(BadInput):
+    """An error that names its line already."""
+
+
+@dataclass(frozen=True)
+class Node:
+    value: str | list[Node] | dict[str, Node]  # unquoted, it is a `Text`
+    line: int
+    size: int = 1
+    depth: int = 0
+
+    def error(self, message: object) -> Misplaced:
+        return Misplaced(f"line {self.line}: {message}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Misplaced:
+            raise
+        except BadInput as error:
+            raise self.error(error) from error
+
+    @property
+    def is_null(self) -> bool:
+        return isinstance(self.value, Text) and self.value in NOTHING
+
+    def text(self, what: str) -> str:
+        if not isinstance(self.value, str) or self.is_null:
+            raise self.error(f"{what} takes one value")
+        return str(self.value).strip()
+
+    def items(self) -> list[Node]:
+        """A lone value stands for a list of one."""
+        return self.value if isinstance(self.value, list) else [self]
+
+    def mapping(self, what: str, keys: Collection[str] | None = None) -> dict[str, Node]:
+        if not isinstance(self.value, dict):
+            raise self.error(f"{what} takes lines of `name: value`, with a space after the colon")
+        for key, node in self.value.items():
+            if keys is not None and key not in keys:
+                raise node.error(unknown("key", key, keys))
+        return self.value
+
+
+def read(path: Path) -> Node:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+        if len(data) > LARGEST_FILE:
+            raise BadInput(f"it is larger than the limit of {LARGEST_FILE // 2**20} MiB")
+        text = decode(data)
+    except OSError as error:
+        raise BadInput(error.strerror) from None
+    except UnicodeError:
+        raise BadInput("it is not UTF-8 text") from None
+    try:
+        documents = Reader(text).documents()
+    except yaml.YAMLError as error:
+        raise syntax_error(error, text) from None
+    if not documents:
+        raise BadInput("it is empty")
+    if len(documents) > 1:
+        raise documents[1].error("a second document begins; a file holds one sweep")
+    return documents[0]
+
+
+def syntax_error(error: yaml.YAMLError, text: str) -> BadInput:
+    if not isinstance(error, yaml.MarkedYAMLError) or not (mark := error.problem_mark):
+        return BadInput(str(error).partition("\n")[0])
+    message = f"line {mark.line + 1}: {error.problem}"
+    if error.context_mark and error.context_mark.line != mark.line:
+        message += f", {error.context} from line {error.context_mark.line + 1}"
+    line = "".join(text.splitlines()[mark.line : mark.line + 1])
+    if "\t" in line[: mark.column + 1]:
+        message += "; indent with spaces, not tabs"
+    elif "escape" in message:
+        message += "; a backslash needs single quotes"
+    return Misplaced(message)
+
+
+class Reader:
+    """It works on the parser's events, so that a limit stops it before anything large is built."""
+
+    def __init__(self, text: str) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._anchors: dict[str, Node] = {}
+        self._count = 0
+
+    def documents(self) -> list[Node]:
+        found = [self._node(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
+        return [node for node in found if not node.is_null]
+
+    def _node(self, event: Any, level: int) -> Node:
+        here, before = Node("", event.start_mark.line + 1), self._count
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise here.error(f"*{event.anchor} names no anchor that ends above it")
+            node = self._anchors[event.anchor]
+            self._charge(here, node.size, level + node.depth)
+            return Node(node.value, here.line, node.size, node.depth)
+        if event.tag not in TAGS:
+            raise here.error(f"the tag {event.tag} is not supported")
+        self._charge(here, 1, level)
+        if isinstance(event, yaml.ScalarEvent):
+            is_text = event.style or event.tag in ("!", "tag:yaml.org,2002:str")
+            node = Node(event.value if is_text else Text(event.value.strip()), here.line)
+        else:
+            children = []
+            while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
+                children.append(self._node(child, level + 1))
+            value = children if isinstance(event, yaml.SequenceStartEvent) else paired(children)
+            depth = 1 + max((one.depth for one in children), default=0)
+            node = Node(value, here.line, self._count - before, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _charge(self, here: Node, size: int, level: int) -> None:
+        self._count += size
+        if level > DEEPEST:
+            raise here.error(f"nesting is deeper than the limit of {DEEPEST} levels")
+        if self._count > MOST_VALUES:
+            raise here.error(
+                f"with its aliases expanded, the file passes the limit of {MOST_VALUES:,} values"
+            )
+
+
+def paired(children: list[Node]) -> dict[str, Node]:
+    """Each value takes its key's line, which is the one to look for."""
+    own: dict[str, Node] = {}
+    merged: dict[str, Node] = {}
+    for key, node in zip(children[::2], children[1::2], strict=True):
+        if not isinstance(key.value, str):
+            raise key.error("a key must be a name; put a value that begins with { or [ in quotes")
+        if key.value == "<<":
+            for source in node.items():
+                merged = source.mapping("<<") | merged
+        elif key.value in own:
+            raise key.error(f"the key {key.value!r} is on line {own[key.value].line} already")
+        else:
+            own[str(key.value)] = Node(node.value, key.line, node.size, node.depth)
+    return merged | own

@@ -1,0 +1,116 @@
+"""Building a `Sweep` from a YAML file."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from orchestrator.cli import sweep_file, yaml_document
+from orchestrator.cli.yaml_document import Misplaced, Node
+from orchestrator.cli.yaml_grid import Values, own_grid, without
+from orchestrator.command import metrics
+from orchestrator.command.task import WALL_TIME, Command
+from orchestrator.errors import BadInput
+from orchestrator.plan.grid import grid
+from orchestrator.plan.options import Options
+from orchestrator.sweep import Sweep
+
+NEEDS = ("gpus", "cpus", "accelerator")
+GOALS = ("minimize", "maximize")
+KEYS = (
+    *("task", "command", "metrics", "grid", "zipped", "exclude", "baseline", *GOALS),
+    *("limits", "show", "needs_gpu", *NEEDS),
+)
+LIMITS = ("timeout", "repeats", "max_repeats", "budget", "precision", "tolerance", "sample", "search", "seed")
+
+
+def from_yaml(path: Path) -> Sweep:
+    try:
+        return build(yaml_document.read(path).mapping("a sweep", KEYS), path)
+    except BadInput as error:
+        joint = ", " if isinstance(error, Misplaced) else ": "
+        raise BadInput(f"{path}{joint}{error}") from error
+
+
+def build(written: Mapping[str, Node], path: Path) -> Sweep:
+    keys = {key: node for key, node in written.items() if not node.is_null}
+    for one, other in (("task", "command"), GOALS):
+        if one in keys and other in keys:
+            raise keys[other].error(f"give either {one} or {other}, not both")
+    changes: dict[str, Any] = {goal: keys[goal].text(goal) for goal in GOALS if goal in keys}
+    base = of_command(keys, path.parent, changes) if "command" in keys else of_task(keys, path.parent)
+    if changes:
+        changes = dict.fromkeys(GOALS) | changes
+
+    values, configs = Values(base.task), base.grid
+    if "grid" in keys or "zipped" in keys:
+        configs, changes["quick"] = own_grid(keys, values), None
+    if "exclude" in keys:
+        configs = without(configs, keys["exclude"], values)
+    if "baseline" in written:
+        given = keys["baseline"].mapping("baseline") if "baseline" in keys else {}
+        changes["baseline"] = {axis: values.one(axis, node) for axis, node in given.items()} or None
+    if "show" in keys:
+        changes["show"] = [node.text("show") for node in keys["show"].items()]
+    if "needs_gpu" in keys:
+        changes["needs_gpu"] = valid("needs_gpu", keys["needs_gpu"], TypeAdapter(bool).validate_python)
+
+    sweep = replace(base, grid=configs, **changes)
+    sweep._file, sweep._yaml = base._file, path
+    sweep._limits = limits(keys["limits"]) if "limits" in keys else {}
+    return sweep
+
+
+def of_task(keys: Mapping[str, Node], folder: Path) -> Sweep:
+    if "task" not in keys:
+        raise BadInput("it needs `task:` or `command:`")
+    for key in ("metrics", *NEEDS):
+        if key in keys:
+            raise keys[key].error(f"{key} is for a command; a task declares or returns that itself")
+    with keys["task"].blamed():
+        name = keys["task"].text("task")
+        return sweep_file.of_function(name, folder) if ":" in name else sweep_file.python_sweep(name, folder)
+
+
+def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) -> Sweep:
+    node = keys["command"]
+    if isinstance(node.value, list):
+        line = shlex.join(word.text("a word of the command") for word in node.value)
+    else:
+        line = node.text("command")
+    found = keys["metrics"].mapping("metrics") if "metrics" in keys else {}
+    patterns = {name: pattern.text(name) for name, pattern in found.items()}
+    for name, pattern in found.items():
+        with pattern.blamed():
+            metrics.pattern(name, patterns[name])
+    # `gpus: {tp}` reads as a mapping.
+    needs = {
+        name: next(iter(value), "") if isinstance(value := keys[name].value, dict) else keys[name].text(name)
+        for name in NEEDS
+        if name in keys
+    }
+    with node.blamed():
+        command = Command(line, folder, patterns, next(iter(goal.values()), WALL_TIME), needs)
+    sweep = Sweep(command, grid(), minimize=WALL_TIME)
+    sweep._file = None
+    return sweep
+
+
+def limits(node: Node) -> dict[str, Any]:
+    found = {
+        name: getattr(valid(name, given, lambda text, name=name: Options(**{name: text})), name)
+        for name, given in node.mapping("limits", LIMITS).items()
+    }
+    with node.blamed():
+        Options.checked(**found)
+    return found
+
+
+def valid(name: str, node: Node, validate: Any) -> Any:
+    try:
+        return validate(node.text(name))
+    except ValidationError as error:
+        raise node.error(f"{name} cannot be {node.value}: {error.errors()[0]['msg']}") from None

@@ -1,0 +1,1 @@
+"""What `raysweep doctor` looks at. It only reads, and changes no setting."""

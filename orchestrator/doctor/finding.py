@@ -1,0 +1,9 @@
+"""One line of the doctor's answer."""
+
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "warn"]  # a warning would spoil a measurement, or stop a sweep
+    text: str
+    remedy: str = ""
