@@ -52,7 +52,7 @@ def studies() -> Iterator[Finding]:
         try:
             sweep = python_sweep(str(file))
             setup = declared(sweep.task).setup or ""
-            expand(sweep, Options(quick=True), name)
+            expand(sweep, Options.checked(quick=True), name)
         except BadInput as error:
             yield Finding("note", f"{name}: {error}", setup or "reinstall raysweep")
             continue

@@ -1,6 +1,6 @@
 """A YAML file as a tree that keeps each value's spelling and line.
 
-YAML's own types would make `no` false and `1e-4` text, so an unquoted value gets its type later, from the task.
+YAML's own types would make `no` false and `1e-4` text, so an unquoted value gets its type from the task.
 """
 
 from __future__ import annotations

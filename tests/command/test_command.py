@@ -1,0 +1,122 @@
+"""Commands in real trial processes, without Ray."""
+
+import json
+import shlex
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator import BadInput, Sweep, grid
+from orchestrator.cli.main import main
+from orchestrator.command import child, metrics, packing
+from orchestrator.command.task import Command
+from tests.kit import on_a_slot
+
+PYTHON = shlex.quote(sys.executable)
+
+
+def command(folder, line, objective="wall_s", **patterns):
+    return Command(line, folder, patterns, objective, {})
+
+
+def trials(task, timeout=60, **axes):
+    return [event.trial for event in on_a_slot(Sweep(task, grid(**axes)), timeout=timeout) if event]
+
+
+def test_a_value_is_one_argument_and_reaches_no_shell(tmp_path):
+    (tmp_path / "echo.py").write_text(
+        "import json, os, sys\nprint(json.dumps({'got': json.dumps([*sys.argv[1:], os.environ['MODE']])}))"
+    )
+    values = ["two words", "; touch made", "$(touch made)", "`touch made`", "*", "~", "", "{v}", "a'b\"c"]
+    task = command(tmp_path, f"MODE={{v}} {PYTHON} echo.py {{v}} --v={{v}} {{{{v}}}} '{{\"k\": 1}}'")
+    for value, trial in zip(values, trials(task, v=values), strict=True):
+        assert json.loads(trial.metrics["got"]) == [value, f"--v={value}", "{v}", '{"k": 1}', value]
+    assert not (tmp_path / "made").exists()
+
+
+@given(st.from_regex(r"\A[-+]?[0-9]{1,4}(\.[0-9]{0,3})?(e-?[0-9])?\Z") | st.text(min_size=1))
+def test_the_program_gets_a_value_as_it_was_typed(text):
+    task = command(".", "program {v}")
+    assert task.filled("{v}", {"v": task.value("v", text)}) == text
+
+
+def test_two_spellings_of_one_number_stay_apart():
+    task = command(".", "program {v}")
+    values = [task.value("v", text) for text in ("1e-4", "0.0001", "1e-4")]
+    assert [task.filled("{v}", {"v": value}) for value in values] == ["1e-4", "0.0001", "1e-4"]
+
+
+def test_each_way_to_end_is_a_status(tmp_path):
+    (tmp_path / "end.py").write_text(
+        "import os, sys, time\n"
+        "how = sys.argv[1]\n"
+        "if how == 'ok': time.sleep(0.2); print('took 1,234.5 ms')\n"
+        "if how == 'error': sys.exit('no such layer')\n"
+        "if how == 'oom': sys.exit('torch.OutOfMemoryError: CUDA out of memory')\n"
+        "if how == 'crashed': os.kill(os.getpid(), 11)\n"
+        "if how == 'timeout': time.sleep(600)\n"
+    )
+    task = command(tmp_path, f"{PYTHON} end.py {{how}}", "ms", ms=r"took (\S+) ms")
+    ways = ["ok", "error", "oom", "crashed", "timeout"]
+    *ended, silent = trials(task, timeout=4, how=[*ways, "silent"])
+    assert [trial.status for trial in ended] == ways
+    assert ended[0].metrics["ms"] == 1234.5
+    assert 0.2 < ended[0].metrics["wall_s"] < ended[0].columns["trial__wall_s"]
+    assert "exit status 1: no such layer" in ended[1].error
+    assert (silent.status, "matches the pattern of ms" in silent.error) == ("error", True)
+
+
+def test_metrics_come_from_the_last_match_and_the_last_json_line():
+    output = metrics.plain(b'{"a": 1}\r\n10 it/s\r\x1b[32m12.5 it/s\x1b[0m\n{"a": 2}\n{not json\nbye')
+    patterns = {"rate": metrics.pattern("rate", r"(\S+) it/s"), "e": metrics.pattern("e", r"err=(\S+)")}
+    assert metrics.read(output, "err=1e-3", patterns) == {"a": 2, "rate": 12.5, "e": 0.001}
+
+
+def test_a_flood_of_output_keeps_its_first_and_last_lines(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(child, "KEPT_BYTES", 100_000)
+    code = "print('first'); print('1234567890\\n' * 200_000, end=''); print('last')"
+    lines = child.run([sys.executable, "-c", code], tmp_path).stdout.split()
+    assert (lines[0], set(lines[1:-1]), lines[-1]) == (b"first", {b"1234567890"}, b"last")
+    assert len(lines) < 30_000
+
+
+def test_the_digest_follows_the_script_and_its_modules_but_not_its_output(tmp_path):
+    def digest(**files):
+        for name, text in files.items():
+            (tmp_path / name.replace("_", ".")).write_text(text)
+        return packing.pack(command(tmp_path, "python bench.py --out out.txt"), [{}]).digest
+
+    first = digest(bench_py="import model", model_py="SIZE = 1", out_txt="1")
+    assert digest(out_txt="2", model_py="SIZE = 1  # a comment") == first
+    assert digest(model_py="SIZE = 2") != first
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run {batch}", "bacth=1"], "the nearest is 'batch'"),
+        (["run {batch}"], "{batch} has no values"),
+        (["run {n} | tee log", "n=1"], "without a shell"),
+        (["sh -c 'run {n}'", "n=1"], "as code"),
+        (["run 'open", "n=1"], "cannot read the command"),
+        (["one\ntwo"], "one command"),
+        (["CUDA_VISIBLE_DEVICES=0 run"], "raysweep sets CUDA_VISIBLE_DEVICES"),
+        (["run", "--metric", "ms=took .* ms"], "needs one group"),
+        (["run", "--metric", "ms=("], "no regular expression"),
+        (["run {status}", "status=1"], "reserved"),
+        (["run {n}", "n=1,2", "--baseline", "n=3"], "no config of the grid has the baseline's values"),
+        (["run", "--gpus", "half"], "whole number"),
+    ],
+)
+def test_bad_input_is_refused(arguments, message, capsys, tmp_path):
+    assert main(["cmd", *arguments, "--dry-run", "--out", str(tmp_path / "run")]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_shell_may_get_values_as_arguments(tmp_path):
+    task = command(tmp_path, """sh -c 'echo "n=$1" | tr a-z A-Z' sh {v}""", n="N=(.*)")
+    assert task(v="a; exit 1")["n"] == "A; EXIT 1"
+    with pytest.raises(BadInput, match="as code"):
+        command(tmp_path, "env A=1 /bin/bash -lc 'echo {v}'")
