@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.cli.arguments import Parser, overrides, unquoted
 from orchestrator.cli.sweep_file import find, python_sweep
 from orchestrator.errors import BadInput
-from orchestrator.plan.options import Options, flag, over
+from orchestrator.plan.options import FIELDS, Options, flag, over
 from orchestrator.sweep import Sweep
 
 MOST_ROWS = 60
@@ -17,13 +17,14 @@ MOST_ROWS = 60
 
 def add_options(parser: Parser) -> None:
     parser.add_argument("axes", nargs="*", metavar="AXIS=V1,V2", help="values to use in place of the grid's")
-    for name, field in Options.model_fields.items():
-        if not field.description:
+    for name, field in FIELDS.items():
+        if not (text := field.metadata.get("help")):
             continue
-        default = f" (default: {field.default:g})" if type(field.default) in (int, float) else ""
-        how: dict[str, Any] = {"metavar": field.title, "action": "append" if field.default == [] else "store"}
-        how = how if field.title else {"action": "store_true"}
-        parser.add_argument(flag(name), default=argparse.SUPPRESS, help=field.description + default, **how)
+        text += f" (default: {field.default})" if type(field.default) in (int, float) else ""
+        takes = field.metadata["takes"]
+        how: dict[str, Any] = {"metavar": takes, "action": "append" if field.default == () else "store"}
+        how = how if takes else {"action": "store_true"}
+        parser.add_argument(flag(name), default=argparse.SUPPRESS, help=text, **how)
     parser.add_argument("--where", metavar="CONSTRAINT", help="end with the best config that meets it")
     parser.add_argument("--debug", action="store_true", help="run the first config in this process")
     parser.epilog = "@FILE stands for the arguments in that file."

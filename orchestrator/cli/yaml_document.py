@@ -100,6 +100,8 @@ def syntax_error(error: yaml.YAMLError, text: str) -> BadInput:
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
     if "\t" in line[: mark.column + 1]:
         message += "; indent with spaces, not tabs"
+    elif "nesting depth" in message:  # the parser looks ahead, and may meet its own limit first
+        message += f"; the limit of {DEEPEST} levels applies"
     elif "escape" in message:
         message += "; a backslash needs single quotes"
     return Misplaced(message)

@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from orchestrator.cli import sweep_file, yaml_document
 from orchestrator.cli.yaml_document import Misplaced, Node
 from orchestrator.cli.yaml_grid import Values, own_grid, without
 from orchestrator.command import metrics
 from orchestrator.command.task import WALL_TIME, Command
 from orchestrator.errors import BadInput
+from orchestrator.plan.axes import WORDS
 from orchestrator.plan.grid import grid
-from orchestrator.plan.options import Options
+from orchestrator.plan.options import Options, valid
 from orchestrator.sweep import Sweep
 
 NEEDS = ("gpus", "cpus", "accelerator")
@@ -56,7 +55,9 @@ def build(written: Mapping[str, Node], path: Path) -> Sweep:
     if "show" in keys:
         changes["show"] = [node.text("show") for node in keys["show"].items()]
     if "needs_gpu" in keys:
-        changes["needs_gpu"] = valid("needs_gpu", keys["needs_gpu"], TypeAdapter(bool).validate_python)
+        changes["needs_gpu"] = WORDS.get(keys["needs_gpu"].text("needs_gpu").lower())
+        if not isinstance(changes["needs_gpu"], bool):
+            raise keys["needs_gpu"].error("needs_gpu is true or false")
 
     sweep = replace(base, grid=configs, **changes)
     sweep._file, sweep._yaml = base._file, path
@@ -100,17 +101,10 @@ def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) 
 
 
 def limits(node: Node) -> dict[str, Any]:
-    found = {
-        name: getattr(valid(name, given, lambda text, name=name: Options(**{name: text})), name)
-        for name, given in node.mapping("limits", LIMITS).items()
-    }
+    found = {}
+    for name, given in node.mapping("limits", LIMITS).items():
+        with given.blamed():
+            found[name] = valid(name, given.text(name))
     with node.blamed():
         Options.checked(**found)
     return found
-
-
-def valid(name: str, node: Node, validate: Any) -> Any:
-    try:
-        return validate(node.text(name))
-    except ValidationError as error:
-        raise node.error(f"{name} cannot be {node.value}: {error.errors()[0]['msg']}") from None

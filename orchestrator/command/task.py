@@ -131,7 +131,7 @@ def as_number(text: str) -> int | float | str:
     value = metrics.number(text)
     if isinstance(value, str) or (isinstance(value, float) and not math.isfinite(value)):
         return str(text)
-    return value if NUMBER.fullmatch(text) else str(text)
+    return value if NUMBER.fullmatch(text) and text != "-0" else str(text)
 
 
 def short_name(words: Sequence[str]) -> str:

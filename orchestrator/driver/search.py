@@ -21,6 +21,7 @@ from orchestrator.steer.ledger import Ledger
 # Slots are told once which hardware, environments and downloads the sweep needs. That is found from this many
 # random configs.
 SURVEYED = 5_000
+MOST_AT_RANDOM = 10  # to begin with. They run whatever the budget is.
 ASKS = 20  # then Optuna has settled on what it knows, and a random config is taken
 
 
@@ -34,7 +35,7 @@ class Search:
         self._survey = expansion.sample(max(SURVEYED, self._wanted))
         self.survey = expansion.drawn_plan(self._survey)
         self._drawn = self._still_in_the_grid(earlier)
-        at_random = min(self._wanted, max(5, self._wanted // 5))
+        at_random = min(self._wanted, max(5, self._wanted // 5), MOST_AT_RANDOM)
         for key, drawn in self._survey.items():
             if len(self._drawn) < at_random:
                 self._drawn.setdefault(key, drawn)

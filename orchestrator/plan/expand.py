@@ -157,7 +157,7 @@ def column(metric: str, axes: Axes) -> str:
 
 
 def rule(options: Options) -> Rule:
-    adaptive = bool(ADAPTIVE & options.model_fields_set)
+    adaptive = bool(ADAPTIVE & options.given)
     repeats = options.repeats or (FIRST_REPEATS if options.quick and not adaptive else None)
     return Rule(
         repeats=repeats,

@@ -1,11 +1,12 @@
-"""The options of one run. The command's flags and `Sweep.run` both come from this table."""
+"""The options of one run. The command's flags and `Sweep.run` both come from this table.
+
+It imports pydantic only to check a value, since `--help` reads it too.
+"""
 
 from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from typing_extensions import Self
+from typing import Annotated, Any
 
 from orchestrator.errors import BadInput, unknown
 
@@ -14,54 +15,41 @@ MOST_SEARCHED = 10_000  # Optuna's time for a suggestion grows with the number b
 ADAPTIVE = {"max_repeats", "budget", "precision"}
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+def option(default: Any, takes: str | None, text: str, **bounds: float) -> Any:
+    return field(default=default, metadata={"takes": takes, "help": text, "bounds": bounds})
 
-    overrides: dict[str, Any] = {}
-    out: Path | None = Field(None, title="DIR", description="run folder (default: runs/<sweep file's name>)")
-    quick: bool = Field(False, description="run the study's small preset, 3 repeats of each config")
-    dry_run: bool = Field(False, description="print the plan and run nothing")
-    sample: int | None = Field(
-        None, ge=1, le=MOST_CONFIGS, title="N", description="run N random configs of the grid"
-    )
-    search: int | None = Field(
-        None, ge=1, le=MOST_SEARCHED, title="N", description="run N configs of the grid, chosen by Optuna"
-    )
-    seed: int = Field(0, ge=0, lt=2**32, title="N", description="seed of --sample and --search")
-    repeats: int | None = Field(
-        None, ge=1, title="N", description="exactly N processes per config (default: as many as needed)"
-    )
-    max_repeats: int = Field(20, ge=3, title="N", description="cap on adaptive repeats")
-    budget: float | None = Field(
-        None, gt=0, title="SECONDS", description="add no more repeats once the sweep has run this long"
-    )
-    precision: float = Field(
-        0.05, gt=0, lt=1, title="SHARE", description="repeat until the interval is within this share"
-    )
-    tolerance: float = Field(
-        0.02, ge=0, lt=1, title="SHARE", description="a smaller difference counts as the same"
-    )
-    timeout: float = Field(3600, gt=0, title="SECONDS", description="time limit of one trial")
-    retry_failed: bool = Field(False, description="run the failed configs again")
-    no_skip: bool = Field(False, description="run configs even if a smaller one ran out of memory")
-    keep_contaminated: bool = Field(False, description="count trials on a shared or overheated GPU")
-    allow_changes: bool = Field(False, description="add to a run made with other code or library versions")
-    address: str | None = Field(
-        None, title="HOST:PORT", description="Ray cluster to join, or 'local' for a private one"
-    )
-    forward_env: list[str] = Field([], title="NAME", description="pass this variable on to trials")
-    verbose: bool = Field(False, description="show Ray's own output")
 
-    @classmethod
-    def checked(cls, **given: Any) -> Self:
-        for name in given:
-            if name not in cls.model_fields:
-                raise unknown("option", name, cls.model_fields)
-        try:
-            options = cls(**given)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise BadInput(f"{flag(str(first['loc'][0]))} {first['input']}: {first['msg']}") from None
+def switch(text: str) -> Any:
+    return option(False, None, text)
+
+
+@dataclass(frozen=True)
+class Options:
+    given: frozenset[str] = frozenset()  # the names of those that were set
+    overrides: dict[str, Any] = field(default_factory=dict)
+    out: Path | None = option(None, "DIR", "run folder (default: runs/<sweep file's name>)")
+    quick: bool = switch("run the study's small preset, 3 repeats of each config")
+    dry_run: bool = switch("print the plan and run nothing")
+    sample: int | None = option(None, "N", "run N random configs of the grid", ge=1, le=MOST_CONFIGS)
+    search: int | None = option(None, "N", "run N configs, chosen by Optuna", ge=1, le=MOST_SEARCHED)
+    seed: int = option(0, "N", "seed of --sample and --search", ge=0, lt=2**32)
+    repeats: int | None = option(None, "N", "exactly N processes per config (default: as needed)", ge=1)
+    max_repeats: int = option(20, "N", "cap on adaptive repeats", ge=3)
+    budget: float | None = option(None, "SECONDS", "add no more repeats after this long", gt=0)
+    precision: float = option(0.05, "SHARE", "repeat until the interval is within this share", gt=0, lt=1)
+    tolerance: float = option(0.02, "SHARE", "a smaller difference counts as the same", ge=0, lt=1)
+    timeout: float = option(3600, "SECONDS", "time limit of one trial", gt=0)
+    retry_failed: bool = switch("run the failed configs again")
+    no_skip: bool = switch("run configs even if a smaller one ran out of memory")
+    keep_contaminated: bool = switch("count trials on a shared or overheated GPU")
+    allow_changes: bool = switch("add to a run made with other code or library versions")
+    address: str | None = option(None, "HOST:PORT", "Ray cluster to join, or 'local' for a private one")
+    forward_env: tuple[str, ...] = option((), "NAME", "pass this variable on to trials")
+    verbose: bool = switch("show Ray's own output")
+
+    @staticmethod
+    def checked(**given: Any) -> "Options":
+        options = Options(frozenset(given), **{name: valid(name, value) for name, value in given.items()})
         if options.repeats and (clash := ADAPTIVE & set(given) - ({"budget"} if options.search else set())):
             raise BadInput(f"--repeats fixes the repeats, so {flag(min(clash))} would have no effect")
         if options.sample and options.search:
@@ -69,6 +57,21 @@ class Options(BaseModel):
         if "seed" in given and not (options.sample or options.search):
             raise BadInput("--seed is for --sample and --search; to set an axis called seed, write seed=N")
         return options
+
+
+FIELDS: dict[str, Field[Any]] = {one.name: one for one in fields(Options) if one.name != "given"}
+
+
+def valid(name: str, value: Any) -> Any:
+    import pydantic
+
+    if name not in FIELDS:
+        raise unknown("option", name, FIELDS)
+    kind: Any = Annotated[FIELDS[name].type, pydantic.Field(**FIELDS[name].metadata.get("bounds", {}))]
+    try:
+        return pydantic.TypeAdapter(kind, config={"allow_inf_nan": False}).validate_python(value)
+    except pydantic.ValidationError as error:
+        raise BadInput(f"{flag(name)} {value}: {error.errors()[0]['msg']}") from None
 
 
 def over(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

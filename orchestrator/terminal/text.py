@@ -1,8 +1,10 @@
 """Consoles, and values as text that is safe to print."""
 
+import os
 import re
 import shutil
 import sys
+from typing import Literal
 
 from rich.console import Console
 
@@ -14,7 +16,9 @@ def console(stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     if hasattr(stream, "reconfigure"):
         stream.reconfigure(errors="replace")
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    # Rich alone would keep bold and dim under NO_COLOR.
+    styles: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, color_system=styles)
     if not made.is_terminal and not made.is_jupyter:
         made.width = shutil.get_terminal_size((PIPED_WIDTH, 24)).columns if stream.isatty() else PIPED_WIDTH
     return made

@@ -68,7 +68,8 @@ def test_a_sweep_that_starts_on_import_is_refused(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("study", sorted(file.stem for file in (ROOT / "sweeps").glob("*.py")))
-def test_a_dry_run_of_a_study_imports_no_ray_and_no_framework(tmp_path, study):
+def test_a_dry_run_of_a_study_imports_no_ray_and_no_framework(tmp_path, monkeypatch, study):
+    monkeypatch.setenv("RAYSWEEP_PADDLE_PYTHON", sys.executable)
     code = "import sys; from orchestrator.cli.main import main; "
     code += f"assert main(['run', '{study}', '--dry-run']) == 0; "
     code += "assert not {'ray', 'torch', 'paddle'} & {*sys.modules}"

@@ -64,7 +64,10 @@ def test_files_as_people_save_them(load, saved):
 
 
 def test_values_take_their_types_from_the_task(load):
-    text = "task: work:work\nzipped: {n: [1e3, 1_000_0], cap: [none, ~], shape: [[2, 3], [4, 5]], anything: [no, 1e-4]}"
+    text = """
+        task: work:work
+        zipped: {n: [1e3, 10_000], cap: [none, ~], shape: [[2, 3], [4, 5]], anything: [no, 1e-4]}
+    """
     assert configs(load(text), "n", "cap", "shape", "anything") == [
         (1000, None, [2, 3], "no"),
         (10000, None, [4, 5], 1e-4),
@@ -121,7 +124,10 @@ def test_flags_win_over_limits(load):
         ("grid:\n  n: [1]\n  n: [2]", "line 4: the key 'n' is on line 3 already"),
         ("grid: {n: 1}\nminimise: ms", "line 3: unknown key 'minimise'; the nearest is 'minimize'"),
         ("limits:\n  timout: 3", "line 3: unknown key 'timout'; the nearest is 'timeout'"),
-        ("limits:\n  repeats: 3\n  timeout: 5 min", "line 4: timeout cannot be 5 min"),
+        (
+            "limits:\n  repeats: 3\n  timeout: 5 min",
+            "line 4: --timeout 5 min: Input should be a valid number",
+        ),
         ("grid:\n  metod: [a]", "line 3: unknown axis 'metod'; the nearest is 'method'"),
         ("grid:\n  n:\n    - 1\n    - many", "line 5: the axis 'n' cannot be 'many'"),
         ("grid:\n  method: a, b", "line 3: write method: [a, b]"),

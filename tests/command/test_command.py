@@ -42,10 +42,10 @@ def test_the_program_gets_a_value_as_it_was_typed(text):
     assert task.filled("{v}", {"v": task.value("v", text)}) == text
 
 
-def test_two_spellings_of_one_number_stay_apart():
+def test_a_value_is_a_number_in_the_tables_unless_that_would_change_it():
     task = command(".", "program {v}")
-    values = [task.value("v", text) for text in ("1e-4", "0.0001", "1e-4")]
-    assert [task.filled("{v}", {"v": value}) for value in values] == ["1e-4", "0.0001", "1e-4"]
+    typed = ["8", "1e-4", "0.0001", "3.10", "007", "nan"]
+    assert [task.value("v", text) for text in typed] == [8, 1e-4, 1e-4, "3.10", "007", "nan"]
 
 
 def test_each_way_to_end_is_a_status(tmp_path):

@@ -75,7 +75,12 @@ def test_a_search_closes_in_on_the_best_and_resumes(tmp_path, capsys):
 
 
 def test_a_search_keeps_to_the_budget_and_to_a_small_grid(tmp_path):
-    body = "def work(n: int): time.sleep(0.2); return {'ms': n + 1}\nsweep = Sweep(work, grid(n=range(5000)), minimize='ms')"
+    body = """
+        def work(n: int):
+            time.sleep(0.2)
+            return {"ms": n + 1}
+        sweep = Sweep(work, grid(n=range(5000)), minimize="ms")
+    """
     sweep = sweep_of(tmp_path, body)
     run = sweep.run(tmp_path / "timed", search=5000, budget=6)
     assert 5 <= len(run.rows()) < 100
@@ -102,7 +107,7 @@ def test_mlflow_gets_each_row_once(tmp_path, monkeypatch):
     client = MlflowClient(uri)
     runs = [run.data for run in client.search_runs([client.get_experiment_by_name("sweep").experiment_id])]
     got = [(r.params["n"], r.params["status"], r.metrics.get("ms"), r.metrics.get("speedup")) for r in runs]
-    assert sorted(got) == [("0", "error", None, None), ("1", "ok", 10, 1), ("2", "ok", 5, 2)]
+    assert sorted(got) == [("0", "error", None, None), ("1", "ok", 10, 1), ("2", "ok", 5, pytest.approx(2))]
 
 
 def test_a_callback_that_fails_costs_no_result_and_gets_the_rest_later(tmp_path, capsys):
