@@ -9,7 +9,7 @@ from tests.kit import ROOT
 
 @pytest.mark.parametrize("name", ["cluster.yaml", "examples/cluster-aws-spot.yaml"])
 def test_a_cluster_file_meets_rays_schema_and_mounts_what_exists(name):
-    config = yaml.safe_load((ROOT / name).read_text())
+    config = {"cluster_synced_files": []} | yaml.safe_load((ROOT / name).read_text())  # `ray up` adds it
     validate_config(config)
     assert config["auth_mode"] == "token"
     assert all((ROOT / source).exists() for source in config["file_mounts"].values())
