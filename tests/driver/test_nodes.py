@@ -53,7 +53,7 @@ def test_a_type_that_the_autoscaler_can_add_is_waited_for(tmp_path, cluster, cap
         sweep = Sweep(work, grid(card="A10G"))
     """
     sweep = sweep_of(tmp_path, body)
-    with pytest.raises(BadInput, match="needs 1 A10G GPU on one node, and the cluster has .*3 GPUs"):
+    with pytest.raises(BadInput, match=r"needs 1 A10G GPU on one node, and the cluster has .*3 GPUs"):
         sweep.run(tmp_path / "run")
 
     # What `ray up` leaves on a head. This test then plays the autoscaler.

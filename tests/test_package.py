@@ -1,0 +1,71 @@
+"""raysweep installed outside the checkout. RAYSWEEP_TEST_PYTHONS names other interpreters to try."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from uv import find_uv_bin
+
+from orchestrator import load
+from tests.kit import ROOT
+
+PYTHONS = os.environ.get("RAYSWEEP_TEST_PYTHONS", "").split() or [sys.executable]
+pytestmark = pytest.mark.timeout(900)
+
+
+def uv(*arguments):
+    subprocess.run([find_uv_bin(), "--quiet", *map(str, arguments)], check=True)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree, committed in a repository of its own."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in ("orchestrator", "tasks", "sweeps"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for step in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message", "test"]):
+        subprocess.run([*git, *step], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository):
+    uv("build", "--out-dir", repository / "dist", repository)
+    return next(repository.glob("dist/*.whl"))
+
+
+def test_the_wheel_has_every_file_and_the_licence(wheel, repository):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    tracked = subprocess.check_output(["git", "ls-files", "orchestrator", "tasks", "sweeps"], cwd=repository)
+    assert set(tracked.decode().replace("sweeps/", "orchestrator/studies/").split()) <= names
+    assert any(name.endswith("LICENSE") for name in names)
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_the_base_install(python, wheel, repository, tmp_path):
+    def raysweep(*arguments):
+        command = [tmp_path / "env" / "bin" / "raysweep", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    uv("venv", "--python", python, tmp_path / "env")
+    uv("pip", "install", "--python", tmp_path / "env", wheel)
+    assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))
+
+    done = raysweep("cmd", "sleep {seconds}", "seconds=0.1,0.3", "--repeats", "1")
+    assert done.returncode == 0, done.stderr
+    assert all(row["wall_s"] > row["seconds"] for row in load(tmp_path / "runs" / "sleep").rows())
+    assert (tmp_path / "runs" / "sleep" / "report.html").exists()
+
+    done = raysweep("run", "kv", "--quick")
+    assert (done.returncode, "pip install 'raysweep[kv]'" in done.stderr) == (2, True), done.stderr
+    assert "Remedy: pip install 'raysweep[torch]'" in raysweep("doctor").stdout
+
+    uv("pip", "install", "--python", tmp_path / "env", "--reinstall-package=raysweep", f"git+{repository.as_uri()}")
+    assert "Would run" in raysweep("run", "encoder", "--dry-run").stdout
+    shutil.rmtree(tmp_path / "env")
