@@ -36,7 +36,9 @@ def commands(block):
             yield words + ["--dry-run"] * bool(STUDY.match(line))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name
+)
 def test_the_examples_run(page, env, tmp_path):
     for name in ("examples", "sweeps"):
         shutil.copytree(ROOT / name, tmp_path / name)

@@ -66,6 +66,13 @@ def test_the_base_install(python, wheel, repository, tmp_path):
     assert (done.returncode, "pip install 'raysweep[kv]'" in done.stderr) == (2, True), done.stderr
     assert "Remedy: pip install 'raysweep[torch]'" in raysweep("doctor").stdout
 
-    uv("pip", "install", "--python", tmp_path / "env", "--reinstall-package=raysweep", f"git+{repository.as_uri()}")
+    uv(
+        "pip",
+        "install",
+        "--python",
+        tmp_path / "env",
+        "--reinstall-package=raysweep",
+        f"git+{repository.as_uri()}",
+    )
     assert "Would run" in raysweep("run", "encoder", "--dry-run").stdout
     shutil.rmtree(tmp_path / "env")

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.cli.arguments import Parser
-from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.finding import Finding, Section
 from orchestrator.errors import BadInput
 
 STYLES = {"ok": "green", "note": "cyan", "warn": "bold yellow"}
-Section = tuple[str, list[Finding]]
 
 
 def main(argv: Sequence[str]) -> int:
@@ -33,11 +32,11 @@ def main(argv: Sequence[str]) -> int:
 
 
 def sections(address: str | None) -> Iterator[Section]:
-    from orchestrator.doctor import machine
+    from orchestrator.doctor import cluster, machine
 
     yield "This machine", machine.examine()
     yield "Bundled studies", list(studies())
-    yield from cluster(address)
+    yield from cluster.examine(address)
 
 
 def studies() -> Iterator[Finding]:
@@ -60,37 +59,3 @@ def studies() -> Iterator[Finding]:
             yield Finding("note", f"{name} lacks its libraries", setup)
         else:
             yield Finding("ok", name)
-
-
-def cluster(address: str | None) -> Iterator[Section]:
-    from orchestrator.cluster.connect import choose, connected
-    from orchestrator.doctor import machine
-
-    stale: list[str] = []
-    try:
-        if not (found := choose(address, stale.append)):
-            notes = [Finding("note", text, "start it again with `ray start --head`") for text in stale]
-            yield "Cluster", [*notes, Finding("ok", "None is running, so a sweep starts a private Ray")]
-            return
-        with connected(found, False, stale.append):
-            from orchestrator.cluster.inventory import Inventory
-            from orchestrator.cluster.rounds import on_other_nodes
-
-            capacity, answers = Inventory(joined=True)(), on_other_nodes(machine.examine)
-    except BadInput as error:
-        remedy = "check the address and ~/.ray/auth_token, or use --address local"
-        yield "Cluster", [Finding("warn", str(error), remedy)]
-        return
-    findings = [Finding("ok", f"{found} has {capacity}")]
-    if capacity.joining:
-        text = f"{capacity.joining} of the cluster file's machines have not joined"
-        findings.append(Finding("warn", text, "see `ray monitor cluster.yaml`"))
-    if len(capacity.accelerators) > 1:
-        text = f"A run uses one of its models of GPU: {', '.join(sorted(capacity.accelerators))}"
-        findings.append(Finding("note", text, "choose it with accelerator="))
-    yield "Cluster", findings
-    for node, answer in answers:
-        if isinstance(answer, Exception):
-            reason = str(answer).strip().rpartition("\n")[2]
-            answer = [Finding("warn", f"It gave no answer: {reason}", "install the same raysweep there")]
-        yield f"Node {node}", answer

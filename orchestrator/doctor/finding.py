@@ -7,3 +7,6 @@ class Finding(NamedTuple):
     level: Literal["ok", "note", "warn"]  # a warning would spoil a measurement, or stop a sweep
     text: str
     remedy: str = ""
+
+
+Section = tuple[str, list[Finding]]  # under its heading

@@ -9,7 +9,9 @@ from orchestrator import load
 from tests.kit import ROOT
 
 
-@pytest.mark.parametrize("folder", sorted(f.parent for f in ROOT.glob("examples/*/run.json")), ids=lambda f: f.name)
+@pytest.mark.parametrize(
+    "folder", sorted(f.parent for f in ROOT.glob("examples/*/run.json")), ids=lambda f: f.name
+)
 def test_it_opens_from_its_tables_and_from_its_journal(folder, tmp_path):
     written = {name: pq.read_table(folder / f"{name}.parquet") for name in ("results", "trials", "samples")}
     assert all(getattr(load(folder), name).equals(table) for name, table in written.items())
