@@ -26,7 +26,7 @@ class Progress:
         self._done = self._failures = 0
         self._remaining: int | None = None
         self._first_start: float | None = None
-        self._last_end = self._next_count = 0.0
+        self._last_end = self._next_count = self._usual_s = 0.0
         self._next_line = time.monotonic() + PIPED_EVERY_S
         self._running: dict[str, str] = {}
 
@@ -60,6 +60,8 @@ class Progress:
         self._last_end = time.monotonic()
         self._first_start = self._first_start or self._last_end - (trial.columns.get("trial__wall_s") or 0)
         self._done += not trial.excluded
+        if trial.status == "ok":
+            self._usual_s = trial.columns["trial__wall_s"]
         if not trial.excluded and self._remaining:
             self._remaining -= 1
         if trial.excluded or trial.status != "ok":
@@ -85,7 +87,11 @@ class Progress:
         if not self._done or not self._first_start:
             return text
         pace = (self._last_end - self._first_start) / self._done
-        left = max(0, pace * self._remaining - min(pace, time.monotonic() - self._last_end))
+        since = time.monotonic() - self._last_end
+        # The pace comes from parallel trials, and the last one takes a whole trial's time.
+        left = max(pace * self._remaining - min(pace, since), self._usual_s - since)
+        if left < 1 or not self._remaining:
+            return text
         bound = "about" if self.plan.rule.repeats else "at least"  # adaptive repeats may ask for more
         return f"{text}, {bound} {timedelta(seconds=round(left))} left"
 

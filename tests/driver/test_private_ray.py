@@ -67,7 +67,7 @@ def test_interrupt_then_kill_then_finish(tmp_path):
     done = subprocess.run(command, capture_output=True, **how)
     assert done.returncode == 0
     assert done.stdout.splitlines()[-2:] == [f"Results: {out}", f"Report: {out}/report.html"]
-    assert [line for line in done.stderr.splitlines() if "left" not in line][1:] == [
+    assert [line for line in done.stderr.splitlines() if "/" not in line][1:] == [
         "There is no GPU, so trials run on the CPU."
     ]
     assert Counter((tmp_path / "ran").read_text().split()) == Counter("01234")
