@@ -42,7 +42,8 @@ def commands(block):
 def test_the_examples_run(page, env, tmp_path):
     for name in ("examples", "sweeps"):
         shutil.copytree(ROOT / name, tmp_path / name)
-    (tmp_path / "reviews.csv").write_text("text\nGood.\n")
+    shutil.copy(ROOT / "LICENSE", tmp_path)
+    (tmp_path / "reviews.csv").write_text("text\n" + "Good.\n" * 1024)
     (tmp_path / "mlp.safetensors").touch()
     for number, (language, block) in enumerate(BLOCK.findall(page.read_text())):
         wanted = []
