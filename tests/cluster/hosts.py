@@ -63,9 +63,18 @@ class Host:
             yield self._private_copy(Path(os.environ["XDG_CACHE_HOME"], "uv"), ".cache/uv")
             yield self._private_copy(os.environ["HF_HOME"], ".cache/huggingface")
             yield f"mount -t tmpfs none {shlex.quote(str(ROOT))}"
+        yield from self._keep(sys.base_prefix, *([ROOT, sys.prefix] if self.name == "laptop" else []))
         yield "mount --bind passwd /etc/passwd; mount --bind hosts /etc/hosts; mount --rbind home /home"
-        yield "mount -t tmpfs none /run; mkdir /run/sshd; mount -t tmpfs none /dev/shm; mount --bind tmp /tmp"
+        yield "mount -t tmpfs none /run; mkdir /run/sshd; mount -t tmpfs none /dev/shm"
+        yield "mount --rbind tmp /tmp"
         yield f"/usr/sbin/sshd -f {HOME}/.ssh/sshd_config"
+
+    def _keep(self, *folders):
+        """Those that the host's own /home and /tmp would hide."""
+        for folder in map(str, folders):
+            if folder.startswith(("/home/", "/tmp/")):
+                yield shlex.join(["mkdir", "-p", f".{folder}"])
+                yield shlex.join(["mount", "--rbind", folder, f".{folder}"])
 
     def _private_copy(self, source, target):
         upper, work = (self.folder / part / target for part in ("upper", "work"))
