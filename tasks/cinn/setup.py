@@ -64,8 +64,8 @@ def create(folder: Path, cuda: str | None, index: str | None) -> None:
 
     environment.stamp_file().unlink(missing_ok=True)
     # The pinned numpy has no build for Python 3.13.
-    base = sys.executable if sys.version_info < (3, 13) else ">=3.11,<3.13"
-    uv("create an environment with Python 3.11 or 3.12", "venv", "--clear", "--python", base, str(folder))
+    base = sys.executable if sys.version_info < (3, 13) else ">=3.10,<3.13"
+    uv("create an environment with Python 3.10 to 3.12", "venv", "--clear", "--python", base, str(folder))
     install = ("pip", "install", "--python", python)
     uv("install PaddleNLP", *install, "--no-deps", "--requirements", str(environment.REQUIREMENTS))
     paddle = f"paddlepaddle{'-gpu' if cuda else ''}=={environment.PADDLE_VERSION}"

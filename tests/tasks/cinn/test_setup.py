@@ -72,3 +72,10 @@ def test_the_gpu_build_comes_from_its_own_index(new_home, capsys):
     python = Path(environment.python()).expanduser()
     numpy = subprocess.check_output([python, "-c", "import numpy; print(numpy.__version__)"], text=True)
     assert f"numpy=={numpy}" in environment.REQUIREMENTS.read_text()
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.12"])
+def test_the_pins_exist_for_other_pythons(version):
+    resolve = [setup.find_uv(), "pip", "compile", "--no-deps", "--python-version", version]
+    done = subprocess.run([*resolve, environment.REQUIREMENTS], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
