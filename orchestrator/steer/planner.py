@@ -71,7 +71,8 @@ class Planner:
         if piece := next((block for block in self._pieces if has_room(block.shape)), None):
             self._pieces.remove(piece)
             return piece
-        roomy = [shape for shape in self._queues if has_room(shape)]
+        if not (roomy := [shape for shape in self._queues if has_room(shape)]):
+            return None
         while waiting := [shape for shape in roomy if self._queues[shape]]:
             # In a round, one shape after the other: an actor is reused only for the same shape.
             shape = min(waiting, key=lambda shape: self._queues[shape][0][0])

@@ -109,3 +109,13 @@ def test_identical_configs_rarely_get_a_verdict_and_intervals_cover():
 
 def test_real_differences_are_found():
     assert min(found([simulate([1.2] * 80 + [1.05] * 20, 0.01, 0, Rule())]).values()) >= 0.95
+
+
+def test_asking_while_every_slot_is_full_visits_no_config(monkeypatch):
+    ledger, planner = start(grid(method=["a"], batch=range(50)), repeats=1)
+    while planner.next_block(lambda _: 50, lambda _: True):
+        pass
+    visited = []
+    monkeypatch.setattr(ledger, "halted", visited.append)
+    assert planner.next_block(lambda _: 50, lambda _: False) is None
+    assert not visited
