@@ -13,11 +13,14 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import psutil
 
 from benchmarks.local_cluster import LocalCluster
 from orchestrator import Sweep, grid, load
+from orchestrator.driver.records import Records
 
 SLEEP_S = 5
 MEMORY_PER_SLOT = 220 * 2**20
@@ -30,9 +33,20 @@ def idle(index: int, seconds: float = 0, other: int = 0) -> dict[str, float]:
 
 def drive(out: str, count: int, seconds: float) -> None:
     """In a process of its own, so that its CPU time and memory are the driver's alone."""
-    Sweep(idle, grid(index=range(count), seconds=seconds)).run(out, repeats=1)
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    print(json.dumps({"cpu_s": usage.ru_utime + usage.ru_stime, "peak_gib": usage.ru_maxrss / 2**20}))
+    clock, add = [], Records.add
+
+    def clocked(*arguments: Any) -> None:
+        clock.append(time.process_time())
+        add(*arguments)
+
+    with patch.object(Records, "add", clocked):
+        Sweep(idle, grid(index=range(count), seconds=seconds)).run(out, repeats=1)
+    used = {
+        "running_ms": 1e3 * (clock[-1] - clock[0]) / (count - 1),
+        "all_ms": 1e3 * time.process_time() / count,
+        "peak_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+    }
+    print(json.dumps(used))
 
 
 def driver(cluster: LocalCluster, out: Path, count: int, seconds: float = 0) -> dict[str, float]:
@@ -42,18 +56,21 @@ def driver(cluster: LocalCluster, out: Path, count: int, seconds: float = 0) -> 
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
+def describe(used: dict[str, float]) -> str:
+    return (
+        "{running_ms:.1f} ms of driver CPU a trial from the first result to the last,"
+        " {all_ms:.1f} ms with start-up, tables and report; {peak_gib:.2f} GiB"
+    ).format(**used)
+
+
 def many_trials(folder: Path) -> None:
     with LocalCluster() as cluster:
         cluster.head(gpus=2, cpus=2)
-        fixed = driver(cluster, folder / "1", 1)["cpu_s"]
-        print(f"Driver CPU time for a sweep of one trial: {fixed:.1f} s")
         costs = []
         for count in (1_000, 10_000):
             used = driver(cluster, folder / str(count), count)
-            costs.append(1e3 * (used["cpu_s"] - fixed) / count)
-            print(
-                f"{count:6,} no-op trials: {costs[-1]:.1f} ms each on top of that, {used['peak_gib']:.2f} GiB"
-            )
+            costs.append(used["running_ms"])
+            print(f"{count:6,} no-op trials: {describe(used)}")
     print(f"Ratio {costs[1] / costs[0]:.2f}. Targets: 30 ms, 1.3, 1 GiB.")
 
 
@@ -71,7 +88,7 @@ def many_gpus(folder: Path, trials_each: int) -> None:
     busy = sum(max(0, min(b, end) - max(a, begin)) for slot in spans.values() for a, b in slot)
     print(f"{len(spans)} of {gpus} logical GPUs, {SLEEP_S} s trials, over {end - begin:.0f} s:", end=" ")
     print(f"{busy / gpus / (end - begin):.1%} inside the task (target 95%)")
-    print(f"Driver CPU time, everything included: {1e3 * used['cpu_s'] / gpus / trials_each:.1f} ms a trial")
+    print(describe(used))
 
 
 def too_large(folder: Path) -> None:

@@ -55,20 +55,13 @@ class Unsaved:
         return type(None), ()
 
 
-class Trials(list[Trial]):
-    """A block's trials so far. Tune formats every result for its debug log, even when that is off."""
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} trials>"
-
-
 class Link(Unsaved):
     """What Tune's hooks share."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
         self.blocks: dict[str, str] = {}  # by Tune's trial id
-        self.trials: dict[str, Trials] = {}
+        self.trials: dict[str, list[Trial]] = {}
         self.running: dict[str, TuneTrial] = {}
         self.failure: BaseException | None = None
 
@@ -94,7 +87,7 @@ class Feed(Searcher):
     def suggest(self, trial_id: str) -> Any:
         with self.link.guarded():
             if not self.link.failure and (order := self.link.dispatcher.next_order()):
-                self.link.blocks[trial_id], self.link.trials[trial_id] = order.block.id, Trials()
+                self.link.blocks[trial_id], self.link.trials[trial_id] = order.block.id, []
                 return {"order": order}
         return Searcher.FINISHED if not self.link.blocks and self.link.is_over() else None
 
