@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator.errors import BadInput
+from orchestrator.trial.outcome import COLOURS
 
-COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
@@ -28,7 +28,7 @@ def pattern(name: str, text: str) -> re.Pattern[str]:
 
 def plain(output: bytes) -> str:
     """Without colours, and with each redraw of a progress bar as a line."""
-    return COLOUR.sub("", output.decode(errors="replace")).replace("\r\n", "\n").replace("\r", "\n")
+    return COLOURS.sub("", output.decode(errors="replace")).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read(stdout: str, stderr: str, patterns: Mapping[str, re.Pattern[str]]) -> dict[str, Any]:

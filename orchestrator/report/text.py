@@ -2,7 +2,8 @@
 
 import re
 
-COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+from orchestrator.trial.outcome import COLOURS
+
 # XML has no way to write these, so one of them would spoil an exported SVG.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
