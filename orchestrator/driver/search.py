@@ -75,9 +75,10 @@ class Search:
         if not found:
             self._exhausted = True
             return None
-        key, self._drawn[found[0]] = found
+        key, drawn = found
+        self._drawn[key] = drawn
         self._untold.setdefault(key, None)
-        plan, new = ledger.plan, self._expansion.drawn_plan(dict([found]))
+        plan, new = ledger.plan, self._expansion.drawn_plan({key: drawn})
         assert plan.draw and new.draw
         draw = replace(plan.draw, points=plan.draw.points | new.draw.points)
         return replace(
