@@ -69,12 +69,10 @@ def test_the_governor(tmp_path):
 
 
 def test_an_extra_includes_those_that_it_names():
-    assert {wanted.name for wanted in software.requirements("kv")} - {"standard-pipes"} == {
-        "torch",
-        "transformers",
-        "kvpress",
-        "pillow",
-    }
+    expected = {"torch", "transformers", "kvpress", "pillow"}
+    if sys.version_info >= (3, 13):
+        expected.add("standard-pipes")
+    assert {wanted.name for wanted in software.requirements("kv")} == expected
 
 
 def test_the_command_gives_remedies_and_exits_1_on_a_warning(tmp_path):

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 from orchestrator import load
 from tests.kit import eventually, marked, raysweep, with_mark, write_sweep
 
+PROGRESS = re.compile(r"\d+/\d+ trials(, about [\d:]+ left)?")
 BODY = """
     def work(n: int):
         here = Path(__file__).parent
@@ -67,7 +69,7 @@ def test_interrupt_then_kill_then_finish(tmp_path):
     done = subprocess.run(command, capture_output=True, **how)
     assert done.returncode == 0
     assert done.stdout.splitlines()[-2:] == [f"Results: {out}", f"Report: {out}/report.html"]
-    assert [line for line in done.stderr.splitlines() if "/" not in line][1:] == [
+    assert [line for line in done.stderr.splitlines() if not PROGRESS.fullmatch(line)][1:] == [
         "There is no GPU, so trials run on the CPU."
     ]
     assert Counter((tmp_path / "ran").read_text().split()) == Counter("01234")
