@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from typing_extensions import Self
 
 from orchestrator.cluster.connect import answers
 
-RAY = str(Path(sys.executable).with_name("ray"))
+RAY = shutil.which("ray", path=Path(sys.executable).parent) or "ray"
 LOOPBACK = "127.0.0.2"  # Ray would replace 127.0.0.1 with the machine's outside address
 
 

@@ -11,6 +11,12 @@ from typing import Any, NoReturn
 from orchestrator.errors import BadInput, unknown
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
+# The hardware that a command can ask for, as a flag or as a YAML key.
+NEEDS = {
+    "gpus": ("N", "GPUs per trial, or the axis that gives their number (default: 1)"),
+    "cpus": ("N", "CPU cores per trial, or an axis"),
+    "accelerator": ("TYPE", "Ray's name of the GPU type, such as H100, or an axis"),
+}
 
 
 class Parser(argparse.ArgumentParser):

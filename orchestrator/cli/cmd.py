@@ -4,16 +4,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from orchestrator.cli import run
-from orchestrator.cli.arguments import Parser
+from orchestrator.cli.arguments import NEEDS, Parser
+from orchestrator.cli.sweep_file import sweep_of
 from orchestrator.errors import BadInput
 from orchestrator.plan.grid import grid
-from orchestrator.sweep import Sweep
-
-NEEDS = {
-    "gpus": ("N", "GPUs per trial, or the axis that gives their number (default: 1)"),
-    "cpus": ("N", "CPU cores per trial, or an axis"),
-    "accelerator": ("TYPE", "Ray's name of the GPU type, such as H100, or an axis"),
-}
 
 
 def main(argv: Sequence[str]) -> int:
@@ -46,8 +40,7 @@ def main(argv: Sequence[str]) -> int:
             f"{{{missing[0]}}} has no values; add {missing[0]}=V1,V2, or write {{{{{missing[0]}}}}} for text"
         )
     baseline = {a: command.value(a, text) for a, text in pairs("--baseline", given.pop("baseline")).items()}
-    sweep = Sweep(command, grid(**axes), baseline=baseline or None, minimize=minimize, maximize=maximize)
-    sweep._file = None
+    sweep = sweep_of(command, grid(**axes), baseline=baseline or None, minimize=minimize, maximize=maximize)
     return run.start(sweep, given)
 
 

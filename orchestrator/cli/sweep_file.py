@@ -3,13 +3,14 @@
 import importlib
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import orchestrator
 from orchestrator.errors import BadInput, unknown
-from orchestrator.plan.grid import grid
+from orchestrator.plan.grid import Grid, grid
 from orchestrator.sweep import Sweep
 from orchestrator.trial import loading
 
@@ -51,7 +52,12 @@ def of_function(reference: str, folder: Path) -> Sweep:
     functions = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in functions:
         raise unknown(f"function in {place}:", name, functions)
-    sweep = Sweep(functions[name], grid())
+    return sweep_of(functions[name], grid(), file)
+
+
+def sweep_of(task: Callable[..., Any], configs: Grid, file: Path | None = None, **question: Any) -> Sweep:
+    """A sweep that raysweep builds for the user. It would otherwise take this module for its sweep file."""
+    sweep = Sweep(task, configs, **question)
     sweep._file = file
     return sweep
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.cli import sweep_file, yaml_document
+from orchestrator.cli.arguments import NEEDS
 from orchestrator.cli.yaml_document import Misplaced, Node
 from orchestrator.cli.yaml_grid import Values, own_grid, without
 from orchestrator.command import metrics
@@ -17,7 +18,6 @@ from orchestrator.plan.grid import grid
 from orchestrator.plan.options import Options, valid
 from orchestrator.sweep import Sweep
 
-NEEDS = ("gpus", "cpus", "accelerator")
 GOALS = ("minimize", "maximize")
 KEYS = (
     *("task", "command", "metrics", "grid", "zipped", "exclude", "baseline", *GOALS),
@@ -95,9 +95,7 @@ def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) 
     }
     with node.blamed():
         command = Command(line, folder, patterns, next(iter(goal.values()), WALL_TIME), needs)
-    sweep = Sweep(command, grid(), minimize=WALL_TIME)
-    sweep._file = None
-    return sweep
+    return sweep_file.sweep_of(command, grid(), minimize=WALL_TIME)
 
 
 def limits(node: Node) -> dict[str, Any]:

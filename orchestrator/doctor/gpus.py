@@ -37,7 +37,8 @@ class State:
     ecc_errors: int | None = None
 
 
-def examine() -> Iterator[Finding]:
+def examine(usable: set[str]) -> Iterator[Finding]:
+    """`usable` holds the UUIDs that CUDA can open. The other GPUs cannot disturb a trial."""
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
@@ -58,8 +59,7 @@ def examine() -> Iterator[Finding]:
             )
         else:
             states.append(state)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
-    yield from judge_all(states, {gpu.uuid for gpu in gpus.find(visible)}, visible)
+    yield from judge_all(states, usable, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def read(index: int) -> State | None:
@@ -91,11 +91,13 @@ def read(index: int) -> State | None:
     )
 
 
-def judge_all(states: Sequence[State], usable: set[str], visible: str) -> Iterator[Finding]:
-    """`usable` holds the UUIDs that CUDA can open. The other GPUs cannot disturb a trial."""
+def judge_all(states: Sequence[State], usable: set[str], visible: str | None) -> Iterator[Finding]:
     if states and not usable:
-        text = f"CUDA can open none of the GPUs (it was given {visible!r})"
-        yield Finding("warn", text, "unset CUDA_VISIBLE_DEVICES, or check the driver with `nvidia-smi`")
+        text = "CUDA can open none of the GPUs"
+        if visible is None:
+            yield Finding("warn", text, "check that libcuda.so.1 is installed, and matches the driver")
+        else:
+            yield Finding("warn", f"{text}, with CUDA_VISIBLE_DEVICES={visible!r}", "unset it")
     ours = [state for state in states if state.uuid in usable or (state.mig and usable)]
     for state in states:
         size = f", {state.memory_gb:.0f} GiB" if state.memory_gb else ""

@@ -2,9 +2,12 @@
 
 from orchestrator.doctor import gpus, host, software
 from orchestrator.doctor.finding import Finding
+from orchestrator.slot.gpus import find
 
 
 def examine() -> list[Finding]:
-    of_gpus = list(gpus.examine())
-    has_gpu = any(finding.text.startswith("GPU ") for finding in of_gpus)
-    return [*of_gpus, *host.examine(), *software.examine(has_gpu)]
+    usable = {gpu.uuid for gpu in find()}
+    findings = [*gpus.examine(usable), *host.examine(), *software.examine()]
+    if usable and software.version("torch"):
+        findings.append(software.torch_on_gpu())
+    return findings

@@ -64,11 +64,14 @@ class Gpu:
         )
 
 
-def find(visible: str) -> list[Gpu]:
-    """The GPUs behind a value of CUDA_VISIBLE_DEVICES. Empty for Ray's logical GPUs, or without NVML."""
+def find(visible: str | None = None) -> list[Gpu]:
+    """The GPUs behind a value of CUDA_VISIBLE_DEVICES, by default this process's own.
+
+    Empty for Ray's logical GPUs, or without NVML.
+    """
     try:
         pynvml.nvmlInit()
-        env = os.environ | {"CUDA_VISIBLE_DEVICES": visible}
+        env = None if visible is None else os.environ | {"CUDA_VISIBLE_DEVICES": visible}
         answer = subprocess.run(
             [sys.executable, "-S", "-c", ASK_CUDA], env=env, capture_output=True, timeout=120
         )

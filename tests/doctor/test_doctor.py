@@ -75,6 +75,13 @@ def test_an_extra_includes_those_that_it_names():
     assert {wanted.name for wanted in software.requirements("kv")} == expected
 
 
+def test_a_torch_that_cannot_open_the_gpu_says_why(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    level, text, remedy = software.torch_on_gpu()
+    assert (level, "CUDA build" in remedy) == ("warn", True)
+    assert "not compiled with CUDA" in text or "No CUDA GPUs" in text or "no NVIDIA driver" in text
+
+
 def test_the_command_gives_remedies_and_exits_1_on_a_warning(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
