@@ -15,17 +15,19 @@ from pathlib import Path
 
 from orchestrator import Sweep, grid, measure, task
 
-# Answers each line with the mean time of a large matrix product over half a second.
+# Each takes about half a second. The first is bound by the GPU, and the second by Python and kernel launches.
+PRODUCTS = {8192: 300, 64: 50_000}
+# Answers each line with the mean time of a matrix product.
 MULTIPLIER = """
 import sys, time, torch
-a = torch.randn(8192, 8192, dtype=torch.bfloat16, device="cuda")
+a = torch.randn({size}, {size}, dtype=torch.bfloat16, device="cuda")
 for _ in sys.stdin:
     torch.cuda.synchronize()
     began = time.perf_counter()
-    for _ in range(300):
+    for _ in range({count}):
         a @ a
     torch.cuda.synchronize()
-    print((time.perf_counter() - began) / 0.3, flush=True)
+    print(1e3 * (time.perf_counter() - began) / {count}, flush=True)
 """
 INTRUDER = """
 import ctypes, sys
@@ -80,7 +82,7 @@ def intruder(folder: Path) -> None:
         print(f"  repeat {trial['trial__repeat']}: {trial['trial__excluded'] or 'counted'}")
 
 
-def telemetry(rounds: int) -> None:
+def telemetry(size: int, rounds: int) -> None:
     import select
 
     from orchestrator.slot import gpus
@@ -89,7 +91,7 @@ def telemetry(rounds: int) -> None:
     from orchestrator.stats.intervals import estimate
 
     watcher = Telemetry(gpus.find(os.environ.get("CUDA_VISIBLE_DEVICES", "0")), {})
-    with python(MULTIPLIER) as process:
+    with python(MULTIPLIER.format(size=size, count=PRODUCTS[size])) as process:
 
         def window(watched: bool) -> float:
             assert process.stdin and process.stdout
@@ -106,7 +108,7 @@ def telemetry(rounds: int) -> None:
     assert watcher.columns()["gpu__sm_clock_mhz"], "NVML gave no reading, so nothing was tested"
     change = estimate([100 * math.log(pair[True] / pair[False]) for pair in times])
     bare = estimate([pair[False] for pair in times]).mean
-    print(f"Telemetry moves a {bare:.3f} ms product by {change.mean:+.2f}% ± {change.half_width(0.05):.2f}%")
+    print(f"Telemetry moves a {bare:.3g} ms product by {change.mean:+.2f}% ± {change.half_width(0.05):.2f}%")
 
 
 def python(code: str) -> subprocess.Popen[str]:
@@ -126,7 +128,8 @@ def main() -> None:
         if "intruder" in given.parts:
             intruder(Path(folder))
         if "telemetry" in given.parts:
-            telemetry(rounds=20)
+            for size in PRODUCTS:
+                telemetry(size, rounds=20)
         if "pairs" in given.parts:
             pairs(Path(folder), given.budget)
 
