@@ -32,10 +32,10 @@ def axis(name: str) -> Column:
 def estimate(name: str) -> Column:
     def cell(row: Row) -> str:
         value, high = row.get(name), row.get(f"{name}__high")
-        spread = (
-            f" ±{(high - value) / abs(value):.1%}" if value and high is not None and high != value else ""
-        )
-        return number(value) + spread
+        if not value or high is None or high == value:
+            return number(value)
+        percent = 100 * (high - value) / abs(value)
+        return f"{number(value)} ±{percent:{'.1g' if percent < 0.1 else '.1f'}}%"  # never ±0.0%
 
     return name, cell
 

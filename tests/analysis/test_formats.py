@@ -77,3 +77,14 @@ def test_markdown_cells_show_their_text(text):
     (_, cell) = (token.children for token in tokens if token.type == "inline")
     assert {child.type for child in cell} <= {"text"}
     assert "".join(child.content for child in cell) == " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("step", "shown"), [(0, "1,000"), (0.2, "1,000 ±0.05%"), (0.002, "1,000 ±0.0005%"), (20, "1,000 ±5.0%")]
+)
+def test_the_terminal_rounds_no_interval_to_zero(tmp_path, capsys, step, shown):
+    sweep = Sweep(lambda n: {}, grid(n=[1]), minimize="ms")
+    path = folder_with(tmp_path / "run", sweep, lambda _, repeat: {"ms": 1000.0 + step * (repeat - 1)})
+    assert main(["show", str(path)]) == 0
+    (row,) = (line for line in capsys.readouterr().out.splitlines() if line.split()[:2] == ["ok", "3"])
+    assert row.rstrip().endswith(shown)
