@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# Set before torch is imported. On a busy machine its threads spin as they wait for each other, which makes
+# tests of small models ten times slower. Trials still get their slot's number of threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

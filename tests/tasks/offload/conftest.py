@@ -25,12 +25,3 @@ def gpu():
     torch.cuda.empty_cache()
     torch.manual_seed(0)
     return "cuda"
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """Small tensors gain nothing from more, and on a busy machine threads mostly wait for each other."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
