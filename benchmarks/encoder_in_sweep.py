@@ -57,9 +57,7 @@ def main(repeats: int) -> None:
     print(f"On {trial['gpu__name'] or trial['cpu__name']}, {repeats} processes each:")
     print(f"  an ordinary process {outside['tokens_per_s']:9,.0f} tokens/s")
     print(f"  a trial             {trial['tokens_per_s']:9,.0f} tokens/s")
-    print(
-        f"  ratio {trial['speedup']:.3f}, 95% interval {trial['speedup__low']:.3f} to {trial['speedup__high']:.3f}"
-    )
+    print("  ratio {speedup:.3f}, 95% interval {speedup__low:.3f} to {speedup__high:.3f}".format_map(trial))
 
 
 if __name__ == "__main__":
