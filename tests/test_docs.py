@@ -18,6 +18,8 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # tests/cluster, test_package.py and the studies' tests run these. The last needs the full study's results.
 ELSEWHERE = re.compile(r"(\./run )?(ray |pytest|pip |python -m tasks\.|raysweep show runs/(encoder|offload))")
 STUDY = re.compile(r"(\./run sweeps/|raysweep run (kv|encoder|offload|cinn)\b)")
+# How many examples a page runs, and something that they print.
+EXPECTED = {"offload.md": (3, "overflows=0")}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +47,7 @@ def test_the_examples_run(page, env, tmp_path):
     shutil.copy(ROOT / "LICENSE", tmp_path)
     (tmp_path / "reviews.csv").write_text("text\n" + "Good.\n" * 1024)
     (tmp_path / "mlp.safetensors").touch()
+    printed = []
     for number, (language, block) in enumerate(BLOCK.findall(page.read_text())):
         wanted = []
         if named := re.match(r"# (\S+\.(py|yaml))\n", block):
@@ -57,6 +60,10 @@ def test_the_examples_run(page, env, tmp_path):
         for command in wanted:
             done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
             assert done.returncode == 0, f"{shlex.join(command)}\n{done.stdout[-2000:]}{done.stderr}"
+            printed.append(done.stdout)
+    if page.name in EXPECTED:
+        count, words = EXPECTED[page.name]
+        assert len(printed) == count and words in "".join(printed)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
