@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Any
 
-from orchestrator.measure.libraries import cuda_driver
+from orchestrator.measure import cuda
 from orchestrator.measure.recorder import recorder
 
 # Larger than the last-level cache of any GPU, and than one core's share of a CPU's.
@@ -26,11 +26,16 @@ class HostClock:
     name = "host"
 
     def __init__(self) -> None:
-        self._driver = cuda_driver() if recorder.device != "cpu" else None
+        self._driver = cuda.driver() if recorder.device != "cpu" else None
         self._buffer: Any = None
 
     def mark(self) -> Any:
         return time.perf_counter_ns()
+
+    def mark_done(self) -> Any:
+        """Mark the moment at which the work that has been launched is done."""
+        self.synchronize()
+        return self.mark()
 
     def wait(self, mark: Any) -> None:
         """Block until the device has reached `mark`."""
@@ -40,15 +45,22 @@ class HostClock:
 
     def synchronize(self) -> None:
         if self._driver:
-            self._driver.cuCtxSynchronize()
+            self._driver.synchronize()
 
     def flush_cache(self) -> None:
-        if self._driver:
-            raise RuntimeError("flush_l2 on a GPU needs torch or Paddle")
+        if self._driver and self._driver.devices_in_use():
+            self._driver.flush_l2()
+            return
         self._buffer = self._buffer or ctypes.create_string_buffer(FLUSH_BYTES)
         # Read it too: a memset this large may bypass the cache.
         ctypes.memset(self._buffer, 1, FLUSH_BYTES - 1)
         ctypes.CDLL(None).strlen(self._buffer)
+
+    def close(self) -> None:
+        """Free the memory that `flush_cache` took."""
+        self._buffer = None
+        if self._driver:
+            self._driver.free()
 
 
 class EventClock(HostClock):
@@ -58,11 +70,15 @@ class EventClock(HostClock):
 
     def __init__(self, framework: Any, api: Any) -> None:
         self._framework, self._api, self._buffer = framework, api, None
+        self._driver = None
 
     def mark(self) -> Any:
         event = self._api.Event(enable_timing=True)
         event.record()
         return event
+
+    def mark_done(self) -> Any:
+        return self.mark()
 
     def wait(self, mark: Any) -> None:
         mark.synchronize()

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 from statistics import median
 from time import perf_counter
+from typing import Literal
 
-from orchestrator.measure import clocks
+from orchestrator.measure import cuda, cupti, pending
 from orchestrator.measure.recorder import recorder
+from orchestrator.measure.samplers import CallSampler, KernelSampler, Sampler
 
 WINDOW_CALLS, WINDOW_S = 5, 0.025
 SETTLED = 0.03  # two warm-up windows in a row agree this well
@@ -19,67 +22,77 @@ def time(
     fn: Callable[[], object],
     *,
     name: str = "time",
+    mode: Literal["call", "kernel"] = "call",
     precision: float = 0.01,
     max_seconds: float = 3.0,
     flush_l2: bool = False,
     warmup: int | None = None,
     samples: int | None = None,
 ) -> float:
-    """The median time of `fn()` in milliseconds. The samples are kept under `name`.
+    """Return the median time of `fn()` in milliseconds, and keep the samples under `name`.
+
+    With `mode="call"` that is the time until the call's work is done, its launch included. With
+    `mode="kernel"` it is the time for which the GPU is busy with the call's kernels and copies. In both,
+    work that `fn` returns unfinished is waited for: JAX arrays, coroutines, futures and generators.
 
     It warms up until the timings settle, then samples until the median is known to within `precision`.
     Each of the two stages ends after `max_seconds` at the latest. `warmup` and `samples` fix the numbers of
-    calls instead.
+    calls instead. `flush_l2` empties the cache before each call.
     """
+    if mode not in ("call", "kernel"):
+        raise ValueError(f'mode must be "call" or "kernel", not {mode!r}')
     if precision <= 0 or max_seconds <= 0 or (warmup or 0) < 0 or (samples is not None and samples < 1):
         raise ValueError("precision, max_seconds and samples must be positive, and warmup at least 0")
     if warmup != 0:
-        fn()  # may compile, or be the first use of the GPU, which decides the clock
-    sampler = Sampler(fn, flush_l2)
-    if warmup is not None:
-        for _ in range(warmup - 1):
-            sampler()
-    elif not settle(sampler, max_seconds):
-        recorder.warn(f"{name}: timings had not settled when the warm-up ended; raise max_seconds")
+        # The first call may compile, or be the first use of the GPU, which decides the method.
+        pending.finish(pending.find(fn()))
 
-    if samples is not None:
-        values = [sampler() for _ in range(samples)]
-    else:
-        values = collect(sampler, precision, max_seconds)
-        if uncertainty(values) > precision or drifted(values):
-            recorder.warn(f"{name}: sampling ended before the median was steady to {precision:.1%}")
-    recorder.add(name, sampler.clock.name, *values)
+    with closing(choose_sampler(fn, name, mode, flush_l2)) as sampler:
+        if warmup is not None:
+            warm_up(sampler, calls=warmup - 1)
+        else:
+            if not settle(sampler, max_seconds):
+                recorder.warn(f"{name}: timings had not settled when the warm-up ended; raise max_seconds")
+            sampler.probe()
+        if samples is not None:
+            values = [sampler() for _ in range(samples)]
+        else:
+            values = collect(sampler, precision, max_seconds)
+            if uncertainty(values) > precision or drifted(values):
+                recorder.warn(f"{name}: sampling ended before the median was steady to {precision:.1%}")
+
+    if isinstance(sampler, KernelSampler) and not any(values):
+        raise ValueError(f'{name}: mode="kernel" found nothing to time, as the function does no GPU work')
+    if mode == "call" and len(values) >= FEWEST and sampler.is_mostly_launch(median(values)):
+        recorder.warn(
+            f'{name}: most of the call is launch overhead. measure.time(..., mode="kernel") gives the '
+            "GPU's own time"
+        )
+    recorder.add(name, sampler.method, *values)
     return median(values)
 
 
-class Sampler:
-    """Times one call, on an idle device."""
+def choose_sampler(fn: Callable[[], object], name: str, mode: str, flush_l2: bool) -> Sampler:
+    """Return the sampler for `mode`. Without a GPU there is no launch, and both modes time the call."""
+    driver = cuda.driver() if recorder.device != "cpu" else None
+    if driver and not driver.devices_in_use():
+        driver = None
+    if mode == "kernel" and driver:
+        try:
+            return KernelSampler(fn, flush_l2, driver)
+        except cupti.InUse:
+            recorder.warn(f'{name}: mode="kernel" timed the whole call, as a profiler is attached')
+    elif mode == "kernel" and recorder.device == "cuda":
+        recorder.warn(f'{name}: mode="kernel" timed the whole call, as the GPU had not been used')
+    return CallSampler(fn, flush_l2, driver)
 
-    def __init__(self, fn: Callable[[], object], flush_l2: bool) -> None:
-        self.fn, self.flush_l2 = fn, flush_l2
-        self.clock = clocks.current()
 
-    def __call__(self) -> float:
-        clock = self.clock
-        clock.synchronize()
-        if self.flush_l2:
-            clock.flush_cache()
-        start = clock.mark()
-        result = self.fn()
-        if hasattr(type(result), "block_until_ready"):  # JAX computes in the background, on a CPU too
-            result.block_until_ready()  # type: ignore[attr-defined]
-        if clock.name == "host":
-            clock.synchronize()
-            return clock.between(start, clock.mark())
-
-        # An event on the current stream misses work left on other streams or GPUs. A second one, after a
-        # full wait, sees it, but adds the wait's own latency, so it counts only when it is clearly later.
-        end = clock.mark()
-        clock.wait(end)
-        waiting = perf_counter()
-        clock.synchronize()
-        left_running = perf_counter() - waiting > 50e-6
-        return clock.between(start, clock.mark() if left_running else end)
+def warm_up(sampler: Sampler, calls: int) -> None:
+    """Call the function exactly `calls` times. The probe, if there is one, is the last of them."""
+    for _ in range(calls - 1):
+        sampler()
+    if calls > 0 and not sampler.probe():
+        sampler()
 
 
 def settle(sample: Callable[[], float], max_seconds: float) -> bool:

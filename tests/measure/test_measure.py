@@ -4,9 +4,11 @@ import itertools
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from orchestrator import measure
-from orchestrator.measure import clocks, timing
+from orchestrator.measure import clocks, cuda, cupti, timing
 from orchestrator.measure.recorder import Recorder, recorder
 
 
@@ -79,3 +81,41 @@ def test_energy_is_null_without_a_gpu():
 def test_an_artifact_cannot_leave_its_folder():
     with pytest.raises(ValueError, match="plain file name"):
         measure.artifact("../escape")
+
+
+@pytest.mark.parametrize("warmup", range(5))
+def test_fixed_counts_are_the_only_calls(warmup):
+    calls = []
+    measure.time(lambda: calls.append(None), warmup=warmup, samples=3)
+    assert len(calls) == warmup + 3
+
+
+def test_an_unknown_mode_is_refused_before_any_call():
+    with pytest.raises(ValueError, match="not 'kernels'"):
+        measure.time(pytest.fail, mode="kernels")
+
+
+@pytest.mark.parametrize(("device", "warned"), [("cpu", False), ("cuda", True)])
+def test_kernel_mode_without_gpu_work_says_that_it_timed_the_call(taking, monkeypatch, device, warned):
+    monkeypatch.setattr(recorder, "device", device)
+    monkeypatch.setattr(cuda, "driver", lambda: None)
+    assert measure.time(taking(itertools.repeat(2)), mode="kernel") == pytest.approx(2)
+    assert [series["clock"] for series in recorder.samples()] == ["host"]
+    assert any("timed the whole call" in warning for warning in recorder.warnings) == warned
+
+
+def test_searching_the_result_is_not_timed(taking):
+    class SlowToRead(dict):
+        def values(self):
+            taking([1000])()
+            return []
+
+    work = taking(itertools.repeat(2))
+    assert measure.time(lambda: work() or SlowToRead(), warmup=1, samples=3) == pytest.approx(2)
+
+
+@given(st.lists(st.tuples(st.integers(1, 50), st.integers(0, 20))))
+def test_busy_time_counts_overlaps_once_and_gaps_never(starts_and_lengths):
+    spans = [(start, start + length) for start, length in starts_and_lengths]
+    covered = {tick for start, end in spans for tick in range(start, end)}
+    assert cupti.busy_ms(spans) == len(covered) / 1e6

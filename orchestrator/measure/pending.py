@@ -1,0 +1,146 @@
+"""Waiting for work that a function has returned, but that has not happened yet."""
+
+import dataclasses
+import inspect
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from operator import methodcaller
+from types import AsyncGeneratorType, GeneratorType, SimpleNamespace
+from typing import Any
+
+PLAIN = {type(None), bool, int, float, complex, str, bytes}
+# How to finish an instance of each class. They go by name, so that no library has to be imported.
+FINISHERS: dict[str, Callable[[Any], Any]] = {
+    "builtins.generator": list,
+    "builtins.map": list,
+    "builtins.filter": list,
+    "concurrent.futures._base.Future": methodcaller("result"),
+    "multiprocessing.pool.ApplyResult": methodcaller("get"),
+    "multiprocessing.pool.IMapIterator": list,
+    "subprocess.Popen": methodcaller("wait"),
+    "torch.Future": methodcaller("wait"),
+    "torch.distributed.distributed_c10d.Work": methodcaller("wait"),
+}
+
+
+def find(result: object) -> list[Any]:
+    """Return the unfinished work in `result`: JAX arrays, futures, generators and awaitables, at any depth.
+
+    A generator that is nested in the result and has already started is left alone. It is part of the
+    caller's state, such as an endless stream of batches.
+    """
+    found = []
+    seen: dict[int, object] = {}  # holds each value, so that its id is not used again
+    unvisited = [result]
+    while unvisited:
+        value = unvisited.pop()
+        if type(value) in PLAIN or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if not is_work(type(value)):
+            inside = list(contents(value))
+            if not PLAIN.issuperset(map(type, inside)):
+                unvisited.extend(reversed(inside))
+        elif value is result or not is_started_generator(value):
+            found.append(value)
+    return found
+
+
+def finish(work: list[Any]) -> None:
+    """Wait for what `find` returned, and for any work that it gives in turn. Its exceptions are raised."""
+    while work:
+        results, awaitables = [], []
+        for value in work:
+            finisher = finisher_of(type(value))
+            if finisher:
+                results.append(finisher(value))
+            else:
+                awaitables.append(value)
+        if awaitables:
+            results.append(run_together(awaitables))
+        work = find(results)
+
+
+@cache
+def is_work(kind: type) -> bool:
+    return finisher_of(kind) is not None or kind is AsyncGeneratorType or hasattr(kind, "__await__")
+
+
+@cache
+def finisher_of(kind: type) -> Callable[[Any], Any] | None:
+    """Return the function that finishes a value of this type without an event loop, if there is one."""
+    if hasattr(kind, "block_until_ready"):
+        return block_until_ready
+    for base in kind.__mro__:
+        finisher = FINISHERS.get(f"{base.__module__}.{base.__qualname__}")
+        if finisher:
+            return finisher
+    return None
+
+
+def block_until_ready(array: Any) -> None:
+    array.block_until_ready()
+
+
+def is_started_generator(value: object) -> bool:
+    return isinstance(value, GeneratorType) and inspect.getgeneratorstate(value) != inspect.GEN_CREATED
+
+
+def contents(value: Any) -> Iterable[Any]:
+    """Return what a container holds. Anything else holds nothing."""
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return value
+    if isinstance(value, SimpleNamespace):
+        return vars(value).values()
+    if dataclasses.is_dataclass(type(value)):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if "jax" in sys.modules:  # any class can be registered as a pytree
+        leaves = sys.modules["jax"].tree_util.tree_leaves(value)
+        if len(leaves) != 1 or leaves[0] is not value:
+            return leaves
+    return value.values() if isinstance(value, Mapping) else ()
+
+
+def run_together(awaitables: list[Any]) -> list[Any]:
+    """Run awaitables and asynchronous generators side by side, and return their results."""
+    import asyncio  # slow to import, and most tasks never need it
+
+    async def complete(value: Any) -> Any:
+        if isinstance(value, AsyncGeneratorType):
+            return [item async for item in value]
+        return await value
+
+    async def complete_all() -> list[Any]:
+        return await asyncio.gather(*map(complete, awaitables))
+
+    futures = list(filter(asyncio.isfuture, awaitables))
+    loop = futures[0].get_loop() if futures else event_loop()
+    if loop.is_running():
+        for coroutine in filter(inspect.iscoroutine, awaitables):
+            coroutine.close()
+        raise RuntimeError(
+            "measure.time cannot wait for asynchronous work inside a running event loop. "
+            "Call it from ordinary code, or put the `await` in a `with measure.phase(name):` block"
+        )
+    return loop.run_until_complete(complete_all())
+
+
+def event_loop() -> Any:
+    """Return this thread's event loop, which the task may already be using, or set a new one."""
+    import asyncio
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns as it makes a loop
+        try:
+            loop = asyncio.get_event_loop()
+        except RuntimeError:
+            loop = None
+    if loop is None or loop.is_closed():
+        loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+    return loop
