@@ -15,7 +15,7 @@ from torch.utils.benchmark import Timer
 from transformers import AutoModelForSequenceClassification
 
 from tasks.encoder import encoder
-from tasks.encoder.models import model_config
+from tasks.encoder.models import locate
 
 MODEL = "random:modernbert-base"
 LARGE, SMALL = (128, 512), (8, 128)
@@ -27,7 +27,7 @@ def peer_tokens_per_s(batch_size: int, seq_len: int) -> float:
     """It builds the model and the batch as a user would, without the study's code."""
     with torch.device("cuda"):
         model = AutoModelForSequenceClassification.from_config(
-            model_config(MODEL), dtype=torch.bfloat16
+            locate(MODEL).config, dtype=torch.bfloat16
         ).eval()
         tokens = torch.randint(1000, 50000, (batch_size, seq_len))
     names = {"model": model, "tokens": tokens, "mask": torch.ones_like(tokens)}

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tasks.cinn import environment, sources
+from tasks.common.dtypes import short_name
+from tasks.common.model_names import check_length
 
 WARMUP_STEPS = 10
 
@@ -48,9 +50,9 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
         sources.family_of_folder(source.name)
     elif source.place == "name":
         sources.family_of_name(source.name)
-        sources.check_length(source.name, config.seq_len, sources.POSITIONS.get(source.name))
+        check_length(source.name, config.seq_len, sources.POSITIONS.get(source.name))
     environment.require()
-    return axes | {"model": str(source)}
+    return axes | {"model": str(source), "precision": short_name(config.precision)}
 
 
 def flags(axes: dict[str, Any]) -> dict[str, str]:

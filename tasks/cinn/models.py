@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
 from paddlenlp import transformers
 
 from tasks.cinn import checkpoints, sources
 from tasks.cinn.sources import Source
+from tasks.common.model_files import PADDLE_CHECKPOINTS, fetch_folder, fetch_weights
+from tasks.common.model_names import check_length
 
 CLASSES = 2
 CLASSIFIERS = {
@@ -26,7 +28,6 @@ GPT2_MEDIUM = {
     "max_position_embeddings": 1024,
     "eos_token_id": 50256,
 }
-WEIGHT_FILES = ("model*.safetensors*", "model_state*.pdparams*")
 ORIGINS = {"name": "PaddleNLP's hub", "hf": "Hugging Face", "folder": "a folder"}
 
 
@@ -38,7 +39,7 @@ class Built:
 
 def check(model: str, seq_len: int) -> None:
     _, _, config = _locate(Source.parse(model))
-    sources.check_length(model, seq_len, config.max_position_embeddings)
+    check_length(model, seq_len, config.max_position_embeddings)
     _load_once(model)
 
 
@@ -60,16 +61,18 @@ def build(model: str, dropout: float) -> Built:
 
 
 def _locate(source: Source) -> tuple[Any, str, Any]:
-    """The model's class, the name or folder that its weights load from, and its config."""
+    """Return the model's class, the name or folder that its weights load from, and its config."""
     if source.place == "name":
         classifier = CLASSIFIERS[sources.family_of_name(source.name)]
         return classifier, source.name, _named_config(classifier.config_class, source)
     folder = source.name
     if source.place == "hf":
-        wanted = [*sources.CONFIG_FILES, *(() if source.random else WEIGHT_FILES)]
-        folder = snapshot_download(source.name, allow_patterns=wanted)
+        folder = str(fetch_folder(source.name))
     classifier = CLASSIFIERS[sources.family_of_folder(folder)]
-    if (written := sources.read_config(folder)).get("model_type") == "gpt2":
+    if source.place == "hf" and not source.random:
+        fetch_weights(source.name, Path(folder), PADDLE_CHECKPOINTS)
+    written = sources.read_config(folder)
+    if written.get("model_type") == "gpt2":
         return classifier, folder, classifier.config_class(**checkpoints.gpt2_shape(written))
     return classifier, folder, classifier.config_class.from_pretrained(folder)
 

@@ -6,12 +6,15 @@ from typing import Any
 import paddle
 
 from orchestrator import Unsupported
+from tasks.common.dtypes import long_name
 
-HALF = {"bf16": "bfloat16", "fp16": "float16"}
+HALF = ("bf16", "fp16")
 
 
 def autocast(precision: str) -> AbstractContextManager[Any]:
-    return paddle.amp.auto_cast(level="O1", dtype=HALF[precision]) if precision in HALF else nullcontext()
+    if precision not in HALF:
+        return nullcontext()
+    return paddle.amp.auto_cast(level="O1", dtype=long_name(precision))
 
 
 def require(precision: str) -> None:
@@ -25,7 +28,7 @@ def _in_use(precision: str) -> str:
     left, right = paddle.full([512, 512], number, "float32"), paddle.eye(512, dtype="float32")
     with autocast(precision):
         product = paddle.matmul(left, right)
-    for name, dtype in HALF.items():
-        if product.dtype == getattr(paddle, dtype):
+    for name in HALF:
+        if product.dtype == getattr(paddle, long_name(name)):
             return name
     return "fp32" if float(product[0, 0]) == number else "tf32"

@@ -7,9 +7,10 @@ from typing import Any
 
 from typing_extensions import Self
 
-RANDOM, HUGGING_FACE = "random:", "hf:"
+from tasks.common.model_names import CONFIG_FILES, RANDOM
+
+HUGGING_FACE = "hf:"
 FAMILIES = ("ernie", "bert", "gpt")
-CONFIG_FILES = ("config.json", "model_config.json")
 # The longest input of the study's own models. For any other, a worker has to read its config.
 POSITIONS = {"ernie-3.0-nano-zh": 2048, "bert-base-uncased": 512, "gpt2-medium-en": 1024}
 
@@ -68,8 +69,3 @@ def family_of_folder(folder: str) -> str:
     if family not in FAMILIES:
         raise ValueError(f"{folder} holds a model of type {kind}; the study trains Ernie, BERT and GPT")
     return family
-
-
-def check_length(model: str, seq_len: int, limit: int | None) -> None:
-    if limit is not None and seq_len > limit:
-        raise ValueError(f"seq_len {seq_len} is too long: {model} takes at most {limit} tokens")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from orchestrator import task
 from tasks.cinn import environment
 from tasks.cinn.config import Config, flags, normalize
+from tasks.common.dtypes import Dtype, short_name
 
 
 def prepare(model: str, seq_len: int) -> None:
@@ -29,7 +30,7 @@ def train(
     batch_size: int = 1,
     seq_len: int = 128,
     steps: int = 500,
-    precision: Literal["fp32", "tf32", "bf16", "fp16"] = "fp32",
+    precision: Literal[Dtype, "tf32"] = "fp32",
     learning_rate: float = 1e-4,
     weight_decay: float = 0.01,
     dropout: float = 0.0,
@@ -50,7 +51,7 @@ def train(
     log_every: show the step and the loss this often; 0 for never.
     loss_tolerance: warn if a loss is further than this from eager's.
     """
-    config = Config(**locals())
+    config = Config(**locals() | {"precision": short_name(precision)})
     from tasks.cinn import trial
 
     return trial.run(config)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tasks.common.pretrained import ModelSource
 from tasks.encoder import models
 from tasks.encoder.config import Config
 from tasks.encoder.texts import read_texts
@@ -34,14 +35,15 @@ class Workload:
         return sorted(examples.values(), key=lambda batch: -batch.input_ids.numel())
 
 
-def build(config: Config, model_config: Any, device: str) -> Workload:
+def build(config: Config, source: ModelSource, device: str) -> Workload:
+    model_config = source.config
     truncated = digest = None
     if config.texts is None:
         samples = _random_samples(config, model_config)
     else:
         texts = _choose(read_texts(config.texts, config.text_column), config.max_texts)
         digest = hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12]
-        samples, truncated = _tokenize(texts, config, model_config.get_text_config().vocab_size)
+        samples, truncated = _tokenize(texts, config, source)
     if config.padding == "sorted":
         samples.sort(key=len)
     groups = [
@@ -71,8 +73,9 @@ def _choose(texts: tuple[str, ...], most: int) -> list[str]:
     return [texts[index] for index in sorted(chosen)]
 
 
-def _tokenize(texts: list[str], config: Config, vocab_size: int) -> tuple[list[list[int]], int]:
-    tokenizer = models.tokenizer(config.model)
+def _tokenize(texts: list[str], config: Config, source: ModelSource) -> tuple[list[list[int]], int]:
+    """Return each text's tokens, and how many texts were cut at `seq_len`."""
+    tokenizer, vocab_size = source.tokenizer, source.config.get_text_config().vocab_size
     samples = tokenizer(texts, truncation=True, max_length=config.seq_len)["input_ids"]
     if (highest := max(max(sample, default=0) for sample in samples)) >= vocab_size:
         raise ValueError(f"the tokenizer gives token {highest}, but the model has only {vocab_size}")

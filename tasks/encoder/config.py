@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tasks.encoder.shapes import RANDOM, SHAPES
+from tasks.common.dtypes import short_name
+from tasks.common.model_names import check_length, stored_name
+from tasks.encoder.shapes import SHAPES
 from tasks.encoder.texts import read_texts
 
 
@@ -41,7 +43,7 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"{name} must be {least} or more, not {axes[name]}")
     if not 0 < config.seconds < math.inf:
         raise ValueError(f"seconds must be a positive number, not {config.seconds}")
-    axes = axes | {"model": _model(config.model)}
+    axes = axes | {"model": stored_name(config.model, SHAPES), "dtype": short_name(config.dtype)}
     if shape := SHAPES.get(config.model):
         check_length(config.model, config.seq_len, shape["max_position_embeddings"])
     if config.padding == "fixed":
@@ -63,24 +65,3 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
             f" (max_texts is {config.max_texts})"
         )
     return axes | {"texts": path}
-
-
-def check_length(model: str, seq_len: int, limit: int | None) -> None:
-    if limit is not None and seq_len > limit:
-        raise ValueError(f"seq_len {seq_len} is too long: {model} takes at most {limit} tokens")
-
-
-def _model(model: str) -> str:
-    name = model.removeprefix(RANDOM)
-    folder = Path(name).expanduser()
-    if model in SHAPES:
-        return model
-    if name and folder.is_dir():
-        if not (folder / "config.json").is_file():
-            raise ValueError(f"the model folder {folder} has no config.json")
-        return model.removesuffix(name) + str(folder.resolve())
-    if not name or RANDOM + name.lower() in SHAPES:
-        raise ValueError(f"unknown model {model!r}; the built-in shapes are {' and '.join(SHAPES)}")
-    if name.startswith((".", "/", "~")):
-        raise ValueError(f"there is no model folder {folder}")
-    return model

@@ -1,14 +1,16 @@
-"""Loading a sequence-classification model, its tokenizer and its limits."""
+"""Preparing a sequence-classification model: its head, its limits, its attention and its precision."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, AutoModelForSequenceClassification
 
 from orchestrator import Unsupported
-from tasks.encoder.shapes import RANDOM, SHAPES
+from tasks.common.model_files import one_line
+from tasks.common.pretrained import ModelSource
+from tasks.encoder.shapes import SHAPES
 
 SEED = 0  # random weights and inputs are the same in every trial, so that errors can be compared
 
@@ -19,18 +21,19 @@ class Loaded:
     weights: str  # "pretrained", "pretrained, new head" or "random"
 
 
-def model_config(name: str) -> Any:
-    config = (
-        AutoConfig.for_model(**SHAPES[name]) if name in SHAPES else _fetch(AutoConfig.from_pretrained, name)
-    )
-    if type(config) not in AutoModelForSequenceClassification._model_mapping:
-        raise ValueError(f"{name} is a {config.model_type} model, which cannot classify sequences")
-    if getattr(config, "quantization_config", None):
-        raise ValueError(f"{name} is quantised, but the study casts floating-point weights")
+def locate(model: str, with_tokenizer: bool = False) -> ModelSource:
+    """Find the model, refuse it if the study cannot run it, and set its config up for classifying."""
+    source = ModelSource.locate(model, SHAPES, with_tokenizer)
+    config = source.config
+    if type(config) not in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        raise ValueError(f"{model} is a {config.model_type} model, which cannot classify sequences")
+    source.refuse_quantised()
+    if with_tokenizer and source.tokenizer is None:
+        raise ValueError(f"{model} has no tokenizer files, so it cannot read texts")
     config.use_cache = False
     if getattr(config, "pad_token_id", None) is None:  # decoders find each sample's last token by it
         config.pad_token_id = end_token(config) or 0
-    return config
+    return source
 
 
 def end_token(config: Any) -> int | None:
@@ -39,48 +42,31 @@ def end_token(config: Any) -> int | None:
 
 
 def longest_input(config: Any) -> int | None:
+    """Return the most tokens that the model takes, or None if it has no limit."""
     with torch.device("meta"):
-        model = AutoModelForSequenceClassification.from_config(config)
+        model = AutoModelForSequenceClassification.from_config(copy.deepcopy(config))
     for name, table in model.named_modules():
         if name.endswith("position_embeddings") and getattr(table, "padding_idx", None) is not None:
-            return (
-                len(table.weight) - table.padding_idx - 1
-            )  # RoBERTa counts positions from after its padding
+            # RoBERTa counts positions from after its padding.
+            return len(table.weight) - table.padding_idx - 1
     limit = getattr(config, "max_position_embeddings", None)
     return limit if limit and limit > 0 else None
 
 
-def tokenizer(name: str) -> Any:
-    def complete(*args: Any, **options: Any) -> Any:
-        found = AutoTokenizer.from_pretrained(*args, **options)
-        if len(found) <= len(found.all_special_ids) + 1:  # transformers makes one up if the files are missing
-            raise ValueError("it has no tokenizer files")
-        return found
-
-    return _fetch(complete, name)
-
-
-def load(name: str, attention: str, device: str) -> Loaded:
-    """The model in fp32, with attention that can run in fp32."""
-    config = model_config(name)
+def load(source: ModelSource, attention: str, device: str) -> Loaded:
+    """Load the model in fp32, with attention that can run in fp32."""
     options: dict[str, Any] = {"dtype": torch.float32}
     if attention == "eager":
         options["attn_implementation"] = attention
     torch.manual_seed(SEED)
-    if name.startswith(RANDOM):
-        with torch.device(device):
-            return Loaded(AutoModelForSequenceClassification.from_config(config, **options).eval(), "random")
-    model, report = _fetch(
-        AutoModelForSequenceClassification.from_pretrained,
-        name,
-        config=config,
-        output_loading_info=True,
-        **options,
-    )
-    body = f"{model.base_model_prefix}."
-    if lost := sorted(key for key in report["missing_keys"] if key.startswith(body) and "pooler" not in key):
-        raise ValueError(f"the checkpoint of {name} lacks {len(lost)} weights, such as {lost[0]}")
-    return Loaded(model.to(device), "pretrained, new head" if report["missing_keys"] else "pretrained")
+    model, new_weights = source.load(AutoModelForSequenceClassification, device, _is_in_head, **options)
+    if source.random:
+        return Loaded(model, "random")
+    return Loaded(model, "pretrained, new head" if new_weights else "pretrained")
+
+
+def _is_in_head(model: Any, weight_name: str) -> bool:
+    return "pooler" in weight_name or not weight_name.startswith(f"{model.base_model_prefix}.")
 
 
 def set_attention(model: Any, attention: str) -> None:
@@ -90,13 +76,13 @@ def set_attention(model: Any, attention: str) -> None:
     try:
         model.set_attn_implementation(attention)
     except (ImportError, ValueError) as error:
-        reason = _brief(error)
+        reason = one_line(error)
     if model.config._attn_implementation != attention:
         raise Unsupported(f"attention={attention} is not available for this model here: {reason}")
 
 
 def cast(model: Any, dtype: torch.dtype) -> None:
-    """As loading in that type would. `model.to` would round buffers too, such as the rotary frequencies."""
+    """Cast only the parameters. `model.to` would also round buffers, such as the rotary frequencies."""
     wide = (getattr(model, "_keep_in_fp32_modules", None) or ()) if dtype is torch.float16 else ()
     for name, parameter in model.named_parameters():
         if set(wide).isdisjoint(name.split(".")):
@@ -107,22 +93,3 @@ def has_dropout(model: Any) -> bool:
     rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
     rates += [rate for name, rate in model.config.to_dict().items() if "drop" in name and type(rate) is float]
     return any(rates)
-
-
-def _fetch(loader: Callable[..., Any], model: str, **options: Any) -> Any:
-    """From the cache if it is there, so that trials make no request and stay on one revision."""
-    name = model.removeprefix(RANDOM)
-    for cached in (True, False):
-        try:
-            return loader(name, local_files_only=cached, trust_remote_code=False, **options)
-        except MemoryError:
-            raise
-        except Exception as error:  # the hub client's own, its HTTP library's, or a file reader's
-            failure = error
-    raise ValueError(
-        f"cannot load the model {name!r}: {_brief(failure)} (these need no files: {', '.join(SHAPES)})"
-    ) from failure
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]

@@ -1,20 +1,9 @@
-"""What each value of `dtype` means, and where it can run."""
+"""Switching TF32 on or off for matrix products."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-
-from orchestrator import Unsupported
-
-DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-def require(dtype: str, device: str) -> None:
-    """Torch would run tf32 as fp32, and emulate bf16, without a word."""
-    ampere = device == "cuda" and torch.cuda.get_device_capability()[0] >= 8
-    if not ampere and (dtype == "tf32" or (dtype == "bf16" and device == "cuda")):
-        raise Unsupported(f"{dtype} needs an Ampere or later GPU")
 
 
 @contextmanager

@@ -15,9 +15,8 @@ _MODERNBERT_BASE = {
     "classifier_pooling": "mean",
 }
 
-RANDOM = "random:"
 SHAPES: dict[str, dict[str, Any]] = {
-    RANDOM + "modernbert-base": _MODERNBERT_BASE,
+    "random:modernbert-base": _MODERNBERT_BASE,
     # The same layers under a multilingual vocabulary.
-    RANDOM + "mmbert-base": _MODERNBERT_BASE | {"vocab_size": 256000},
+    "random:mmbert-base": _MODERNBERT_BASE | {"vocab_size": 256000},
 }

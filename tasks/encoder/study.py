@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from orchestrator import task
+from tasks.common.dtypes import Dtype
 from tasks.encoder.config import Config, normalize
 
 
@@ -24,7 +25,7 @@ def encoder(
     model: str = "random:modernbert-base",
     seq_len: int = 128,
     batch_size: int = 8,
-    dtype: Literal["bf16", "fp32", "fp16", "tf32"] = "bf16",
+    dtype: Literal[Dtype, "tf32"] = "bf16",
     mode: Literal["eager", "compile", "cuda_graph", "compile_cuda_graph"] = "eager",
     attention: Literal["auto", "sdpa", "eager", "flex_attention", "flash_attention_2"] = "auto",
     step: Literal["forward", "train"] = "forward",

@@ -6,43 +6,44 @@ from typing import Any
 import torch
 
 from orchestrator import Unsupported, measure
+from tasks.common.model_names import check_length
+from tasks.common.precision import torch_dtype
 from tasks.encoder import batches, compiler, models, precision
 from tasks.encoder.accuracy import Reference
-from tasks.encoder.config import Config, check_length
+from tasks.encoder.config import Config
 from tasks.encoder.graphs import Graphed
-from tasks.encoder.shapes import RANDOM
 from tasks.encoder.speed import time_passes
 from tasks.encoder.steps import Forward, Step, Training
 from tasks.encoder.texts import read_texts
 
 
 def check(model: str, seq_len: int, texts: str | None, text_column: str | None) -> None:
-    check_length(model, seq_len, models.longest_input(models.model_config(model)))
+    source = models.locate(model, with_tokenizer=bool(texts))
+    check_length(model, seq_len, models.longest_input(source.config))
     if texts:
         read_texts(texts, text_column)
-        models.tokenizer(model)
-    if not model.startswith(RANDOM):
-        _download(model)
+    if not source.random:
+        _check_weights(model)
 
 
 @cache
-def _download(model: str) -> None:
-    models.load(model, "auto", "cpu")
+def _check_weights(model: str) -> None:
+    models.load(models.locate(model), "auto", "cpu")
 
 
 def run(config: Config) -> dict[str, Any]:
     device = measure.device()
-    precision.require(config.dtype, device)
+    dtype = torch_dtype(config.dtype, device)
     if config.captures and device != "cuda":
         raise Unsupported(f"mode={config.mode} needs a GPU")
-    model_config = models.model_config(config.model)
-    check_length(config.model, config.seq_len, models.longest_input(model_config))
-    workload = batches.build(config, model_config, device)
-    loaded = models.load(config.model, config.attention, device)
+    source = models.locate(config.model, with_tokenizer=bool(config.texts))
+    check_length(config.model, config.seq_len, models.longest_input(source.config))
+    workload = batches.build(config, source, device)
+    loaded = models.load(source, config.attention, device)
     reference = Reference(loaded.model, workload.batches)
     models.set_attention(loaded.model, config.attention)
     with precision.matmul_precision(config.dtype):
-        metrics = _measure(config, loaded.model, workload, reference, device)
+        metrics = _measure(config, loaded.model, workload, reference, dtype, device)
     return metrics | {
         "samples": workload.samples,
         "real_tokens": workload.real_tokens,
@@ -53,14 +54,19 @@ def run(config: Config) -> dict[str, Any]:
         "batch_shapes": len(workload.one_of_each_shape()),
         "attention_used": loaded.model.config._attn_implementation,
         "model_weights": loaded.weights,
-        "model_revision": getattr(model_config, "_commit_hash", None),
+        "model_revision": source.revision,
     }
 
 
 def _measure(
-    config: Config, model: Any, workload: batches.Workload, reference: Reference, device: str
+    config: Config,
+    model: Any,
+    workload: batches.Workload,
+    reference: Reference,
+    dtype: torch.dtype,
+    device: str,
 ) -> dict[str, Any]:
-    examples, dtype = workload.one_of_each_shape(), precision.DTYPES[config.dtype]
+    examples = workload.one_of_each_shape()
     runner = compiler.compiled(model, examples) if config.compiles else model
     training = Training(runner, dtype, device, config.captures) if config.step == "train" else None
     if not training:

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
+from tasks.common.dtypes import long_name
+from tasks.common.model_names import refuse_mistyped_shape, stored_name
 from tasks.kv.methods.spec import parse
-from tasks.kv.models.shapes import RANDOM, SHAPES
+from tasks.kv.models.shapes import SHAPES
 from tasks.kv.plugins import absolute, anchored, is_import_path
 
 ENGINES = {
@@ -57,18 +58,21 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
     factor, budget = (
         _budget(config, whole=spec.name in ("mlp", "mean_pool")) if spec.takes_budget else (None, None)
     )
-    if shape := SHAPES.get(config.model.removeprefix(RANDOM)):
+    model = stored_name(config.model, SHAPES, follow_links=False)
+    refuse_mistyped_shape(model, SHAPES)
+    if shape := SHAPES.get(model):
         limit = shape.get("text_config", shape)["max_position_embeddings"]
         check_length(config.model, limit, config.input_len, 0, config.output_len)
     config = replace(
         config,
-        model=_model(config.model),
+        model=model,
         method=repr(replace(spec, name=anchored(spec.name))),
         compression_factor=1.0 if spec.name == "none" else factor,
         kv_budget=budget,
         compression_mode="sync" if spec.name == "none" else config.compression_mode,
         checkpoint=absolute(config.checkpoint) if config.checkpoint and spec.name == "mlp" else None,
         engine=anchored(config.engine),
+        dtype=long_name(config.dtype),
         prompts=absolute(config.prompts) if config.prompts else None,
     )
     return asdict(config)
@@ -98,17 +102,3 @@ def _budget(config: Config, whole: bool) -> tuple[float | None, int | None]:
             f"{config.method} merges whole tokens: compression_factor {factor} is not an integer"
         )
     return float(factor), None
-
-
-def _model(model: str) -> str:
-    name = model.removeprefix(RANDOM)
-    if name in SHAPES and name != model:
-        return model
-    if name and Path(name).expanduser().is_dir():
-        return model.removesuffix(name) + absolute(name)
-    if name.startswith((".", "/", "~")):
-        raise ValueError(f"model {name} is not a folder")
-    # Hub names without an owner are a relic, so this is a mistyped shape.
-    if "/" not in name and (name in SHAPES or name != model or not name):
-        raise ValueError(f"model {model!r}: the built-in shapes are {', '.join(RANDOM + s for s in SHAPES)}")
-    return model

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from orchestrator import task
+from tasks.common.dtypes import Dtype
 from tasks.kv.config import Config, normalize
 
 
@@ -45,7 +46,7 @@ def kv(
     compression_mode: Literal["sync", "async"] = "sync",
     checkpoint: str | None = None,
     engine: str = "auto",
-    dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto",
+    dtype: Literal["auto", Dtype] = "auto",
     prompts: str | None = None,
     passes: int = 3,
     quality_prompts: int = 4,
@@ -61,8 +62,8 @@ def kv(
     compression_mode: `async` compresses on a second CUDA stream while prefill goes on.
     checkpoint: the weights of `mlp`.
     engine: `tuned`, `transformers` or an import path; `auto` is `tuned` on a GPU.
-    dtype: `auto` is bfloat16 on a GPU and float32 on a CPU.
-    prompts: a text or JSONL file; synthetic prompts without one.
+    dtype: `auto` is bfloat16 on a GPU that has it, float16 on an older one, and float32 on a CPU.
+    prompts: a text, CSV or JSONL file; synthetic prompts without one.
     passes: timed generations after the one warm-up. The row holds the median one.
     quality_prompts: prompts for KL divergence, and for each passkey depth; 0 skips quality.
     """

@@ -17,6 +17,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from orchestrator import measure
+from tasks.common.precision import is_ampere_or_later
 from tasks.kv.methods.checkpoint import fresh_networks
 from tasks.kv.methods.merge import MergePress
 from tasks.kv.models.model import Model
@@ -76,7 +77,8 @@ def train(options: Any) -> dict[str, float]:
         spans = (*whole.spans[:-1], whole.spans[-1]._replace(stop=cut))
         return replace(whole, ids=whole.ids[:, :cut], spans=spans), whole.ids[:, cut:]
 
-    model = Model(source, torch.bfloat16 if device == "cuda" else torch.float32, device)
+    # Never float16, in which small gradients would vanish.
+    model = Model(source, torch.bfloat16 if is_ampere_or_later(device) else torch.float32, device)
     torch.manual_seed(options.seed)
     networks = fresh_networks(source, ["text", "image"] if options.num_images else ["text"], options.factor)
     for name, parameter in networks.named_parameters():
@@ -120,7 +122,7 @@ def train(options: Any) -> dict[str, float]:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m tasks.kv.train", description="Train the mlp KV compressor.")
     parser.add_argument("--model", required=True, help="a Hugging Face name or a folder")
-    parser.add_argument("--text", required=True, help="a text or JSONL file; its last tenth is held out")
+    parser.add_argument("--text", required=True, help="a text, CSV or JSONL file; its last tenth is held out")
     parser.add_argument("--out", required=True, type=Path, help="the .safetensors file to write")
     for flag, default, least, meaning in (
         ("--factor", 5, 2, "tokens merged into one"),

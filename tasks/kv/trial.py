@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from orchestrator import measure
+from tasks.common.precision import torch_dtype
 from tasks.kv import memory
 from tasks.kv.config import ENGINES, Config
 from tasks.kv.engines.base import Engine
@@ -27,7 +28,7 @@ def check(config: Config) -> None:
 def run(config: Config) -> dict[str, Any]:
     device = measure.device()
     with measure.phase("setup") as setup:
-        dtype = _dtype(config, device)
+        dtype = torch_dtype(config.dtype, device)
         source, maker = _inputs(config, device)
         prompts = maker.batch(config.batch_size)
         compressor = build_compressor(config, source, prompts, dtype)
@@ -108,9 +109,3 @@ def _engine(config: Config, device: str) -> tuple[str, type[Engine]]:
     if not (isinstance(found, type) and issubclass(found, Engine)):
         raise ValueError(f"engine {name} is not a subclass of tasks.kv.engines.base.Engine")
     return name, found
-
-
-def _dtype(config: Config, device: str) -> torch.dtype:
-    if config.dtype != "auto":
-        return getattr(torch, config.dtype)
-    return torch.bfloat16 if device == "cuda" else torch.float32

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-RANDOM = "random:"
-
 _LLAMA_7B = {
     "model_type": "llama",
     "vocab_size": 32000,
@@ -17,8 +15,8 @@ _LLAMA_7B = {
 }
 
 SHAPES: dict[str, dict[str, Any]] = {
-    "llama-7b": _LLAMA_7B,
-    "llava-1.5-7b": {
+    "random:llama-7b": _LLAMA_7B,
+    "random:llava-1.5-7b": {
         "model_type": "llava",
         "image_token_index": 32000,
         "text_config": _LLAMA_7B | {"vocab_size": 32064},
@@ -32,7 +30,7 @@ SHAPES: dict[str, dict[str, Any]] = {
             "patch_size": 14,
         },
     },
-    "mistral-7b": _LLAMA_7B
+    "random:mistral-7b": _LLAMA_7B
     | {
         "model_type": "mistral",
         "vocab_size": 32768,

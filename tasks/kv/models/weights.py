@@ -9,8 +9,9 @@ from torch import nn
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.initialization import no_init_weights
 
+from tasks.common.model_files import weight_files
 from tasks.kv.models.shards import Stored, copy_all, read_index
-from tasks.kv.models.source import VISION_FAMILIES, Source, weight_files
+from tasks.kv.models.source import VISION_FAMILIES, Source
 
 _ALIGN = 128  # elements; cuBLAS picks slower kernels for unaligned matrices
 
@@ -33,7 +34,8 @@ def build(source: Source, dtype: torch.dtype, device: str) -> Any:
         _allocate(model, dtype, device)
         copy_all([(stored[name], parameter) for name, parameter in model.named_parameters()])
     else:
-        model = _from_pretrained(source, dtype, device)
+        options: dict[str, Any] = {"dtype": dtype, "device_map": device, "attn_implementation": "sdpa"}
+        model, _ = source.load(_auto_class(source.config), device, **options)
     return model.to(device).eval().requires_grad_(False)
 
 
@@ -85,15 +87,3 @@ def _matching_tensors(source: Source, model: Any) -> dict[str, Stored] | None:
     shapes = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
     plain = all(tensor.dtype for tensor in stored.values())
     return stored if plain and shapes == {name: tensor.shape for name, tensor in stored.items()} else None
-
-
-def _from_pretrained(source: Source, dtype: torch.dtype, device: str) -> Any:
-    model, report = _auto_class(source.config).from_pretrained(
-        source.folder, dtype=dtype, device_map=device, attn_implementation="sdpa", output_loading_info=True
-    )
-    # transformers only warns, and fills such weights with noise.
-    if missing := sorted(report["missing_keys"]):
-        raise ValueError(
-            f"the checkpoint of {source.name} lacks {len(missing)} tensors, such as {missing[0]}"
-        )
-    return model

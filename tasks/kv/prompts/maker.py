@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from tasks.kv.models.source import Source
 from tasks.kv.prompts import synthetic
 from tasks.kv.prompts.batch import Prompts, Span
-from tasks.kv.prompts.files import Record, read_records
+from tasks.kv.prompts.files import Passage, read_passages
 
 _IMAGE = -1  # stands for an image token until the batch is built
 
@@ -41,7 +41,7 @@ class PromptMaker:
     def rows(self, count: int) -> list[Row]:
         """Up to `count` different rows: a short file gives fewer."""
         if self.file:
-            rows = list(itertools.islice(self._cut(read_records(Path(self.file))), count))
+            rows = list(itertools.islice(self._cut(read_passages(Path(self.file))), count))
             if not rows:
                 raise ValueError(f"{self.file} is too short for one prompt of {self.room} tokens")
             return rows
@@ -81,15 +81,15 @@ class PromptMaker:
             image = border + self.encode("<global-img>") + image + border
         return start + image * self.num_images
 
-    def _cut(self, records: list[Record]) -> Iterator[Row]:
-        """A lone record is cut into consecutive rows. Of many, each row starts with a record of its own."""
+    def _cut(self, passages: list[Passage]) -> Iterator[Row]:
+        """Cut a single passage into consecutive rows. With several, start each row at a new passage."""
         ids: list[int] = []
-        for record in records:
+        for passage in passages:
             if not ids:
-                images = record.images
-            ids += self.encode(("\n\n" if ids else "") + record.text)
+                images = passage.images
+            ids += self.encode(("\n\n" if ids else "") + passage.text)
             if len(ids) >= self.room:
-                starts = range(0, len(ids) - self.room + 1, self.room) if len(records) == 1 else [0]
+                starts = range(0, len(ids) - self.room + 1, self.room) if len(passages) == 1 else [0]
                 yield from (Row(ids[start : start + self.room], images) for start in starts)
                 ids = []
 

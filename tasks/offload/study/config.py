@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
+
+from tasks.common.dtypes import short_name
+from tasks.common.model_names import refuse_mistyped_shape, stored_name
 
 LAYERS = ("linear", "mlp")
 CHUNKING = ("concatenate", "chunked", "stream")
@@ -65,11 +67,7 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"{name} must be positive, not {value}")
     if method == "pool" and axes["pool_tensors"] is None and axes["pool_mib"] is None:
         raise ValueError("method=pool needs a limit: pool_tensors or pool_mib")
-    if workload in LAYERS or workload in SHAPES:
-        return axes
-    if not workload or workload.startswith("random:"):
-        raise ValueError(
-            f"unknown workload {workload!r}; the built-in ones are {', '.join([*LAYERS, *SHAPES])}"
-        )
-    folder = Path(workload).expanduser()
-    return axes | {"workload": str(folder.resolve())} if folder.is_dir() else axes
+    if workload not in LAYERS:
+        workload = stored_name(workload, SHAPES)
+        refuse_mistyped_shape(workload, SHAPES)
+    return axes | {"workload": workload, "dtype": short_name(axes["dtype"])}

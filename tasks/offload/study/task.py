@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from orchestrator import task
+from tasks.common.dtypes import Dtype
 from tasks.offload.study.config import Config, normalize
 
 
@@ -31,13 +32,13 @@ def offload(
     pool_tensors: int | None = None,
     pool_mib: float | None = None,
     only: str | None = None,
-    dtype: Literal["fp16", "bf16", "fp32"] = "fp16",
+    dtype: Dtype = "fp16",
     profile: bool = True,
 ) -> dict[str, Any]:
     """One forward pass, offloaded or not; measure its time, peak GPU memory, error and transfers.
 
-    workload: `linear`; `mlp`, eight such layers; or a causal language model: a Hugging Face name, a folder,
-        or `random:qwen2.5-0.5b`.
+    workload: `linear`; `mlp`, eight such layers; or a causal language model: a Hugging Face name or a folder,
+        with `random:` before it for random weights, or `random:qwen2.5-0.5b`.
     method: `resident` keeps everything on the GPU. `concatenate` and `chunked` compute the linear layer in
         chunks there, and join the outputs or write them in place. `stream` computes it from host to host.
         `pool` offloads the weights.

@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 
+from tasks.common.model_names import check_length
+from tasks.common.precision import torch_dtype
+from tasks.common.pretrained import ModelSource
 from tasks.offload.model import select
 from tasks.offload.study.config import LAYERS, SHAPES, Config
 
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 _MLP_BLOCKS = 4
 
 
@@ -28,7 +30,7 @@ class LastLogits(nn.Module):
 def build(config: Config, device: str) -> tuple[nn.Module, torch.Tensor]:
     """The module and its input. A downloaded model is left on the CPU, as it may not fit on the GPU."""
     torch.manual_seed(0)
-    dtype, shape = DTYPES[config.dtype], (config.batch_size, config.seq_len)
+    dtype, shape = torch_dtype(config.dtype, device), (config.batch_size, config.seq_len)
     with torch.device(device):
         if config.workload in LAYERS:
             layers = _layers(config.workload, config.in_features, config.out_features, dtype)
@@ -39,31 +41,28 @@ def build(config: Config, device: str) -> tuple[nn.Module, torch.Tensor]:
             for part in inputs.view(-1, config.in_features).split(8192):
                 part.copy_(torch.randn(part.shape, dtype=dtype))
             return layers.requires_grad_(False), inputs
-    model_config = _checked_config(config.workload, config.seq_len)
-    if config.workload in SHAPES:
-        with torch.device(device):
-            model = AutoModelForCausalLM.from_config(model_config, dtype=dtype)
-    else:
-        model = _pretrained(AutoModelForCausalLM, config.workload, dtype=dtype)
-    tokens = torch.randint(model_config.get_text_config().vocab_size, shape, device=device)
+    source = _locate(config.workload, config.seq_len)
+    model, _ = source.load(AutoModelForCausalLM, device if config.workload in SHAPES else "cpu", dtype=dtype)
+    tokens = torch.randint(source.config.get_text_config().vocab_size, shape, device=device)
     return LastLogits(model).eval().requires_grad_(False), tokens
 
 
 def check(workload: str, seq_len: int, only: str | None) -> None:
-    """Download the model, and refuse a length or an `only` that does not suit it."""
-    model_config = None if workload in LAYERS else _checked_config(workload, seq_len)
-    with torch.device("meta"):
-        if model_config:
-            select(LastLogits(AutoModelForCausalLM.from_config(model_config)), only)
-        else:
+    """Download the model, and refuse a length, an `only` or a checkpoint that does not suit it."""
+    if workload in LAYERS:
+        with torch.device("meta"):
             select(_layers(workload, 1, 1, torch.float32), only)
-    if model_config and workload not in SHAPES:
-        _download(workload)
+        return
+    source = _locate(workload, seq_len)
+    with torch.device("meta"):
+        select(LastLogits(AutoModelForCausalLM.from_config(source.config)), only)
+    if not source.random:
+        _check_weights(workload)
 
 
 @cache
-def _download(name: str) -> None:
-    _pretrained(AutoModelForCausalLM, name)
+def _check_weights(workload: str) -> None:
+    ModelSource.locate(workload, SHAPES).load(AutoModelForCausalLM, "cpu")
 
 
 def _layers(workload: str, narrow: int, wide: int, dtype: torch.dtype) -> nn.Module:
@@ -75,27 +74,11 @@ def _layers(workload: str, narrow: int, wide: int, dtype: torch.dtype) -> nn.Mod
     return layers
 
 
-def _checked_config(workload: str, seq_len: int) -> Any:
-    found = (
-        AutoConfig.for_model(**SHAPES[workload]) if workload in SHAPES else _pretrained(AutoConfig, workload)
-    )
-    if type(found) not in AutoModelForCausalLM._model_mapping:
-        raise ValueError(
-            f"the workload {workload} is a {found.model_type} model, not a causal language model"
-        )
-    if seq_len > (positions := getattr(found.get_text_config(), "max_position_embeddings", seq_len)):
-        raise ValueError(f"{workload} has {positions} positions, fewer than seq_len {seq_len}")
-    return found
-
-
-def _pretrained(kind: Any, name: str, **options: Any) -> Any:
-    try:
-        try:  # a model that is in the cache costs no request
-            return kind.from_pretrained(name, local_files_only=True, trust_remote_code=False, **options)
-        except OSError:
-            return kind.from_pretrained(name, trust_remote_code=False, **options)
-    except (OSError, ValueError) as error:
-        raise ValueError(
-            f"the workload {name!r} is none of {', '.join([*LAYERS, *SHAPES])}, and no model that can be "
-            f"loaded: {str(error).strip().splitlines()[0]}"
-        ) from error
+def _locate(workload: str, seq_len: int) -> ModelSource:
+    """Find the model, and refuse it unless it is a causal language model that takes `seq_len` tokens."""
+    source = ModelSource.locate(workload, SHAPES)
+    if type(source.config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        kind = source.config.model_type
+        raise ValueError(f"the workload {workload} is a {kind} model, not a causal language model")
+    check_length(workload, seq_len, getattr(source.config.get_text_config(), "max_position_embeddings", None))
+    return source

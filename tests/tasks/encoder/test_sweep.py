@@ -34,7 +34,7 @@ def test_the_driver_loads_no_torch():
     [
         ({"batch_size": [0]}, "batch_size must be 1 or more"),
         ({"seconds": [0]}, "seconds must be"),
-        ({"dtype": ["bfloat16"]}, "'bf16'"),
+        ({"dtype": ["half"]}, "'bf16'"),
         ({"model": ["random:mmbert-base"], "seq_len": [9000]}, "at most 8192 tokens"),
         ({"model": ["mmBERT-base"]}, "built-in shapes are"),
         ({"model": ["./nowhere"]}, "no model folder"),

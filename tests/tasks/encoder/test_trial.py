@@ -22,7 +22,7 @@ def test_real_weights_on_real_texts(model, tmp_path):
     path = tmp_path / "texts.csv"
     path.write_text('id,text\n1,"Short, this."\n2,Hi\n3,' + "A much longer text. " * 5)
     row = encoder(model, 12, 1, texts=str(path), padding="dynamic", pad_multiple=1, seconds=0.01)
-    tokenizer = models.tokenizer(model)
+    tokenizer = models.locate(model).tokenizer
     tokens = sum(len(tokenizer(text)["input_ids"]) for text in ("Short, this.", "Hi")) + 12
     assert (row["real_tokens"], row["padded_tokens"], row["truncated_texts"]) == (tokens, tokens, 1)
     assert (row["attention_used"], row["model_weights"]) == ("sdpa", "pretrained, new head")
@@ -45,7 +45,7 @@ def test_roberta_runs_at_exactly_its_limit(tiny):
 def test_the_built_in_shapes_are_those_of_the_real_models():
     def shapes(name):
         with torch.device("meta"):
-            model = AutoModelForSequenceClassification.from_config(models.model_config(name))
+            model = AutoModelForSequenceClassification.from_config(models.locate(name).config)
         return model, {key: weight.shape for key, weight in model.named_parameters()}
 
     (ours, our_shapes), (real, real_shapes) = map(shapes, ["random:modernbert-base", next(iter(REAL))])
@@ -110,14 +110,14 @@ def test_the_error_grows_as_the_precision_falls(tiny):
 
 
 def test_casting_leaves_the_rotary_frequencies_wide(tiny):
-    model = models.load(tiny(), "auto", "cpu").model
+    model = models.load(models.locate(tiny()), "auto", "cpu").model
     models.cast(model, torch.bfloat16)
     assert {p.dtype for p in model.parameters()} == {torch.bfloat16}
     assert {buffer.dtype for buffer in model.buffers()} == {torch.float32}
 
 
 def test_logits_that_overflow_are_not_a_result(tiny, tmp_path):
-    model = models.load(tiny(), "auto", "cpu").model
+    model = models.load(models.locate(tiny()), "auto", "cpu").model
     torch.nn.init.constant_(model.classifier.bias, 1e6)
     model.save_pretrained(tmp_path)
     assert encoder(str(tmp_path), dtype="bf16", **SHORT)["model_weights"] == "pretrained"
@@ -155,10 +155,10 @@ def test_what_cannot_run_here_says_so(tiny, monkeypatch):
 
 
 def test_models_that_cannot_be_used(tiny, tmp_path, texts_of):
-    models.model_config(tiny()).save_pretrained(tmp_path / "bare")
+    models.locate(tiny()).config.save_pretrained(tmp_path / "bare")
     for model, texts, words in [
         (str(tmp_path / "bare"), None, "cannot load the model .*no file named model.safetensors"),
-        (f"random:{tmp_path / 'bare'}", texts_of(1), "cannot load the model .*tokenizer"),
+        (f"random:{tmp_path / 'bare'}", texts_of(1), "has no tokenizer files"),
         (tiny("vit"), None, "vit model, which cannot classify"),
     ]:
         with pytest.raises(ValueError, match=words):

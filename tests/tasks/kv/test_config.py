@@ -62,7 +62,7 @@ def test_a_budget_keeps_exactly_its_tokens(tokens, factor):
         ({"engine": "tunned"}, "unknown engine"),
         ({"model": "llama-7b"}, "random:llama-7b"),
         ({"model": "random:llama-8b"}, "random:llama-7b"),
-        ({"model": "./no/such/folder"}, "not a folder"),
+        ({"model": "./no/such/folder"}, "no model folder"),
         ({"model": "random:llama-7b", "input_len": 4090}, "at most 4096 tokens"),
     ],
 )
@@ -82,7 +82,7 @@ def test_the_driver_refuses(configure, axes, message):
         ("llama", {"method": "no.such:Press"}, "cannot import no.such:Press"),
         ("llama", {"method": "mlp", "checkpoint": "missing.pth"}, "does not exist"),
         ("llama", {"engine": "json:JSONDecoder"}, "not a subclass"),
-        ("llama", {"prompts": "missing.txt"}, "cannot read prompts"),
+        ("llama", {"prompts": "missing.txt"}, "cannot read texts"),
     ],
 )
 def test_prepare_refuses(configure, tiny, family, axes, message):

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 def wide(tmp_path_factory):
     """Four layers of the 7B shape: kernels are long enough for the host to run ahead, so races show."""
     folder = tmp_path_factory.mktemp("wide")
-    (folder / "config.json").write_text(json.dumps(SHAPES["llama-7b"] | {"num_hidden_layers": 4}))
+    (folder / "config.json").write_text(json.dumps(SHAPES["random:llama-7b"] | {"num_hidden_layers": 4}))
     return f"random:{folder}"
 
 

@@ -14,7 +14,8 @@ import safetensors.torch
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-from tasks.kv.models import shards, source, weights
+from tasks.common import model_files
+from tasks.kv.models import shards, weights
 from tasks.kv.models.source import locate
 
 
@@ -103,7 +104,7 @@ def hub(tiny, tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         here = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path, "token": False}
         download = huggingface_hub.snapshot_download
-        monkeypatch.setattr(source, "snapshot_download", lambda *a, **k: download(*a, **k, **here))
+        monkeypatch.setattr(model_files, "snapshot_download", lambda *a, **k: download(*a, **k, **here))
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         yield requests
         server.shutdown()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tasks.kv.models.source import locate
-from tasks.kv.prompts.files import Record, read_records
+from tasks.kv.prompts.files import Passage, read_passages
 from tasks.kv.prompts.maker import PromptMaker
 
 LINES = '{"text": "café one"}\n{"prompt": "two", "id": 7}\n'
@@ -39,23 +39,23 @@ def test_token_counts_are_exact(llava, input_len, num_images, batch_size):
 )
 def test_every_spelling_of_jsonl_reads_the_same(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
-    assert read_records(tmp_path / name) == [Record("café one"), Record("two")]
+    assert read_passages(tmp_path / name) == [Passage("café one"), Passage("two")]
 
 
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.jsonl", b'{"text": "a"}\n{"text": "b"\n', "line 3: not valid JSON"),
-        ("a.jsonl", b'{"text": "a"}\n{"body": "b"}\n', "line 2: expected a string"),
+        ("a.jsonl", b'{"text": "a"}\n{"text": "b"\n', "line 3 is not valid JSON"),
+        ("a.jsonl", b'{"text": "a"}\n{"body": "b"}\n', "line 2, cannot tell .* call it .text."),
         ("a.jsonl", b'{"text": "a", "images": 3}', "list of file names"),
-        ("a.txt", "one\ncafé".encode("cp1252"), "line 2: not UTF-8"),
+        ("a.txt", "one\ncafé".encode("cp1252"), "line 2 is not UTF-8"),
         ("a.txt", b" \n", "holds no text"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(ValueError, match=message):
-        read_records(tmp_path / name)
+        read_passages(tmp_path / name)
 
 
 def test_a_text_is_cut_into_consecutive_prompts(llava, tmp_path, trial):

@@ -82,7 +82,7 @@ def test_errors_span_all_pieces():
         ({"chunk_size": [0]}, "chunk_size must be positive"),
         ({"chunk_size": [None]}, "needs a value for chunk_size"),
         ({"pool_mib": [None]}, "needs a limit"),
-        ({"workload": ["random:qwen"]}, "built-in ones are"),
+        ({"workload": ["random:qwen"]}, "built-in shapes are"),
     ],
 )
 def test_bad_input_is_refused_before_anything_starts(tmp_path, overrides, words):
@@ -91,7 +91,7 @@ def test_bad_input_is_refused_before_anything_starts(tmp_path, overrides, words)
 
 
 def test_a_model_is_checked_before_its_trials():
-    with pytest.raises(ValueError, match="32768 positions, fewer than seq_len 40000"):
+    with pytest.raises(ValueError, match=r"seq_len 40000 is too long: .* at most 32768 tokens"):
         prepare("random:qwen2.5-0.5b", 40000, None)
     with pytest.raises(ValueError, match="no parameter's name contains 'downproj'"):
         prepare("random:qwen2.5-0.5b", 8, "downproj")

@@ -1,3 +1,5 @@
+"""The one text reader, through the two studies that use it."""
+
 import csv
 import io
 import json
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tasks.encoder.texts import read_texts
+from tasks.kv.prompts.files import read_passages
 
 EXPECTED = ("Café, please", "two")
 
@@ -34,6 +37,44 @@ def read(folder, name, content, column=None):
 )
 def test_forms_of_the_same_texts(tmp_path, name, content):
     assert read(tmp_path, name, content) == EXPECTED
+    if name != "a.txt":
+        assert tuple(passage.text for passage in read_passages(tmp_path / name)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Best purchase of the year', "The hinge broke in a week", 'Fits a laptop of 15"', "Fine"],
+        ['"Great" is too strong a word', "Fine"],
+        ['"Never closed', "Fine"],
+        ['"Great"', 'Fits a 15" laptop'],
+        ['He said ""no""', '"', "Fine"],
+    ],
+)
+@pytest.mark.parametrize("row", ["{}\t1", "pos\t{}", "7\t{}\tpos"])
+def test_quotes_in_an_unquoted_tsv_are_text(tmp_path, texts, row):
+    header = "\t".join("sentence" if cell == "{}" else "other" for cell in row.split("\t"))
+    assert read(tmp_path, "a.tsv", "\n".join([header, *map(row.format, texts)])) == tuple(texts)
+
+
+@given(st.lists(st.text('ab "', min_size=1).map(str.strip).filter(bool), min_size=1))
+def test_an_unquoted_tsv_never_loses_a_row(tmp_path_factory, texts):
+    texts = [text for text in texts if text.strip('" ')] + ["last"]
+    content = "text\tlabel\n" + "".join(f"{text}\t1\n" for text in texts)
+    assert len(read(tmp_path_factory.mktemp("texts"), "a.tsv", content)) == len(texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.tsv", 'text\tlabel\n"one\n""two"""\t1\n"a\tb"\t0\n', ('one\n"two"', "a\tb")),
+        ("a.tsv", '"text"\t"label"\n"one"\t"1"\n', ("one",)),
+        ("a.csv", 'id,text\n1,"Hello\nworld, again"\n', ("Hello\nworld, again",)),
+        ("a.csv", 'text\n"one\ntwo"\n', ("one\ntwo",)),
+    ],
+)
+def test_quoted_fields_stay_whole(tmp_path, name, content, texts):
+    assert read(tmp_path, name, content) == texts
 
 
 def test_a_named_column(tmp_path):
@@ -46,7 +87,9 @@ def test_a_named_column(tmp_path):
 )
 def test_what_a_writer_wrote_is_read_back(tmp_path_factory, texts, data):
     folder, table = tmp_path_factory.mktemp("texts"), io.StringIO()
-    writer = csv.writer(table, delimiter=data.draw(st.sampled_from(",;\t")))
+    # A quoted text with both tabs and line breaks can be the very bytes of several unquoted TSV rows.
+    could_be_rows = any("\t" in text and "\n" in text for text in texts)
+    writer = csv.writer(table, delimiter=data.draw(st.sampled_from(",;" if could_be_rows else ",;\t")))
     writer.writerows([["id", "text"], *enumerate(texts)])
     lines = "\n".join(json.dumps({"text": text}, ensure_ascii=False) for text in texts)
     assert read(folder, "a.csv", table.getvalue()) == read(folder, "a.jsonl", lines) == tuple(texts)
@@ -65,6 +108,8 @@ def test_what_a_writer_wrote_is_read_back(tmp_path_factory, texts, data):
         ("a.csv", "id,text\n1,one\n2,two, three", None, "line 3 has more fields"),
         ("a.csv", "id,text\n1,one\nmore\n", None, "line 3 has fewer fields"),
         ("a.csv", 'id,text\n1,"open\n2,x', None, "line 2 has a stray quote"),
+        ("a.csv", 'text,label\n"Best,1\nBroke,0\nFits 15",1\n', None, "lines 2 to 4 are either"),
+        ("a.tsv", 'text\n"Best\nBroke\nFits 15"\n', None, "lines 2 to 4 are either"),
         ("a.jsonl", '{"text": "x"}\n{"text": x}', None, "line 2 is not valid JSON"),
         ("a.jsonl", '{"text": "x"}\n\n{"body": "x"}', None, "line 3, cannot tell"),
         ("a.jsonl", '{"text": ["x"]}', None, "not a string"),
