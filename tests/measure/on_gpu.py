@@ -12,9 +12,10 @@ found = {}
 
 def timed(name, fn, **how):
     recorder.warnings.clear()
+    recorder.series.clear()
     try:
         us = 1e3 * measure.time(fn, name=name, max_seconds=0.15, **how)
-        found[name] = {"us": us, "method": recorder.samples()[-1]["clock"]}
+        found[name] = {"us": us, "method": recorder.samples()[0]["clock"]}
     except Exception as error:
         traceback.print_exc()
         found[name] = {"error": str(error)}
