@@ -61,7 +61,7 @@ def simulate(folder: Folder) -> None:
     folder.write_plan(plan)
     folder.journal.write_text("".join(json.dumps({"trial": vars(trial)}) + "\n" for trial in trials))
     ledger = Ledger(plan, trials)
-    tables.write(folder, plan, tables.build(ledger, result_rows(ledger)))
+    tables.write(folder, tables.build(ledger, result_rows(ledger)))
 
 
 def seconds(action: Callable[[], object]) -> float:

@@ -34,7 +34,7 @@ class Evidence:
     @classmethod
     def read(cls, folder: Folder) -> Self:
         plan = folder.read_plan()
-        if found := tables.read(folder, plan):
+        if found := tables.read(folder):
             return cls(
                 folder, plan, found, folder.summary.read_text("utf-8") if folder.summary.exists() else None
             )

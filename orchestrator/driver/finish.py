@@ -36,7 +36,7 @@ def finish(sweep: Sweep, folder: Folder, ledger: Ledger, notice: Notice) -> Run:
         except Exception as error:
             notice(f"The sweep's derive= failed, so its columns are missing: {error!r}")
     evidence = Evidence(folder, ledger.plan, built, None)
-    tables.write(folder, ledger.plan, built)
+    tables.write(folder, built)
 
     if sweep.summary and evidence.rows(status="ok"):
         try:

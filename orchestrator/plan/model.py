@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -83,21 +83,6 @@ class Plan:
 
     def label(self, config: Mapping[str, Any]) -> str:
         return label(config, self.varying or self.axes)
-
-    def to_json(self) -> dict[str, Any]:
-        # Left out when empty: the tables carry a digest of this, and older folders have no such keys.
-        optional = {"plots": [asdict(plot) for plot in self.plots], "draw": self.draw and asdict(self.draw)}
-        data = {name: getattr(self, name) for name in self.__dataclass_fields__ if name not in optional}
-        data |= {name: value for name, value in optional.items() if value}
-        return data | {"objective": self.objective and asdict(self.objective), "rule": asdict(self.rule)}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Plan:
-        objective = data["objective"] and Objective(**data["objective"])
-        fields: dict[str, Any] = data | {"objective": objective, "rule": Rule(**data["rule"])}
-        fields["plots"] = [Plot.from_json(plot) for plot in data.get("plots", ())]
-        fields["draw"] = Draw(**data["draw"]) if "draw" in data else None
-        return cls(**fields)
 
 
 def label(config: Mapping[str, Any], axes: Iterable[str]) -> str:

@@ -33,11 +33,6 @@ class Plot:
     log: bool | None = None
     parts: list[Plot] = field(default_factory=list)
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Plot:
-        fields: dict[str, Any] = data | {"parts": [cls.from_json(part) for part in data["parts"]]}
-        return cls(**fields)
-
 
 def series(
     name: str,

@@ -10,8 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import BadInput
-from orchestrator.plan.model import Plan
+from orchestrator.plan.model import Plan, identity
 from orchestrator.plan.work import Trial
+from orchestrator.store import format1
 from orchestrator.version import VERSION
 
 FORMAT = 1
@@ -33,7 +34,7 @@ class Folder:
             data = json.loads(self.manifest.read_bytes())
             if data["raysweep_format"] > FORMAT:
                 raise BadInput(f"{self.path} was written by raysweep {data['version']}; upgrade to open it")
-            return Plan.from_json(data["plan"])
+            return format1.read_plan(data["plan"])
         except BadInput:
             raise
         except OSError as error:
@@ -44,6 +45,10 @@ class Folder:
     def command(self) -> str | None:
         """The arguments of the last start, as `sys.argv` had them."""
         return json.loads(self.manifest.read_bytes()).get("command")
+
+    def plan_digest(self) -> str:
+        """Return a digest of the plan as run.json spells it, which no later release can change."""
+        return identity(json.loads(self.manifest.read_bytes())["plan"])
 
     def earlier_plan(self) -> Plan | None:
         """The plan that last ran here; None for a new or empty folder. Any other folder is refused."""
@@ -77,7 +82,7 @@ class Folder:
             lock.release()
 
     def write_plan(self, plan: Plan, **notes: Any) -> None:
-        data = {"raysweep_format": FORMAT, "version": VERSION, **notes, "plan": plan.to_json()}
+        data = {"raysweep_format": FORMAT, "version": VERSION, **notes, "plan": format1.write_plan(plan)}
         with replacing(self.manifest) as part:
             part.write_text(json.dumps(data))
 

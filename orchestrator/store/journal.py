@@ -9,6 +9,7 @@ from typing import Any
 
 from orchestrator.errors import BadInput
 from orchestrator.plan.work import Trial
+from orchestrator.store import format1
 
 
 def read(path: Path) -> tuple[list[Trial], int]:
@@ -35,7 +36,7 @@ def read(path: Path) -> tuple[list[Trial], int]:
 
 def apply(entry: dict[str, Any], trials: dict[str, Trial]) -> None:
     if "trial" in entry:
-        trial = Trial(**entry["trial"])
+        trial = format1.read_trial(entry["trial"])
         trials[trial.id] = trial
         return
     for trial in filter(None, map(trials.get, entry["exclude"])):
@@ -50,7 +51,7 @@ class Journal:
         os.ftruncate(self._fd, size)
 
     def add(self, trial: Trial) -> None:
-        self._append({"trial": vars(trial)})
+        self._append({"trial": format1.write_trial(trial)})
 
     def exclude(self, trials: Iterable[Trial], reason: str) -> None:
         self._append({"exclude": [trial.id for trial in trials], "reason": reason})

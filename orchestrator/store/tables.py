@@ -6,7 +6,6 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.plan.model import Plan, identity
 from orchestrator.steer.ledger import Ledger
 from orchestrator.store.columns import Row
 from orchestrator.store.folder import Folder, replacing
@@ -27,25 +26,25 @@ def build(ledger: Ledger, rows: Sequence[Row]) -> Tables:
     return Tables(results_table(ledger, rows), trials_table(plan, trials), samples_table(plan, trials))
 
 
-def stamp(folder: Folder, plan: Plan) -> bytes:
+def stamp(folder: Folder) -> bytes:
     """Names what tables were built from, so that a reader can tell when a sweep has gone on since."""
     size = folder.journal.stat().st_size if folder.journal.exists() else 0
-    return f"{identity(plan.to_json())} {size}".encode()
+    return f"{folder.plan_digest()} {size}".encode()
 
 
-def write(folder: Folder, plan: Plan, tables: Tables) -> None:
-    metadata = {STAMP: stamp(folder, plan)}
+def write(folder: Folder, tables: Tables) -> None:
+    metadata = {STAMP: stamp(folder)}
     for name, table in tables._asdict().items():
         with replacing(folder.path / f"{name}.parquet") as part:
             pq.write_table(table.replace_schema_metadata(metadata), part, compression="zstd")
 
 
-def read(folder: Folder, plan: Plan) -> Tables | None:
+def read(folder: Folder) -> Tables | None:
     """The tables on disk, unless the journal is ahead of them."""
     try:
         tables = Tables(*(pq.ParquetFile(folder.path / f"{name}.parquet").read() for name in Tables._fields))
     except (OSError, pa.ArrowInvalid):
         return None
-    expected = stamp(folder, plan)
+    expected = stamp(folder)
     current = all((table.schema.metadata or {}).get(STAMP) == expected for table in tables)
     return tables if current or not folder.journal.exists() else None

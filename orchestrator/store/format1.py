@@ -1,0 +1,146 @@
+"""Format 1 of run.json and of the journal. Its keys are spelled out here, so no rename can change them."""
+
+from typing import Any
+
+from orchestrator.plan.model import Draw, Objective, Plan, Rule
+from orchestrator.plan.plots import Plot
+from orchestrator.plan.work import Trial
+
+Json = dict[str, Any]
+
+
+def read_plan(data: Json) -> Plan:
+    objective, draw = data["objective"], data.get("draw")
+    return Plan(
+        name=data["name"],
+        task=data["task"],
+        axes=data["axes"],
+        configs=data["configs"],
+        baselines=data["baselines"],
+        objective=objective and Objective(objective["metric"], objective["maximize"]),
+        rule=read_policy(data["rule"]),
+        grows=data["grows"],
+        show=data["show"],
+        plots=[read_plot(plot) for plot in data.get("plots", ())],
+        draw=draw and Draw(draw["size"], draw["points"]),
+    )
+
+
+def write_plan(plan: Plan) -> Json:
+    objective, draw = plan.objective, plan.draw
+    data = {
+        "name": plan.name,
+        "task": plan.task,
+        "axes": plan.axes,
+        "configs": plan.configs,
+        "baselines": plan.baselines,
+        "objective": objective and {"metric": objective.metric, "maximize": objective.maximize},
+        "rule": write_policy(plan.rule),
+        "grows": plan.grows,
+        "show": plan.show,
+    }
+    if plan.plots:
+        data["plots"] = [write_plot(plot) for plot in plan.plots]
+    if draw:
+        data["draw"] = {"size": draw.size, "points": draw.points}
+    return data
+
+
+def read_policy(data: Json) -> Rule:
+    return Rule(
+        repeats=data["repeats"],
+        max_repeats=data["max_repeats"],
+        budget=data["budget"],
+        precision=data["precision"],
+        tolerance=data["tolerance"],
+        skip_larger=data["skip_larger"],
+        sequential=data["sequential"],
+    )
+
+
+def write_policy(policy: Rule) -> Json:
+    return {
+        "repeats": policy.repeats,
+        "max_repeats": policy.max_repeats,
+        "budget": policy.budget,
+        "precision": policy.precision,
+        "tolerance": policy.tolerance,
+        "skip_larger": policy.skip_larger,
+        "sequential": policy.sequential,
+    }
+
+
+def read_plot(data: Json) -> Plot:
+    return Plot(
+        kind=data["kind"],
+        title=data["title"],
+        each=data["each"],
+        only=data["only"],
+        metrics=data["metrics"],
+        maximize=data["maximize"],
+        x=data["x"],
+        by=data["by"],
+        log=data["log"],
+        parts=[read_plot(part) for part in data["parts"]],
+    )
+
+
+def write_plot(plot: Plot) -> Json:
+    return {
+        "kind": plot.kind,
+        "title": plot.title,
+        "each": plot.each,
+        "only": plot.only,
+        "metrics": plot.metrics,
+        "maximize": plot.maximize,
+        "x": plot.x,
+        "by": plot.by,
+        "log": plot.log,
+        "parts": [write_plot(part) for part in plot.parts],
+    }
+
+
+def read_trial(data: Json) -> Trial:
+    return Trial(
+        id=data["id"],
+        key=data["key"],
+        config=data["config"],
+        repeat=data["repeat"],
+        block=data["block"],
+        status=data["status"],
+        error=data["error"],
+        metrics=data["metrics"],
+        columns=data["columns"],
+        samples=data["samples"],
+        versions=data["versions"],
+        runtime=data["runtime"],
+        kind=data["kind"],
+        hardware=data["hardware"],
+        place=data["place"],
+        excluded=data["excluded"],
+        gave_up=data["gave_up"],
+        elapsed=data["elapsed"],
+    )
+
+
+def write_trial(trial: Trial) -> Json:
+    return {
+        "id": trial.id,
+        "key": trial.key,
+        "config": trial.config,
+        "repeat": trial.repeat,
+        "block": trial.block,
+        "status": trial.status,
+        "error": trial.error,
+        "metrics": trial.metrics,
+        "columns": trial.columns,
+        "samples": trial.samples,
+        "versions": trial.versions,
+        "runtime": trial.runtime,
+        "kind": trial.kind,
+        "hardware": trial.hardware,
+        "place": trial.place,
+        "excluded": trial.excluded,
+        "gave_up": trial.gave_up,
+        "elapsed": trial.elapsed,
+    }
