@@ -22,10 +22,10 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 from orchestrator import Sweep, grid
+from orchestrator.model.trial import Trial
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.plan.work import Trial
-from orchestrator.steer.ledger import Ledger
+from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.results import result_rows
@@ -60,8 +60,8 @@ def simulate(folder: Folder) -> None:
     folder.path.mkdir(parents=True)
     folder.write_plan(plan)
     folder.journal.write_text("".join(json.dumps({"trial": vars(trial)}) + "\n" for trial in trials))
-    ledger = Ledger(plan, trials)
-    tables.write(folder, tables.build(ledger, result_rows(ledger)))
+    state = RunState(plan, trials)
+    tables.write(folder, tables.build(state, result_rows(state)))
 
 
 def seconds(action: Callable[[], object]) -> float:

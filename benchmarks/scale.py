@@ -20,7 +20,7 @@ import psutil
 
 from benchmarks.local_cluster import LocalCluster
 from orchestrator import Sweep, grid, load
-from orchestrator.driver.records import Records
+from orchestrator.driver.run_writer import RunWriter
 
 SLEEP_S = 5
 MEMORY_PER_SLOT = 220 * 2**20
@@ -33,13 +33,13 @@ def idle(index: int, seconds: float = 0, other: int = 0) -> dict[str, float]:
 
 def drive(out: str, count: int, seconds: float) -> None:
     """In a process of its own, so that its CPU time and memory are the driver's alone."""
-    clock, add = [], Records.add
+    clock, add = [], RunWriter.add
 
     def clocked(*arguments: Any) -> None:
         clock.append(time.process_time())
         add(*arguments)
 
-    with patch.object(Records, "add", clocked):
+    with patch.object(RunWriter, "add", clocked):
         Sweep(idle, grid(index=range(count), seconds=seconds)).run(out, repeats=1)
     used = {
         "running_ms": 1e3 * (clock[-1] - clock[0]) / (count - 1),

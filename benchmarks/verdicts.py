@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from orchestrator.plan.model import Objective, Plan, Rule
-from orchestrator.plan.needs import Shape
-from orchestrator.plan.work import Block, Trial
-from orchestrator.steer.ledger import Ledger
+from orchestrator.model.columns import Row
+from orchestrator.model.needs import Resources
+from orchestrator.model.plan import Objective, Plan, RepeatPolicy
+from orchestrator.model.trial import Block, Trial
+from orchestrator.results.state import RunState
 from orchestrator.steer.planner import Planner
-from orchestrator.store.columns import Row
 from orchestrator.store.results import result_rows
 
 GPUS, GPU_SPREAD = 8, 0.03
@@ -33,15 +33,15 @@ class Outcome:
 
 
 def simulate(
-    speedups: Sequence[float], noise: float, seed: int, rule: Rule, per_baseline: int = 1
+    speedups: Sequence[float], noise: float, seed: int, policy: RepeatPolicy, per_baseline: int = 1
 ) -> Outcome:
     rng = random.Random(seed)
     baselines = {f"v{index}": f"b{index // per_baseline}" for index in range(len(speedups))}
     times = dict.fromkeys(baselines.values(), 1.0) | {f"v{i}": 1 / gain for i, gain in enumerate(speedups)}
     baselines |= {base: base for base in baselines.values()}
     configs = {key: {"name": key} for key in times}
-    ledger = Ledger(Plan("", "", ["name"], configs, baselines, Objective("ms", maximize=False), rule))
-    planner = Planner(ledger, dict.fromkeys(configs, Shape()), rng)
+    state = RunState(Plan("", "", ["name"], configs, baselines, Objective("ms", maximize=False), policy))
+    planner = Planner(state, dict.fromkeys(configs, Resources()), rng)
 
     offsets = [rng.gauss(0, GPU_SPREAD) for _ in range(GPUS)]
     phases = [rng.uniform(0, math.tau) for _ in range(GPUS)]
@@ -50,28 +50,28 @@ def simulate(
     while True:
         while idle and (block := planner.next_block(lambda _: GPUS, lambda _: True)):
             gpu, clock, trials = idle.pop(), now, []
-            for job in block.jobs:
+            for spec in block.specs:
                 condition = offsets[gpu] + DRIFT * math.sin(phases[gpu] + math.tau * clock / DRIFT_PERIOD)
                 conditions.append(math.exp(condition))
-                ms = times[job.key] * math.exp(condition + rng.gauss(0, noise))
-                name = f"{job.key}-{job.repeat}"
-                trials.append(Trial(name, job.key, {}, job.repeat, block.id, "ok", metrics={"ms": ms}))
+                ms = times[spec.key] * math.exp(condition + rng.gauss(0, noise))
+                name = f"{spec.key}-{spec.repeat}"
+                trials.append(Trial(name, spec.key, {}, spec.repeat, block.id, "ok", metrics={"ms": ms}))
                 clock += rng.uniform(0.8, 1.2)
             heapq.heappush(running, (clock, gpu, block, trials))
         if not running:
             break
         now, gpu, block, trials = heapq.heappop(running)
         for trial in trials:
-            ledger.add(trial)
+            state.add(trial)
         planner.release(block)
         idle.append(gpu)
 
-    rows = result_rows(ledger)
+    rows = result_rows(state)
     # A config's true mean is its mean over the sweep's GPUs and hours.
     level = fmean(conditions) * math.exp(noise**2 / 2)
     covered = fmean(row["ms__low"] <= times[row["name"]] * level <= row["ms__high"] for row in rows)
     variants = [row | {"truth": 1 / times[row["name"]]} for row in rows if row["name"].startswith("v")]
-    return Outcome(variants, len(ledger.trials), covered)
+    return Outcome(variants, len(state.trials), covered)
 
 
 def coverage(outcomes: Sequence[Outcome]) -> float:
@@ -95,7 +95,7 @@ def error_rates(sweeps: int) -> None:
     print("noise  variants a baseline  speedups covered  means covered  sweeps with a false verdict")
     for noise, per_baseline in ((0.01, 1), (0.03, 1), (0.05, 1), (0.01, 5), (0.05, 5)):
         first = round(noise * 1e8) + per_baseline * 10**5
-        runs = [simulate([1.0] * 100, noise, first + n, Rule(), per_baseline) for n in range(sweeps)]
+        runs = [simulate([1.0] * 100, noise, first + n, RepeatPolicy(), per_baseline) for n in range(sweeps)]
         means, false = fmean(run.means_covered for run in runs), fmean(map(has_false_verdict, runs))
         print(
             f"{noise:5.0%}  {per_baseline:19}  {coverage(runs):16.1%}  {means:13.1%}  {false:27.1%}",
@@ -107,8 +107,8 @@ def error_rates(sweeps: int) -> None:
 def power(sweeps: int) -> None:
     speedups = [1.2] * 80 + [1.05] * 20
 
-    def attempt(name: str, rule: Rule) -> tuple[dict[float, float], float]:
-        runs = [simulate(speedups, 0.01, seed, rule) for seed in range(sweeps)]
+    def attempt(name: str, policy: RepeatPolicy) -> tuple[dict[float, float], float]:
+        runs = [simulate(speedups, 0.01, seed, policy) for seed in range(sweeps)]
         shares, trials = found(runs), fmean(run.trials for run in runs)
         print(
             f"{name:12} {shares[1.2]:7.2%} of the 20% and {shares[1.05]:7.2%} of the 5% differences,", end=" "
@@ -116,9 +116,9 @@ def power(sweeps: int) -> None:
         print(f"{trials:5.0f} trials, {coverage(runs):.1%} covered", flush=True)
         return shares, trials
 
-    adaptive, spent = attempt("adaptive", Rule())
+    adaptive, spent = attempt("adaptive", RepeatPolicy())
     for repeats in range(6, 21):
-        shares, trials = attempt(f"{repeats} repeats", Rule(repeats=repeats, sequential=False))
+        shares, trials = attempt(f"{repeats} repeats", RepeatPolicy(repeats=repeats, sequential=False))
         if min(shares.values()) >= 0.95:
             print(f"  adaptive repeats need {spent / trials:.0%} of that (target 60%)")
         if all(shares[truth] >= adaptive[truth] for truth in adaptive):

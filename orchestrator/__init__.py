@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from orchestrator import measure
 from orchestrator.errors import BadInput, SweepStopped, Unsupported
-from orchestrator.plan import plots as plot
+from orchestrator.model import plots as plot
+from orchestrator.model.task import task
 from orchestrator.plan.grid import grid, zipped
-from orchestrator.plan.task import task
 from orchestrator.sweep import Sweep
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from orchestrator.model.plots import Plot
 from orchestrator.plan.grid import Grid
-from orchestrator.plan.plots import Plot
 
 if TYPE_CHECKING:
     from orchestrator.analysis.run import Run

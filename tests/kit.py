@@ -12,13 +12,14 @@ from pathlib import Path
 import psutil
 
 from orchestrator.cli.run import load_sweep
-from orchestrator.driver import briefing
+from orchestrator.driver import slot_settings
+from orchestrator.model.needs import Resources
+from orchestrator.model.task import declared
+from orchestrator.model.trial import Block, Trial, TrialSpec
 from orchestrator.plan.expand import expand
-from orchestrator.plan.needs import Shape, needs
+from orchestrator.plan.needs import needs
 from orchestrator.plan.options import Options
-from orchestrator.plan.task import declared
-from orchestrator.plan.work import Block, Job, Trial
-from orchestrator.slot.brief import Order
+from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
@@ -48,17 +49,17 @@ def on_a_slot(sweep, visible="", **options):
     options = Options.checked(**options)
     plan = expand(sweep, options, "test")
     wanted = needs(declared(sweep.task), plan)
-    brief = briefing.brief(sweep, plan, wanted, options)
-    order = Order(
-        block=Block("block", Shape(), [Job(key, 0) for key in plan.configs]),
+    settings = slot_settings.settings(sweep, plan, wanted, options)
+    block_request = BlockRequest(
+        block=Block("block", Resources(), [TrialSpec(key, 0) for key in plan.configs]),
         configs=plan.configs,
-        runtimes={key: brief.runtimes.index(need.runtime) for key, need in wanted.items()},
-        reserved=Shape(1) if visible else Shape(0, 1),
+        environments={key: settings.environments.index(need.environment) for key, need in wanted.items()},
+        reserved=Resources(1) if visible else Resources(0, 1),
         hardware=None,
         set_aside=[],
     )
-    with closing(Slot(brief, visible, threads=1)) as slot:
-        return list(slot.run(order, "here"))
+    with closing(Slot(settings, visible, threads=1)) as slot:
+        return list(slot.run(block_request, "here"))
 
 
 def trial_of(plan, key, repeat, status="ok", block=None, **metrics):

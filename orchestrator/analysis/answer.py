@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.analysis import effects, ranking
-from orchestrator.analysis.evidence import Evidence
-from orchestrator.plan.model import Objective
-from orchestrator.store.columns import Row
+from orchestrator.analysis.run_data import RunData
+from orchestrator.model.columns import Row
+from orchestrator.model.plan import Objective
 
 MOST_TIES = 3
 
@@ -34,11 +34,11 @@ def and_more(items: Sequence[str], most: int = MOST_TIES) -> str:
     return "; ".join(items[:most]) + (f", and {len(items) - most:,} more" if len(items) > most else "")
 
 
-def leading_metrics(evidence: Evidence) -> list[str]:
+def leading_metrics(run_data: RunData) -> list[str]:
     """The numeric metrics, starting with those that the sweep cares most about."""
-    plan = evidence.plan
-    names = [*([plan.objective.metric] if plan.objective else []), *plan.show, *evidence.metrics]
-    return [name for name in dict.fromkeys(names) if name in evidence.numeric]
+    plan = run_data.plan
+    names = [*([plan.objective.metric] if plan.objective else []), *plan.show, *run_data.metrics]
+    return [name for name in dict.fromkeys(names) if name in run_data.numeric]
 
 
 def with_interval(row: Row, metric: str) -> str:
@@ -53,11 +53,11 @@ def speedup(row: Row) -> str:
     return f"{row['speedup']:.3f}×" + ("" if low is None else f" [{low:.3f}, {high:.3f}]")
 
 
-def tally(evidence: Evidence) -> str:
-    statuses = Counter(evidence.tables.results["status"].to_pylist())
+def tally(run_data: RunData) -> str:
+    statuses = Counter(run_data.tables.results["status"].to_pylist())
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
     return (
-        f"{plural(statuses.total(), 'config')} ({counts}), {plural(evidence.tables.trials.num_rows, 'trial')}"
+        f"{plural(statuses.total(), 'config')} ({counts}), {plural(run_data.tables.trials.num_rows, 'trial')}"
     )
 
 
@@ -65,10 +65,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def winner(evidence: Evidence, objective: Objective, where: str | None = None) -> list[str]:
-    plan, metric = evidence.plan, objective.metric
-    rows = evidence.rows(where, "ok")
-    found = ranking.best(rows, objective, evidence.repeats(metric), plan.rule.sequential)
+def winner(run_data: RunData, objective: Objective, where: str | None = None) -> list[str]:
+    plan, metric = run_data.plan, objective.metric
+    rows = run_data.rows(where, "ok")
+    found = ranking.best(rows, objective, run_data.repeats(metric), plan.policy.sequential)
     if not found:
         return [
             f"No config with a result meets {where}." if where else f"No config has a value for {metric}."
@@ -83,8 +83,8 @@ def winner(evidence: Evidence, objective: Objective, where: str | None = None) -
     return lines
 
 
-def against_baselines(evidence: Evidence, where: str | None = None) -> list[str]:
-    rows, label = [row for row in evidence.rows(where, "ok") if row.get("verdict")], evidence.plan.label
+def against_baselines(run_data: RunData, where: str | None = None) -> list[str]:
+    rows, label = [row for row in run_data.rows(where, "ok") if row.get("verdict")], run_data.plan.label
     if not rows:
         return []
     verdicts = Counter(row["verdict"] for row in rows)
@@ -112,12 +112,12 @@ def effort(rows: Sequence[Row]) -> str:
     return f"Each config ran in {fewest if fewest == most else f'{fewest} to {most}'} fresh processes."
 
 
-def caveats(evidence: Evidence) -> list[str]:
+def caveats(run_data: RunData) -> list[str]:
     """What a reader must know before quoting these numbers."""
-    plan, rows, lines = evidence.plan, evidence.rows(status="ok"), []
+    plan, rows, lines = run_data.plan, run_data.rows(status="ok"), []
     if rows and plan.objective and not any(ranking.is_number(row.get(plan.objective.metric)) for row in rows):
         metrics = ", ".join(
-            name for name in evidence.numeric if "__" not in name and name in evidence.metrics
+            name for name in run_data.numeric if "__" not in name and name in run_data.metrics
         )
         lines.append(f"No trial gave a number for {plan.objective.metric}. The task returned: {metrics}.")
     if plan.draw and len(plan.configs) < plan.draw.size:
@@ -125,13 +125,13 @@ def caveats(evidence: Evidence) -> list[str]:
         part = f"{plural(len(plan.configs), 'config')} of a grid of {plan.draw.size:,}"
         lines.append(f"{how} {part}. One that was not run may be better.")
     for name in ("gpu__name", "trial__device"):
-        if len(values := evidence.environment.get(name, ())) > 1:
+        if len(values := run_data.environment.get(name, ())) > 1:
             lines.append(f"Trials ran on different hardware: {', '.join(sorted(values))}.")
-    if mixed := evidence.mixed():
+    if mixed := run_data.mixed():
         lines.append(f"Some estimates pool trials that differ in: {', '.join(mixed)}.")
-    if len(evidence.environment.get("trial__code", ())) > 1:
+    if len(run_data.environment.get("trial__code", ())) > 1:
         lines.append("Trials ran different versions of the task's code; see trial__code in trials.parquet.")
-    trials = evidence.counted("gpu__contamination", "trial__warnings")
+    trials = run_data.counted("gpu__contamination", "trial__warnings")
     if disturbed := sum(bool(trial["gpu__contamination"]) for trial in trials):
         lines.append(f"{plural(disturbed, 'trial')} counted although the GPU was shared or too hot.")
     notes = Counter(filter(None, (trial["trial__warnings"] for trial in trials)))

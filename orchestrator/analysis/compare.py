@@ -1,14 +1,14 @@
 """Comparing two runs, config by config."""
 
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
-from orchestrator.plan.work import BROKEN
-from orchestrator.stats.verdict import Standard, is_ratio, unpaired
-from orchestrator.store.columns import Row
+from orchestrator.model.columns import Row
+from orchestrator.model.trial import BROKEN
+from orchestrator.stats.verdict import ErrorBudget, is_ratio, unpaired
 
 
 def compare(
-    old: Evidence, new: Evidence, minimize: str | None, maximize: str | None, tolerance: float | None = None
+    old: RunData, new: RunData, minimize: str | None, maximize: str | None, tolerance: float | None = None
 ) -> list[Row]:
     """A row for each config of either run. `speedup` is above 1 where the new run is better."""
     before, after = ({row["config__id"]: row for row in run.rows()} for run in (old, new))
@@ -19,10 +19,10 @@ def compare(
     objective = (old if named else new).objective(minimize, maximize)
     values_before, values_after = old.repeats(objective.metric), new.repeats(objective.metric)
     both = {key for key in before.keys() & after if before[key]["status"] == after[key]["status"] == "ok"}
-    standard = Standard(
+    budget = ErrorBudget(
         comparisons=len(both),
-        tolerance=new.plan.rule.tolerance if tolerance is None else tolerance,
-        sequential=old.plan.rule.sequential or new.plan.rule.sequential,
+        tolerance=new.plan.policy.tolerance if tolerance is None else tolerance,
+        sequential=old.plan.policy.sequential or new.plan.policy.sequential,
     )
 
     rows = []
@@ -34,7 +34,7 @@ def compare(
             row |= {f"{side}__status": source.get("status"), f"{side}__value": source.get(objective.metric)}
         sides = values_after.get(key, []), values_before.get(key, [])
         if key in both and all(side and all(map(is_ratio, side)) for side in sides):
-            found = unpaired(*sides, objective.maximize, standard)
+            found = unpaired(*sides, objective.maximize, budget)
             row["speedup__low"], row["speedup__high"] = found.interval
             row |= {"speedup": found.speedup, "verdict": found.verdict}
             if (models := [r["gpu__name"] or r["cpu__name"] for r in (was, now)])[0] != models[1]:
@@ -46,7 +46,7 @@ def compare(
     return rows
 
 
-def differences(old: Evidence, new: Evidence) -> dict[str, tuple[str, str]]:
+def differences(old: RunData, new: RunData) -> dict[str, tuple[str, str]]:
     """What differs in hardware, code and versions."""
     names = sorted(old.environment.keys() | new.environment.keys())
     both = {n: [", ".join(sorted(run.environment.get(n, ["-"]))) for run in (old, new)] for n in names}

@@ -4,17 +4,17 @@ from collections import Counter
 
 from orchestrator.analysis import answer, ranking
 from orchestrator.analysis.answer import and_more, number, plural, ratio
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, Space, telling
 from orchestrator.analysis.variants import VERDICTS, is_compared, records
-from orchestrator.plan.model import Objective
+from orchestrator.model.plan import Objective
 
 NO_ROOM = ("oom", "skipped")
 
 
 class Contest:
-    def __init__(self, evidence: Evidence, space: Space, objective: Objective) -> None:
-        self.evidence, self.space, self.objective = evidence, space, objective
+    def __init__(self, run_data: RunData, space: Space, objective: Objective) -> None:
+        self.run_data, self.space, self.objective = run_data, space, objective
         self.axes = telling(space.points, space.variant)
         self.workloads = telling(space.points, space.workload)
         self.compared = sorted(filter(is_compared, space.points), key=lambda point: -point.row["speedup"])
@@ -25,13 +25,13 @@ class Contest:
         self.base = space.by_id[self.top.row["config__baseline"]]
         self.records = records(space)
         self.record = next(record for record in self.records if self.top in record.compared)
-        self.repeats = evidence.repeats(objective.metric)
+        self.repeats = run_data.repeats(objective.metric)
         self.ties = self._ties()
 
     def _ties(self) -> list[Point]:
         """The variants that cannot be told from the best one on the same workload."""
         rivals = [point.row for point in self.compared if self.space.baseline(point) is self.base]
-        level = ranking.best(rivals, self.objective, self.repeats, self.evidence.plan.rule.sequential)
+        level = ranking.best(rivals, self.objective, self.repeats, self.run_data.plan.policy.sequential)
         return [point for row in level if (point := self.space.by_id[row["config__id"]]) is not self.top]
 
     def _at(self, point: Point) -> str:
@@ -59,7 +59,7 @@ class Contest:
 
     @property
     def _tolerance(self) -> str:
-        return f"{100 * self.evidence.plan.rule.tolerance:g}%"
+        return f"{100 * self.run_data.plan.policy.tolerance:g}%"
 
     def winner(self) -> list[str]:
         if not self.won:
@@ -80,7 +80,7 @@ class Contest:
 
     def _overall(self) -> str:
         metric, rows = self.objective.metric, [p.row for p in self.space.points if p.row["status"] == "ok"]
-        first, *ties = ranking.best(rows, self.objective, self.repeats, self.evidence.plan.rule.sequential)
+        first, *ties = ranking.best(rows, self.objective, self.repeats, self.run_data.plan.policy.sequential)
         level = f", with no clear lead over {plural(len(ties), 'other config')}" if ties else ""
         name = self._case(self.space.by_id[first["config__id"]])
         return f"The highest {metric} of all, {number(first[metric])}, is from {name}{level}."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from orchestrator.store.columns import Row
+from orchestrator.model.columns import Row
 
 
 def slower(rows: Sequence[Row]) -> list[Row]:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from orchestrator.store.columns import Row
+from orchestrator.model.columns import Row
 
 # Where a spreadsheet may see a cell begin: some split at semicolons or tabs, and then ignore the quotes too.
 # They also skip leading blanks, and some read the full-width signs.

@@ -2,15 +2,15 @@
 
 from orchestrator.analysis import answer, ranking
 from orchestrator.analysis.answer import and_more, number, plural, ratio
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, Space, groups
-from orchestrator.plan.model import Objective
+from orchestrator.model.plan import Objective
 
 
 class Race:
-    def __init__(self, evidence: Evidence, space: Space, objective: Objective) -> None:
-        self.space, self.objective, self.plan = space, objective, evidence.plan
-        self.metric, self.repeats = objective.metric, evidence.repeats(objective.metric)
+    def __init__(self, run_data: RunData, space: Space, objective: Objective) -> None:
+        self.space, self.objective, self.plan = space, objective, run_data.plan
+        self.metric, self.repeats = objective.metric, run_data.repeats(objective.metric)
         self.ranked = [point for point in space.points if point.value(self.metric) is not None]
         self.ranked.sort(key=lambda point: point.row[self.metric], reverse=objective.maximize)
         self.top, *self.ties = self._level(self.ranked)
@@ -18,7 +18,7 @@ class Race:
 
     def _level(self, points: list[Point], questions: int = 1) -> list[Point]:
         rows = [point.row for point in points]
-        found = ranking.best(rows, self.objective, self.repeats, self.plan.rule.sequential, questions)
+        found = ranking.best(rows, self.objective, self.repeats, self.plan.policy.sequential, questions)
         return [self.space.by_id[row["config__id"]] for row in found]
 
     def _name(self, point: Point) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.plan.model import Objective
+from orchestrator.model.columns import Row
+from orchestrator.model.plan import Objective
 from orchestrator.stats.intervals import difference, estimate, interval_alpha
-from orchestrator.store.columns import Row
 
 
 def is_number(value: Any) -> bool:

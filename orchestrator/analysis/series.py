@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 
 MOST_STEPS = 250
 
@@ -33,15 +33,15 @@ class Step:
 class Samples:
     """The samples of the trials that count."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+    def __init__(self, run_data: RunData) -> None:
+        self._run_data = run_data
         self._series: dict[str, Series] = {}
 
     @cached_property
     def _table(self) -> pa.Table:
         names = ["config__id", "trial__id", "sample__name", "sample__clock", "sample__step", "sample__value"]
-        table = self._evidence.tables.samples.select(names)
-        ids = [trial["trial__id"] for trial in self._evidence.counted("trial__id")] if table.num_rows else []
+        table = self._run_data.tables.samples.select(names)
+        ids = [trial["trial__id"] for trial in self._run_data.counted("trial__id")] if table.num_rows else []
         counts = pc.is_in(table["trial__id"], pa.array(ids, pa.string()))
         return table.drop_columns("trial__id").filter(counts)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.analysis.ranking import is_number
-from orchestrator.plan.grid import Config
-from orchestrator.plan.model import Plan
-from orchestrator.store.columns import Row
+from orchestrator.model.columns import Row
+from orchestrator.model.config import Config
+from orchestrator.model.plan import Plan
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from orchestrator.analysis import answer
 from orchestrator.analysis.answer import number, plural
 from orchestrator.analysis.contest import Contest
-from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.race import Race
+from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Space
 from orchestrator.analysis.variants import is_compared
 
@@ -19,16 +19,16 @@ class Story:
     parts: dict[str, list[str]] = field(default_factory=dict)  # sentences, by the question they answer
 
 
-def tell(evidence: Evidence) -> Story:
-    objective, space, points = evidence.plan.objective, evidence.space, evidence.space.points
+def tell(run_data: RunData) -> Story:
+    objective, space, points = run_data.plan.objective, run_data.space, run_data.space.points
     if not any(point.row["status"] == "ok" for point in points):
         waiting = any(point.row["status"] == "pending" for point in points)
         return Story("No config has finished yet" if waiting else "No config gave a result")
     if not objective:
-        return unranked(evidence, space)
+        return unranked(run_data, space)
     if all(point.value(objective.metric) is None for point in points):
         return Story(f"No config has a value for {objective.metric}")
-    teller = (Contest if any(map(is_compared, points)) else Race)(evidence, space, objective)
+    teller = (Contest if any(map(is_compared, points)) else Race)(run_data, space, objective)
     parts = {
         "What won": teller.winner(),
         "By how much": teller.margin(),
@@ -38,15 +38,15 @@ def tell(evidence: Evidence) -> Story:
     return Story(teller.headline(), parts)
 
 
-def unranked(evidence: Evidence, space: Space) -> Story:
+def unranked(run_data: RunData, space: Space) -> Story:
     """Without a direction there is no winner, only ranges."""
     ranges = []
-    for metric in answer.leading_metrics(evidence)[:MOST_RANGES]:
+    for metric in answer.leading_metrics(run_data)[:MOST_RANGES]:
         rows = sorted((p.row for p in space.points if p.value(metric) is not None), key=lambda r: r[metric])
         if rows and rows[0][metric] == rows[-1][metric]:
             ranges.append(f"{metric} is {number(rows[0][metric])}.")
         elif rows:
-            low, high = (f"{number(row[metric])} ({evidence.plan.label(row)})" for row in (rows[0], rows[-1]))
+            low, high = (f"{number(row[metric])} ({run_data.plan.label(row)})" for row in (rows[0], rows[-1]))
             ranges.append(f"{metric} runs from {low} to {high}.")
     done = sum(point.row["status"] == "ok" for point in space.points)
     why = ["The sweep names no metric to minimize or maximize. Give it minimize= or maximize= for a ranking."]

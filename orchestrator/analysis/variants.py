@@ -10,7 +10,7 @@ VERDICTS = ("faster", "same", "unclear", "slower")
 
 
 @dataclass(frozen=True)
-class Record:
+class VariantSummary:
     label: str
     compared: list[Point]  # never empty
     others: int  # its configs that have no comparison
@@ -33,11 +33,11 @@ def is_compared(point: Point) -> bool:
     return point.row["status"] == "ok" and bool(point.row.get("verdict"))
 
 
-def records(space: Space) -> list[Record]:
+def records(space: Space) -> list[VariantSummary]:
     """The highest geometric mean first."""
     axes = telling(space.points, space.variant)
     found = []
     for points in groups(space.points, space.variant):
         if compared := list(filter(is_compared, points)):
-            found.append(Record(points[0].label(axes), compared, len(points) - len(compared)))
+            found.append(VariantSummary(points[0].label(axes), compared, len(points) - len(compared)))
     return sorted(found, key=lambda record: -record.mean)

@@ -16,14 +16,14 @@ def main(argv: Sequence[str]) -> int:
     given = parser.read(argv)
 
     from orchestrator.analysis.compare import compare
-    from orchestrator.analysis.evidence import Evidence
+    from orchestrator.analysis.run_data import RunData
     from orchestrator.plan.options import Options
     from orchestrator.store.folder import Folder
     from orchestrator.terminal import comparison
     from orchestrator.terminal.text import console
 
     tolerance = Options.checked(tolerance=given.tolerance).tolerance if given.tolerance else None
-    old, new = Evidence.read(Folder(given.old)), Evidence.read(Folder(given.new))
+    old, new = RunData.read(Folder(given.old)), RunData.read(Folder(given.new))
     rows = compare(old, new, given.minimize, given.maximize, tolerance)
     comparison.show(console(), old, new, rows)
     return 3 if any(row["compare__regression"] for row in rows) else 0

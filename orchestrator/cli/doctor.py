@@ -42,9 +42,9 @@ def sections(address: str | None) -> Iterator[Section]:
 def studies() -> Iterator[Finding]:
     from orchestrator.cli.sweep_file import bundled, python_sweep
     from orchestrator.doctor.software import lacking, version
+    from orchestrator.model.task import declared
     from orchestrator.plan.expand import expand
     from orchestrator.plan.options import Options
-    from orchestrator.plan.task import declared
 
     for name, file in bundled().items():
         setup = ""

@@ -26,23 +26,23 @@ def main(argv: Sequence[str]) -> int:
 
 
 def rebuild(folder: str, elsewhere: str | None, formats: Sequence[str]) -> None:
-    from orchestrator.analysis.evidence import Evidence
+    from orchestrator.analysis.run_data import RunData
     from orchestrator.errors import BadInput
     from orchestrator.report import export, page
     from orchestrator.report.figures import figures
     from orchestrator.store.folder import Folder
     from orchestrator.terminal.text import console, say
 
-    evidence, out = Evidence.read(Folder(folder)), console()
-    target = Path(elsewhere).expanduser().absolute() if elsewhere else evidence.folder.path
-    drawn = figures(evidence)
+    run_data, out = RunData.read(Folder(folder)), console()
+    target = Path(elsewhere).expanduser().absolute() if elsewhere else run_data.folder.path
+    drawn = figures(run_data)
     for figure in drawn:
         if figure.problem:
             say(console(stderr=True), f"Cannot draw {figure.title!r}: {figure.problem}")
     try:
         target.mkdir(parents=True, exist_ok=True)
-        page.write(evidence, drawn, target / evidence.folder.report.name)
-        say(out, f"Report: {target / evidence.folder.report.name}")
+        page.write(run_data, drawn, target / run_data.folder.report.name)
+        say(out, f"Report: {target / run_data.folder.report.name}")
         for path in export.write(drawn, target / "plots", formats):
             say(out, f"Plot: {path}")
     except BrokenPipeError:

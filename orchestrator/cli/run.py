@@ -76,30 +76,30 @@ def execute(sweep: Sweep, options: Options, where: str | None) -> int:
     from orchestrator.analysis.where import clauses
     from orchestrator.cluster.launched import fetch_command, missing_module_hint
     from orchestrator.driver.session import run
-    from orchestrator.plan.work import BROKEN
+    from orchestrator.model.trial import BROKEN
     from orchestrator.terminal import results
     from orchestrator.terminal.text import console, say
 
     if where:
         clauses(where)
-    evidence, out = run(sweep, options)._evidence, console()
+    run_data, out = run(sweep, options)._run_data, console()
     if options.dry_run:
-        results.preview(out, evidence, MOST_ROWS)
+        results.preview(out, run_data, MOST_ROWS)
         if options.search:
             say(out, f"Optuna would then choose more configs, up to {options.search:,} in all.")
         return 0
     try:
-        evidence.rows(where)
+        run_data.rows(where)
     except BadInput as error:  # which metrics there are is known only now
         say(console(stderr=True), f"Ignoring --where: {error}")
         where = None
-    results.show(out, evidence, where=where, limit=MOST_ROWS)
-    if hint := missing_module_hint("\n".join(row["error"] or "" for row in evidence.rows())):
+    results.show(out, run_data, where=where, limit=MOST_ROWS)
+    if hint := missing_module_hint("\n".join(row["error"] or "" for row in run_data.rows())):
         say(out, f"\n{hint}")
-    say(out, f"\nResults: {evidence.folder.path}")
-    if evidence.folder.report.exists():
-        say(out, f"Report: {evidence.folder.report}")
-    if fetch := fetch_command(evidence.folder.path):
+    say(out, f"\nResults: {run_data.folder.path}")
+    if run_data.folder.report.exists():
+        say(out, f"Report: {run_data.folder.report}")
+    if fetch := fetch_command(run_data.folder.path):
         say(out, f"To bring them to your own machine: {fetch}")
-    statuses = {row["status"] for row in evidence.rows()}
+    statuses = {row["status"] for row in run_data.rows()}
     return 0 if "ok" in statuses and statuses.isdisjoint(BROKEN) else 1

@@ -18,19 +18,19 @@ def main(argv: Sequence[str]) -> int:
     )
     given = parser.read(argv)
 
-    from orchestrator.analysis.evidence import Evidence
+    from orchestrator.analysis.run_data import RunData
     from orchestrator.store.folder import Folder
     from orchestrator.terminal import formats, results
     from orchestrator.terminal.text import console
 
-    evidence = Evidence.read(Folder(given.folder))
-    goals = [evidence.objective(minimize=name) for name in given.minimize]
-    goals += [evidence.objective(maximize=name) for name in given.maximize]
+    run_data = RunData.read(Folder(given.folder))
+    goals = [run_data.objective(minimize=name) for name in given.minimize]
+    goals += [run_data.objective(maximize=name) for name in given.maximize]
     where = given.where and " and ".join(given.where)
     if not given.format:
-        results.show(console(), evidence, goals, where)
+        results.show(console(), run_data, goals, where)
         return 0
     if hasattr(sys.stdout, "reconfigure"):  # what goes to a file must not depend on the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    sys.stdout.write(formats.render(evidence, given.format, goals, where))
+    sys.stdout.write(formats.render(run_data, given.format, goals, where))
     return 0

@@ -9,8 +9,9 @@ from orchestrator.cli.arguments import split
 from orchestrator.cli.yaml_document import Node
 from orchestrator.command.task import Command
 from orchestrator.errors import unknown
+from orchestrator.model.config import Config
 from orchestrator.plan.axes import Axes, Text, readings
-from orchestrator.plan.grid import Config, Grid, grid, zipped
+from orchestrator.plan.grid import Grid, grid, zipped
 
 
 class Values:

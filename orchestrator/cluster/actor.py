@@ -11,7 +11,7 @@ import ray
 from ray import tune
 
 from orchestrator.cluster.inventory import ACCELERATOR, node_of
-from orchestrator.slot.brief import Brief, Order
+from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.slot import Finished, Refusal, Slot
 
 HEARTBEAT_S, PROGRESS_S = 5.0, 0.5
@@ -23,24 +23,26 @@ class SlotActor(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        shape = config["order"].reserved
-        bundle = {"GPU": shape.gpus, "CPU": shape.cpus or 0}
-        if shape.accelerator:
-            bundle[ACCELERATOR + shape.accelerator] = 0.001
+        resources = config["block_request"].reserved
+        bundle = {"GPU": resources.gpus, "CPU": resources.cpus or 0}
+        if resources.accelerator:
+            bundle[ACCELERATOR + resources.accelerator] = 0.001
         return tune.PlacementGroupFactory([bundle])
 
-    def setup(self, config: dict[str, Any], brief: Brief) -> None:
-        order: Order = config["order"]
-        shape, node_id = order.reserved, ray.get_runtime_context().get_node_id()
+    def setup(self, config: dict[str, Any], settings: SlotSettings) -> None:
+        block_request: BlockRequest = config["block_request"]
+        resources, node_id = block_request.reserved, ray.get_runtime_context().get_node_id()
         node = node_of(next(node["Resources"] for node in ray.nodes() if node["NodeID"] == node_id))
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "") if shape.gpus else ""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "") if resources.gpus else ""
         self._place = f"{socket.gethostname()} (node {node_id[:6]})" + (f" GPU {visible}" if visible else "")
-        self._slot = Slot(brief, visible, threads=shape.cpus or max(1, node.cpus * shape.gpus // node.gpus))
+        self._slot = Slot(
+            settings, visible, threads=resources.cpus or max(1, node.cpus * resources.gpus // node.gpus)
+        )
         self._thread = ThreadPoolExecutor(1)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._events: Generator[Finished | Refusal] = self._slot.run(new_config["order"], self._place)
+        self._events: Generator[Finished | Refusal] = self._slot.run(new_config["block_request"], self._place)
         self._next: Future[Finished | Refusal | None] | None = None
         self._parked = False
         return True

@@ -18,8 +18,8 @@ from ray.tune.search import Searcher
 from typing_extensions import Self
 
 from orchestrator.cluster.actor import SlotActor
-from orchestrator.plan.work import Trial
-from orchestrator.slot.brief import Brief, Order
+from orchestrator.model.trial import Trial
+from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.slot import Finished, Refusal
 
 SETTINGS = {
@@ -37,7 +37,7 @@ SETTINGS = {
 class Dispatcher(Protocol):
     """The driver's side. `block` is a block's id."""
 
-    def next_order(self) -> Order | None: ...
+    def next_request(self) -> BlockRequest | None: ...
     def started(self, block: str) -> None: ...
     def heard(self, block: str, place: str, event: Finished | Refusal | None) -> bool: ...
     def said(self, block: str, progress: tuple[str, str] | None) -> None: ...
@@ -86,9 +86,9 @@ class Feed(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         with self.link.guarded():
-            if not self.link.failure and (order := self.link.dispatcher.next_order()):
-                self.link.blocks[trial_id], self.link.trials[trial_id] = order.block.id, []
-                return {"order": order}
+            if not self.link.failure and (block_request := self.link.dispatcher.next_request()):
+                self.link.blocks[trial_id], self.link.trials[trial_id] = block_request.block.id, []
+                return {"block_request": block_request}
         return Searcher.FINISHED if not self.link.blocks and self.link.is_over() else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -162,11 +162,11 @@ def reason(trial: TuneTrial) -> str:
     return "its slot was lost"
 
 
-def fit(dispatcher: Dispatcher, brief: Brief, verbose: bool) -> list[Trial]:
+def fit(dispatcher: Dispatcher, settings: SlotSettings, verbose: bool) -> list[Trial]:
     """Run until the dispatcher says that it is over. Returns the trials in Tune's result grid."""
     link = Link(dispatcher)
     with tune_folder(verbose) as storage:
-        trainable = tune.with_parameters(SlotActor, brief=brief)
+        trainable = tune.with_parameters(SlotActor, settings=settings)
         trainable.__qualname__ = SlotActor.__name__  # its name in `ps` and in Ray's dashboard
         tuner = tune.Tuner(
             trainable,

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from orchestrator.command.task import SCRIPTS, Command
 from orchestrator.command.template import axes_in
+from orchestrator.model.config import Config
+from orchestrator.model.task import declared
 from orchestrator.plan import fingerprint, imports, source
-from orchestrator.plan.grid import Config
-from orchestrator.plan.task import declared
 
 
 def pack(command: Command, configs: Collection[Config]) -> source.Source:

@@ -13,8 +13,8 @@ from typing import Any
 from orchestrator.command import child, metrics
 from orchestrator.command.template import axes_in, fill, parse
 from orchestrator.errors import BadInput, unknown
-from orchestrator.plan.grid import Config
-from orchestrator.plan.task import Declaration
+from orchestrator.model.config import Config
+from orchestrator.model.task import Declaration
 from orchestrator.trial import loading
 from orchestrator.trial.outcome import OUT_OF_MEMORY, flatten
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from orchestrator.errors import BadInput
-from orchestrator.plan.work import Trial
+from orchestrator.model.trial import Trial
 from orchestrator.trial import versions
 
 REMEDY = "Use a new --out, or pass --allow-changes to mix old and new trials"
@@ -20,7 +20,7 @@ class Consistency:
     def __init__(self, earlier: Iterable[Trial], allow_changes: bool) -> None:
         self.hardware: dict[str, str] = {}  # by kind of trial
         self._allow_changes = allow_changes
-        self._versions: dict[str, dict[str, str]] = defaultdict(dict)  # by runtime
+        self._versions: dict[str, dict[str, str]] = defaultdict(dict)  # by environment
         self._last: Trial | None = None
         for trial in earlier:
             self.accept(trial)
@@ -31,7 +31,7 @@ class Consistency:
         if trial.hardware:
             self.hardware[trial.kind] = trial.hardware
         if trial.status == "ok":
-            self._versions[trial.runtime] |= trial.versions
+            self._versions[trial.environment] |= trial.versions
             self._last = trial
 
     def check_resume(self, digest: str, own_interpreter: bool) -> str | None:
@@ -40,7 +40,7 @@ class Consistency:
             return None
         changes = ["the task's code"] if last.columns["trial__code"] != digest else []
         if own_interpreter and last.columns["trial__host"] == socket.gethostname():
-            changes += filter(None, [changed(self._versions[last.runtime], versions.installed())])
+            changes += filter(None, [changed(self._versions[last.environment], versions.installed())])
         if not changes:
             return None
         message = f"changed since this folder's trials ran: {', '.join(changes)}"
@@ -52,6 +52,8 @@ class Consistency:
         """Why a new trial cannot stand beside the others."""
         if trial.hardware and (model := self.hardware.get(trial.kind, trial.hardware)) != trial.hardware:
             return f"it is a {trial.hardware}, and this run's trials ran on a {model}"
-        if not self._allow_changes and (changes := changed(self._versions[trial.runtime], trial.versions)):
+        if not self._allow_changes and (
+            changes := changed(self._versions[trial.environment], trial.versions)
+        ):
             return f"its libraries differ from those of this run's trials ({changes}). {REMEDY}"
         return None

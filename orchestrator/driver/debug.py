@@ -5,11 +5,11 @@ import sys
 from dataclasses import replace
 
 from orchestrator.errors import BadInput
+from orchestrator.model.config import label
+from orchestrator.model.task import declared
 from orchestrator.plan.expand import expand
-from orchestrator.plan.model import label
 from orchestrator.plan.needs import needs, preparations
 from orchestrator.plan.options import Options
-from orchestrator.plan.task import declared
 from orchestrator.sweep import Sweep
 from orchestrator.terminal.text import console, say
 from orchestrator.trial import loading, outcome
@@ -21,13 +21,13 @@ def debug(sweep: Sweep, options: Options) -> int:
     key, config = next(iter(plan.configs.items()))
     one = replace(plan, configs={key: config})
     wanted = needs(declaration, one)
-    runtime = wanted[key].runtime
-    if runtime.python and os.path.abspath(os.path.expanduser(runtime.python)) != sys.executable:
+    environment = wanted[key].environment
+    if environment.python and os.path.abspath(os.path.expanduser(environment.python)) != sys.executable:
         raise BadInput(
-            f"--debug runs the task in this process, and it needs the interpreter {runtime.python}. "
+            f"--debug runs the task in this process, and it needs the interpreter {environment.python}. "
             "There, import the task and call it like any function"
         )
-    os.environ.update(runtime.env)
+    os.environ.update(environment.env)
     say(console(stderr=True), f"Running in this process, unpinned and unsaved: {label(config, plan.axes)}")
 
     for calls in preparations(declaration, one, wanted).values():

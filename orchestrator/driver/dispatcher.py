@@ -5,14 +5,14 @@ import threading
 from collections import Counter
 from collections.abc import Mapping
 
+from orchestrator.driver.cluster_state import EXPLAIN_AFTER_S, ClusterState, Flight
+from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency
-from orchestrator.driver.fleet import EXPLAIN_AFTER_S, Fleet, Flight
-from orchestrator.driver.growth import Growth
-from orchestrator.driver.records import Records
+from orchestrator.driver.run_writer import RunWriter
 from orchestrator.errors import BadInput, SweepStopped
-from orchestrator.plan.needs import Needs
-from orchestrator.plan.work import Job, Trial
-from orchestrator.slot.brief import Brief, Order
+from orchestrator.model.needs import Needs
+from orchestrator.model.trial import Trial, TrialSpec
+from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.slot import Finished, Refusal
 from orchestrator.steer.planner import Planner
 from orchestrator.steer.quarantine import Quarantine
@@ -25,44 +25,51 @@ FAILED_STARTS = 20  # in a row, and two more for each slot
 class Dispatcher:
     def __init__(
         self,
-        records: Records,
+        writer: RunWriter,
         planner: Planner,
         needs: Mapping[str, Needs],
-        brief: Brief,
-        fleet: Fleet,
+        settings: SlotSettings,
+        cluster: ClusterState,
         consistency: Consistency,
         progress: Progress,
-        growth: Growth,
+        config_source: ConfigSource,
     ) -> None:
-        self._growth = growth
+        self._config_source = config_source
         self.interrupted = threading.Event()
-        self._records, self._planner, self._fleet = records, planner, fleet
-        self._needs, self._brief, self._consistency, self._progress = needs, brief, consistency, progress
+        self._writer, self._planner, self._cluster = writer, planner, cluster
+        self._needs, self._settings, self._consistency, self._progress = (
+            needs,
+            settings,
+            consistency,
+            progress,
+        )
         self._quarantine = Quarantine()
-        self._losses: Counter[Job] = Counter()
+        self._losses: Counter[TrialSpec] = Counter()
         self._failed_starts = self._counted = 0
 
-    def next_order(self) -> Order | None:
-        fleet = self._fleet
+    def next_request(self) -> BlockRequest | None:
+        cluster = self._cluster
         if self.interrupted.is_set():
             return None
-        if self._growth.left() and any(map(fleet.has_room, fleet.reserved)):
-            self._growth.top_up()
-        if not (block := self._planner.next_block(fleet.slots, fleet.has_room)):
+        if self._config_source.left() and any(map(cluster.has_room, cluster.reserved)):
+            self._config_source.top_up()
+        if not (block := self._planner.next_block(cluster.slots, cluster.has_room)):
             return None
-        fleet.launch(block)
-        keys = [job.key for job in block.jobs]
-        return Order(
+        cluster.launch(block)
+        keys = [spec.key for spec in block.specs]
+        return BlockRequest(
             block=block,
-            configs={key: self._records.ledger.plan.configs[key] for key in keys},
-            runtimes={key: self._brief.runtimes.index(self._needs[key].runtime) for key in keys},
-            reserved=fleet.reserved[block.shape],
-            hardware=self._consistency.hardware.get(block.shape.kind),
+            configs={key: self._writer.state.plan.configs[key] for key in keys},
+            environments={
+                key: self._settings.environments.index(self._needs[key].environment) for key in keys
+            },
+            reserved=cluster.reserved[block.resources],
+            hardware=self._consistency.hardware.get(block.resources.kind),
             set_aside=self._quarantine.closed,
         )
 
     def started(self, block: str) -> None:
-        self._fleet.flights[block].started = True
+        self._cluster.flights[block].started = True
         self._failed_starts = 0
 
     def said(self, block: str, progress: tuple[str, str] | None) -> None:
@@ -70,7 +77,7 @@ class Dispatcher:
 
     def heard(self, block: str, place: str, event: Finished | Refusal | None) -> bool:
         """Returns whether the block goes on."""
-        flight = self._fleet.flights[block]
+        flight = self._cluster.flights[block]
         if isinstance(event, Finished):
             self._record(flight, event)
             return place not in self._quarantine.closed
@@ -79,7 +86,7 @@ class Dispatcher:
         return not flight.parked_at or place in self._quarantine.closed
 
     def ended(self, block: str, error: str | None) -> None:
-        flight = self._fleet.land(block)
+        flight = self._cluster.land(block)
         self._progress.running(block, None)
         if not flight.parked_at:
             if error:
@@ -87,26 +94,26 @@ class Dispatcher:
             self._planner.release(flight.block)
 
     def is_over(self) -> bool:
-        fleet = self._fleet
-        fewest = self._records.ledger.plan.rule.fewest
-        self._progress.update(lambda: self._planner.remaining() + self._growth.left() * fewest)
-        idle_s = fleet.idle_s()
-        active = [flight for flight in fleet.flights.values() if not flight.parked_at]
-        if self.interrupted.is_set() or not (active or self._planner.has_work or self._growth.left()):
+        cluster = self._cluster
+        fewest = self._writer.state.plan.policy.fewest
+        self._progress.update(lambda: self._planner.remaining() + self._config_source.left() * fewest)
+        idle_s = cluster.idle_s()
+        active = [flight for flight in cluster.flights.values() if not flight.parked_at]
+        if self.interrupted.is_set() or not (active or self._planner.has_work or self._config_source.left()):
             return True
-        if len(active) < len(fleet.flights) and not any(flight.started for flight in active):
-            shapes = [flight.block.shape for flight in active or fleet.flights.values()]
+        if len(active) < len(cluster.flights) and not any(flight.started for flight in active):
+            demands = [flight.block.resources for flight in active or cluster.flights.values()]
             nowhere_else = (
-                not any(map(fleet.has_room, shapes)) if not active else idle_s > 4 * EXPLAIN_AFTER_S
+                not any(map(cluster.has_room, demands)) if not active else idle_s > 4 * EXPLAIN_AFTER_S
             )
-            can_grow = fleet.capacity.addable or fleet.capacity.joining
+            can_grow = cluster.capacity.addable or cluster.capacity.joining
             if nowhere_else and not self._quarantine.reopen() and self._all_set_aside() and not can_grow:
                 raise self._dead_end()
-        fleet.explain_wait(idle_s)
+        cluster.explain_wait(idle_s)
         return False
 
     def _all_set_aside(self) -> bool:
-        parked = (flight.parked_at for flight in self._fleet.flights.values() if flight.parked_at)
+        parked = (flight.parked_at for flight in self._cluster.flights.values() if flight.parked_at)
         return all(place in self._quarantine.set_aside for place in parked)
 
     def _dead_end(self) -> Exception:
@@ -118,16 +125,16 @@ class Dispatcher:
         if conflict := self._consistency.conflict(trial):
             trial.excluded, trial.gave_up = conflict, False
             self._set_aside(trial.place, conflict)
-        self._records.add(trial, finished.log, finished.artifacts)
+        self._writer.add(trial, finished.log, finished.artifacts)
         self._consistency.accept(trial)
         self._planner.observe(trial.columns.get("trial__wall_s") or 0.0)
         self._progress.finished(trial)
         if trial.excluded and not trial.gave_up:
             return
         self._counted += 1
-        flight.done = flight.block.jobs.index(Job(trial.key, trial.repeat)) + 1
-        for ruling in self._quarantine.judge(trial, self._fleet.places(flight.block.shape)):
-            self._records.exclude(ruling.rerun, ruling.reason)
+        flight.done = flight.block.specs.index(TrialSpec(trial.key, trial.repeat)) + 1
+        for ruling in self._quarantine.judge(trial, self._cluster.places(flight.block.resources)):
+            self._writer.exclude(ruling.rerun, ruling.reason)
             self._planner.reconsider(trial.key for trial in ruling.rerun)
             if ruling.message:
                 self._progress.notice(ruling.message)
@@ -149,23 +156,23 @@ class Dispatcher:
         """Its slot or its node died. What it had left runs again, and is not blamed at first."""
         if not flight.started:
             self._failed_starts += 1
-            if self._failed_starts > FAILED_STARTS + 2 * self._fleet.slots(flight.block.shape):
+            if self._failed_starts > FAILED_STARTS + 2 * self._cluster.slots(flight.block.resources):
                 raise SweepStopped(f"Ray cannot start a slot; is raysweep installed on every node? {error}")
             return
-        for job in flight.block.jobs[flight.done :][:1]:
-            plan = self._records.ledger.plan
-            self._losses[job] += 1
-            if self._losses[job] < LOSSES_OF_ONE_JOB:
-                self._progress.notice(f"A slot was lost; {plan.label(plan.configs[job.key])} runs again.")
+        for spec in flight.block.specs[flight.done :][:1]:
+            plan = self._writer.state.plan
+            self._losses[spec] += 1
+            if self._losses[spec] < LOSSES_OF_ONE_JOB:
+                self._progress.notice(f"A slot was lost; {plan.label(plan.configs[spec.key])} runs again.")
                 continue
             trial = Trial(
-                id=f"{job.key}-{job.repeat}-{secrets.token_hex(3)}",
-                key=job.key,
-                config=plan.configs[job.key],
-                repeat=job.repeat,
+                id=f"{spec.key}-{spec.repeat}-{secrets.token_hex(3)}",
+                key=spec.key,
+                config=plan.configs[spec.key],
+                repeat=spec.repeat,
                 block=flight.block.id,
                 status="oom" if "out of memory" in error else "crashed",
                 error=f"its slot was lost {LOSSES_OF_ONE_JOB} times while it ran: {error}",
             )
-            self._records.add(trial)
+            self._writer.add(trial)
             self._progress.finished(trial)

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.run import Run
-from orchestrator.plan.names import metric_column
-from orchestrator.steer.ledger import Ledger
+from orchestrator.analysis.run_data import RunData
+from orchestrator.model.columns import metric_column
+from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder, replacing
 from orchestrator.store.results import result_rows, results_table
@@ -17,40 +17,40 @@ from orchestrator.trial.outcome import scalar
 Notice = Callable[[str], None]
 
 
-def finish(sweep: Sweep, folder: Folder, ledger: Ledger, notice: Notice) -> Run:
+def finish(sweep: Sweep, folder: Folder, state: RunState, notice: Notice) -> Run:
     """A fault in the report, or in the sweep's own `derive` or `summary`, is reported and costs no result."""
     # If the new ones fail, the old ones must not pass for them.
     folder.summary.unlink(missing_ok=True)
     folder.report.unlink(missing_ok=True)
 
-    rows = result_rows(ledger)
-    built = tables.build(ledger, rows)
+    rows = result_rows(state)
+    built = tables.build(state, rows)
     if sweep.derive:
         try:
-            more = derived(sweep.derive, Run(Evidence(folder, ledger.plan, built, None)))
+            more = derived(sweep.derive, Run(RunData(folder, state.plan, built, None)))
             rows = [
-                row | {metric_column(name, ledger.plan.axes): scalar(value) for name, value in own.items()}
+                row | {metric_column(name, state.plan.axes): scalar(value) for name, value in own.items()}
                 for row, own in zip(rows, more, strict=True)
             ]
-            built = built._replace(results=results_table(ledger, rows))
+            built = built._replace(results=results_table(state, rows))
         except Exception as error:
             notice(f"The sweep's derive= failed, so its columns are missing: {error!r}")
-    evidence = Evidence(folder, ledger.plan, built, None)
+    run_data = RunData(folder, state.plan, built, None)
     tables.write(folder, built)
 
-    if sweep.summary and evidence.rows(status="ok"):
+    if sweep.summary and run_data.rows(status="ok"):
         try:
-            evidence.summary = str(sweep.summary(Run(evidence)))
+            run_data.summary = str(sweep.summary(Run(run_data)))
         except Exception as error:
             notice(f"The sweep's summary= failed: {error!r}")
         else:
             with replacing(folder.summary) as part:
-                part.write_text(evidence.summary, "utf-8", errors="replace")
+                part.write_text(run_data.summary, "utf-8", errors="replace")
     try:
-        report(evidence, notice)
+        report(run_data, notice)
     except Exception as error:
         notice(f"The results are saved, but the report failed: {error!r}. `raysweep report` tries it again.")
-    return Run(evidence)
+    return Run(run_data)
 
 
 def derived(derive: Callable[..., Mapping[str, Any]], run: Run) -> list[Mapping[str, Any]]:
@@ -62,13 +62,13 @@ def derived(derive: Callable[..., Mapping[str, Any]], run: Run) -> list[Mapping[
     return [derive(row) for row in run.rows()]
 
 
-def report(evidence: Evidence, notice: Notice) -> None:
+def report(run_data: RunData, notice: Notice) -> None:
     # Imported here, so that a missing chart library is a fault of the report like any other.
     from orchestrator.report import page
     from orchestrator.report.figures import figures
 
-    drawn = figures(evidence)
-    page.write(evidence, drawn, evidence.folder.report)
+    drawn = figures(run_data)
+    page.write(run_data, drawn, run_data.folder.report)
     for figure in drawn:
         if figure.problem:
             notice(f"The report cannot draw {figure.title!r}: {figure.problem}")

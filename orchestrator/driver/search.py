@@ -13,10 +13,11 @@ from functools import cached_property
 
 from orchestrator.cluster.optuna import Suggester
 from orchestrator.errors import BadInput
+from orchestrator.model.config import identity
+from orchestrator.model.plan import Plan
 from orchestrator.plan import points
 from orchestrator.plan.expand import Drawn, Expansion
-from orchestrator.plan.model import Plan, identity
-from orchestrator.steer.ledger import Ledger
+from orchestrator.results.state import RunState
 
 # Slots are told once which hardware, environments and downloads the sweep needs. That is found from this many
 # random configs.
@@ -58,17 +59,17 @@ class Search:
         seed = (self._expansion.options.seed + len(self._drawn)) % 2**32
         return Suggester(points.choices(self._expansion.grid), seed)
 
-    def left(self, ledger: Ledger) -> int:
+    def left(self, state: RunState) -> int:
         """How many configs may still come. Their further repeats must fit in the budget too."""
-        rule = ledger.plan.rule
-        spent = rule.budget and ledger.elapsed * rule.fewest >= rule.budget
+        policy = state.plan.policy
+        spent = policy.budget and state.elapsed * policy.fewest >= policy.budget
         return 0 if spent or self._exhausted else max(0, self._wanted - len(self._drawn))
 
-    def grown(self, ledger: Ledger, can_run: Callable[[Plan], bool]) -> Plan | None:
+    def grown(self, state: RunState, can_run: Callable[[Plan], bool]) -> Plan | None:
         """The ledger's plan with one more config, and with its baseline."""
-        if not self.left(ledger):
+        if not self.left(state):
             return None
-        self._tell(ledger)
+        self._tell(state)
         found = self._ask(can_run) or next(
             ((k, d) for k, d in self._survey.items() if k not in self._drawn), None
         )
@@ -78,7 +79,7 @@ class Search:
         key, drawn = found
         self._drawn[key] = drawn
         self._untold.setdefault(key, None)
-        plan, new = ledger.plan, self._expansion.drawn_plan({key: drawn})
+        plan, new = state.plan, self._expansion.drawn_plan({key: drawn})
         assert plan.draw and new.draw
         draw = replace(plan.draw, points=plan.draw.points | new.draw.points)
         return replace(
@@ -101,23 +102,23 @@ class Search:
             self._suggester.tell(ticket)
         return None
 
-    def _tell(self, ledger: Ledger) -> None:
+    def _tell(self, state: RunState) -> None:
         for key, ticket in list(self._untold.items()):
-            if not ledger.counted(key) and not ledger.halted(key):
+            if not state.counted(key) and not state.halted(key):
                 continue
             del self._untold[key]
             if ticket is None:
-                self._suggester.add(self._drawn[key].point, score(ledger, key))
+                self._suggester.add(self._drawn[key].point, score(state, key))
             else:
-                self._suggester.tell(ticket, score(ledger, key))
+                self._suggester.tell(ticket, score(state, key))
 
 
-def score(ledger: Ledger, key: str) -> float:
-    objective = ledger.plan.objective
+def score(state: RunState, key: str) -> float:
+    objective = state.plan.objective
     assert objective
-    values = [trial.value(objective.metric) for trial in ledger.counted(key).values()]
+    values = [trial.value(objective.metric) for trial in state.counted(key).values()]
     if (
-        ledger.failure(key)
+        state.failure(key)
         or not values
         or not all(type(v) in (int, float) and math.isfinite(v) for v in values)
     ):

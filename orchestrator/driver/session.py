@@ -10,23 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.answer import plural
-from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.run import Run
-from orchestrator.driver import briefing
+from orchestrator.analysis.run_data import RunData
+from orchestrator.driver import slot_settings
+from orchestrator.driver.cluster_state import ClusterState
+from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency
 from orchestrator.driver.dispatcher import Dispatcher
 from orchestrator.driver.finish import finish
-from orchestrator.driver.fleet import Fleet
-from orchestrator.driver.growth import Growth
-from orchestrator.driver.records import Records
+from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.search import Search
 from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.model.plan import Plan
+from orchestrator.model.task import declared
+from orchestrator.model.trial import Trial
 from orchestrator.plan.expand import Expansion
-from orchestrator.plan.model import Plan
 from orchestrator.plan.needs import needs
 from orchestrator.plan.options import Options
-from orchestrator.plan.task import declared
-from orchestrator.plan.work import Trial
 from orchestrator.slot.masking import Secrets
 from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
@@ -62,13 +62,13 @@ class Session:
         plan = self.search.first if self.search else expansion.plan()
         possible = replace(plan, configs=self.search.survey.configs | plan.configs) if self.search else plan
         self.needs = needs(declared(sweep.task), possible)
-        self.brief = briefing.brief(sweep, possible, self.needs, options)
+        self.settings = slot_settings.settings(sweep, possible, self.needs, options)
         self.plan = continued(plan, earlier)
         self.progress = Progress(self.plan)
 
     def preview(self) -> Run:
-        ledger = self._open()[0].ledger
-        return Run(Evidence(self.folder, self.plan, tables.build(ledger, result_rows(ledger)), None))
+        state = self._open()[0].state
+        return Run(RunData(self.folder, self.plan, tables.build(state, result_rows(state)), None))
 
     def run(self) -> Run:
         if not self.sweep.callbacks:
@@ -78,53 +78,55 @@ class Session:
 
         callbacks.check(self.sweep.callbacks)
         finished = self._run()
-        trackers.notify(self.sweep.callbacks, finished._evidence, self.options, self.progress.notice)
+        trackers.notify(self.sweep.callbacks, finished._run_data, self.options, self.progress.notice)
         return finished
 
     def _run(self) -> Run:
-        records, consistency = self._open()
+        writer, consistency = self._open()
         collected: list[Trial] = []
-        with closing(records):
-            self._reopen_failures(records)
-            planner = Planner(records.ledger, {key: self.needs[key].shape for key in self.plan.configs})
+        with closing(writer):
+            self._reopen_failures(writer)
+            planner = Planner(writer.state, {key: self.needs[key].resources for key in self.plan.configs})
             declaration = declared(self.sweep.task)
-            growth = Growth(
-                self.search, declaration, self.brief, self.needs, records.ledger, planner, self._adopt
+            config_source = ConfigSource(
+                self.search, declaration, self.settings, self.needs, writer.state, planner, self._adopt
             )
             try:
-                if planner.has_work or growth.left():
-                    collected = self._execute(records, planner, consistency, growth)
+                if planner.has_work or config_source.left():
+                    collected = self._execute(writer, planner, consistency, config_source)
             except BaseException:
-                if records.changed:
+                if writer.changed:
                     with suppress(OSError):
-                        finish(self.sweep, self.folder, records.ledger, self.progress.notice)
+                        finish(self.sweep, self.folder, writer.state, self.progress.notice)
                 raise
-            if not records.changed:
+            if not writer.changed:
                 self._write_plan()
-            return finish(self.sweep, self.folder, records.merged(collected), self.progress.notice)
+            return finish(self.sweep, self.folder, writer.merged(collected), self.progress.notice)
 
-    def _open(self) -> tuple[Records, Consistency]:
+    def _open(self) -> tuple[RunWriter, Consistency]:
         plan, notice = self.plan, self.progress.notice
-        records = Records(self.folder, plan, before_first_change=self._write_plan)
-        earlier = list(records.ledger.trials.values())
+        writer = RunWriter(self.folder, plan, before_first_change=self._write_plan)
+        earlier = list(writer.state.trials.values())
         consistency = Consistency(earlier, self.options.allow_changes)
-        own_interpreter = not any(runtime.python or runtime.env for runtime in self.brief.runtimes)
-        if changes := consistency.check_resume(self.brief.source.digest, own_interpreter):
+        own_interpreter = not any(
+            environment.python or environment.env for environment in self.settings.environments
+        )
+        if changes := consistency.check_resume(self.settings.source.digest, own_interpreter):
             notice(f"Mixing old and new trials, though this has {changes}.")
         if dropped := len({trial.key for trial in earlier} - plan.configs.keys()):
             notice(f"{dropped} earlier configs are not in this grid. Their trials stay in trials.parquet.")
         if orphans := sum(base not in plan.configs for base in plan.baselines.values()):
             notice(f"{orphans} configs will have no speedup: their baseline is not in the grid.")
-        return records, consistency
+        return writer, consistency
 
-    def _reopen_failures(self, records: Records) -> None:
-        failures = records.failures()
-        digest = self.brief.source.digest
+    def _reopen_failures(self, writer: RunWriter) -> None:
+        failures = writer.failures()
+        digest = self.settings.source.digest
         if self.options.retry_failed:
-            records.exclude(failures, "run again with --retry-failed")
+            writer.exclude(failures, "run again with --retry-failed")
         elif stale := [trial for trial in failures if trial.columns.get("trial__code", digest) != digest]:
             self.progress.notice("The task's code has changed, so the configs that failed before run again.")
-            records.exclude(stale, "run again, as the task's code had changed")
+            writer.exclude(stale, "run again, as the task's code had changed")
         elif failed := {trial.key for trial in failures}:
             self.progress.notice(f"{len(failed)} configs failed before; --retry-failed runs them again.")
 
@@ -133,12 +135,15 @@ class Session:
         self._write_plan()
 
     def _write_plan(self) -> None:
-        variables = [*self.brief.forwarded.items(), *(v for r in self.brief.runtimes for v in r.env)]
+        variables = [
+            *self.settings.forwarded.items(),
+            *(v for r in self.settings.environments for v in r.env),
+        ]
         command = Secrets(variables).mask(shlex.join(sys.argv))
         self.folder.write_plan(self.plan, command=command)
 
     def _execute(
-        self, records: Records, planner: Planner, consistency: Consistency, growth: Growth
+        self, writer: RunWriter, planner: Planner, consistency: Consistency, config_source: ConfigSource
     ) -> list[Trial]:
         from orchestrator.cluster.connect import connected
 
@@ -147,35 +152,42 @@ class Session:
             from orchestrator.cluster import inventory, tuner
 
             stock = inventory.Inventory(joined)
-            fleet = Fleet(stock, notice)
-            fleet.reserve({need.shape for need in self.needs.values()}, consistency.hardware.get("gpu"))
-            self._announce(fleet)
+            cluster = ClusterState(stock, notice)
+            cluster.reserve({need.resources for need in self.needs.values()}, consistency.hardware.get("gpu"))
+            self._announce(cluster)
             if not self.folder.manifest.exists():  # so that `show` works before the first trial ends
                 self._write_plan()
             dispatcher = Dispatcher(
-                records, planner, self.needs, self.brief, fleet, consistency, self.progress, growth
+                writer,
+                planner,
+                self.needs,
+                self.settings,
+                cluster,
+                consistency,
+                self.progress,
+                config_source,
             )
             with signals_set(dispatcher.interrupted):
-                collected = tuner.fit(dispatcher, self.brief, self.options.verbose)
+                collected = tuner.fit(dispatcher, self.settings, self.options.verbose)
             if dispatcher.interrupted.is_set():
                 raise KeyboardInterrupt
             return collected
 
-    def _announce(self, fleet: Fleet) -> None:
+    def _announce(self, cluster: ClusterState) -> None:
         notice = self.progress.notice
-        on_cpu = any(shape.gpus and not held.gpus for shape, held in fleet.reserved.items())
+        on_cpu = any(resources.gpus and not held.gpus for resources, held in cluster.reserved.items())
         if on_cpu and self.sweep.needs_gpu and not self.options.quick:
             hint = " Run its small preset with --quick." if self.sweep.quick else ""
             hint += " `needs_gpu: false` lets it run on the CPU." if self.sweep._yaml else ""
             raise BadInput(
-                f"this sweep needs a GPU, and there is none: the cluster has {fleet.capacity}.{hint}"
+                f"this sweep needs a GPU, and there is none: the cluster has {cluster.capacity}.{hint}"
             )
         count = plural(self.options.search or len(self.plan.configs), "config")
-        notice(f"{'Searching up to' if self.search else 'Running'} {count} on {fleet.capacity}.")
+        notice(f"{'Searching up to' if self.search else 'Running'} {count} on {cluster.capacity}.")
         if on_cpu:
             notice("There is no GPU, so trials run on the CPU.")
         for model in {
-            held.accelerator for s, held in fleet.reserved.items() if held.accelerator != s.accelerator
+            held.accelerator for s, held in cluster.reserved.items() if held.accelerator != s.accelerator
         }:
             notice(f"Using only the {model} GPUs, so that models are not mixed; accelerator= picks others.")
 
@@ -188,9 +200,9 @@ def continued(plan: Plan, earlier: Plan | None) -> Plan:
             f"that folder holds a sweep of {earlier.task}, not of {plan.task}; choose another --out"
         )
     # Whoever comes back for more repeats has looked at the results.
-    looked = earlier.rule.sequential or earlier.rule.repeats != plan.rule.repeats
+    looked = earlier.policy.sequential or earlier.policy.repeats != plan.policy.repeats
     shared = not earlier.configs.keys().isdisjoint(plan.configs)
-    return replace(plan, rule=replace(plan.rule, sequential=True)) if looked and shared else plan
+    return replace(plan, policy=replace(plan.policy, sequential=True)) if looked and shared else plan
 
 
 @contextmanager

@@ -6,24 +6,25 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.cluster import callbacks
 from orchestrator.cluster.connect import connected
-from orchestrator.plan.model import Plan, identity
+from orchestrator.model.columns import Row
+from orchestrator.model.config import identity
+from orchestrator.model.plan import Plan
 from orchestrator.plan.options import Options
-from orchestrator.store.columns import Row
 from orchestrator.store.folder import replacing
 
 
 def notify(
-    listeners: Sequence[Any], evidence: Evidence, options: Options, notice: Callable[[str], None]
+    listeners: Sequence[Any], run_data: RunData, options: Options, notice: Callable[[str], None]
 ) -> None:
     """Each gets each row once, and again if it has changed. A failure is reported, and costs no result."""
-    plan, file = evidence.plan, evidence.folder.path / "callbacks.json"
+    plan, file = run_data.plan, run_data.folder.path / "callbacks.json"
     sent: dict[str, dict[str, str]] = {}
     with suppress(OSError, ValueError):
         sent = json.loads(file.read_bytes())
-    entries = {row["config__id"]: entry(plan, row) for row in evidence.rows() if row["status"] != "pending"}
+    entries = {row["config__id"]: entry(plan, row) for row in run_data.rows() if row["status"] != "pending"}
     digests = {key: identity(value[1:]) for key, value in entries.items()}
 
     kinds = [type(listener).__name__ for listener in listeners]

@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from orchestrator.errors import BadInput, unknown
-from orchestrator.plan.grid import Config
-from orchestrator.plan.names import RESERVED, is_engines
-from orchestrator.plan.task import annotations
+from orchestrator.model.columns import RESERVED, is_engines
+from orchestrator.model.config import Config
+from orchestrator.model.task import annotations
 
 # What these mean to a parameter that takes no text.
 WORDS = {

@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.errors import BadInput
+from orchestrator.model.columns import metric_column
+from orchestrator.model.config import Config, identity
+from orchestrator.model.plan import FIRST_REPEATS, Draw, Objective, Plan, RepeatPolicy
+from orchestrator.model.task import declared
 from orchestrator.plan import points
 from orchestrator.plan.axes import Axes
-from orchestrator.plan.grid import Config, Grid, as_values, override
-from orchestrator.plan.model import FIRST_REPEATS, Draw, Objective, Plan, Rule, identity
-from orchestrator.plan.names import metric_column
+from orchestrator.plan.grid import Grid, as_values, override
 from orchestrator.plan.options import ADAPTIVE, MOST_CONFIGS, Options
 from orchestrator.plan.plot_checks import checked_plots
-from orchestrator.plan.task import declared
 
 if TYPE_CHECKING:
     from orchestrator.sweep import Sweep
@@ -111,7 +112,7 @@ class Expansion:
             configs=configs,
             baselines=baselines,
             objective=self.objective,
-            rule=rule(self.options),
+            policy=policy(self.options),
             grows=list(self._declaration.grows),
             show=[column(metric, axes) for metric in sweep.show],
             plots=checked_plots(sweep.plots, axes, configs.values()),
@@ -156,10 +157,10 @@ def column(metric: str, axes: Axes) -> str:
     return metric if metric.startswith((*MEASURED, "metric__")) else metric_column(metric, axes.names)
 
 
-def rule(options: Options) -> Rule:
+def policy(options: Options) -> RepeatPolicy:
     adaptive = bool(ADAPTIVE & options.given)
     repeats = options.repeats or (FIRST_REPEATS if options.quick and not adaptive else None)
-    return Rule(
+    return RepeatPolicy(
         repeats=repeats,
         max_repeats=options.max_repeats,
         budget=options.budget,

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import BadInput
-
-Config = dict[str, Any]
+from orchestrator.model.config import Config
 
 
 class Grid(ABC):

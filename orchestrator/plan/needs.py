@@ -3,47 +3,13 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import BadInput, unknown
-from orchestrator.plan.grid import Config
-from orchestrator.plan.model import Plan, identity
-from orchestrator.plan.task import Declaration
-
-
-@dataclass(frozen=True)
-class Shape:
-    """The hardware that one trial holds."""
-
-    gpus: int = 1
-    cpus: int | None = None
-    accelerator: str | None = None
-
-    @property
-    def kind(self) -> str:
-        """All trials of one kind must run on one model of GPU, or of CPU."""
-        return (self.accelerator or "gpu") if self.gpus else "cpu"
-
-    def __str__(self) -> str:
-        gpus = f"{self.gpus} {self.accelerator + ' ' if self.accelerator else ''}GPU" + "s" * (self.gpus > 1)
-        cores = f"{self.cpus or 0} CPU core" + "s" * (self.cpus != 1)
-        return cores if not self.gpus else f"{gpus} and {cores}" if self.cpus else gpus
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """The process that one trial runs in. Trials with equal runtimes share a launcher."""
-
-    python: str | None = None
-    env: tuple[tuple[str, str], ...] = ()
-    fork: bool = True
-
-
-@dataclass(frozen=True)
-class Needs:
-    shape: Shape
-    runtime: Runtime
+from orchestrator.model.config import Config, identity
+from orchestrator.model.needs import Environment, Needs, Resources
+from orchestrator.model.plan import Plan
+from orchestrator.model.task import Declaration
 
 
 def needs(declaration: Declaration, plan: Plan) -> dict[str, Needs]:
@@ -74,22 +40,22 @@ def of_config(declaration: Declaration, config: Config) -> Needs:
         if not name or "=" in name or "\0" in name + text:
             raise BadInput(f"the task's env= cannot set {name!r}: that is no valid environment variable")
     fork = value("fork", lambda wanted: isinstance(wanted, bool), "True or False")
-    runtime = Runtime(python and str(python), variables, fork)
-    return Needs(Shape(gpus, cpus, accelerator if gpus else None), runtime)
+    environment = Environment(python and str(python), variables, fork)
+    return Needs(Resources(gpus, cpus, accelerator if gpus else None), environment)
 
 
 def preparations(
     declaration: Declaration, plan: Plan, needs: Mapping[str, Needs]
-) -> dict[Runtime, list[Config]]:
-    """The distinct arguments of the task's `prepare`, for each runtime."""
+) -> dict[Environment, list[Config]]:
+    """The distinct arguments of the task's `prepare`, for each environment."""
     if not declaration.prepare:
         return {}
     axes = list(inspect.signature(declaration.prepare).parameters)
     for axis in axes:
         if axis not in plan.axes:
             raise unknown("axis in the signature of prepare=", axis, plan.axes)
-    calls: dict[Runtime, dict[str, Config]] = {}
+    calls: dict[Environment, dict[str, Config]] = {}
     for key, config in plan.configs.items():
         arguments = {axis: config[axis] for axis in axes}
-        calls.setdefault(needs[key].runtime, {})[identity(arguments)] = arguments
-    return {runtime: list(distinct.values()) for runtime, distinct in calls.items()}
+        calls.setdefault(needs[key].environment, {})[identity(arguments)] = arguments
+    return {environment: list(distinct.values()) for environment, distinct in calls.items()}

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.errors import BadInput
+from orchestrator.model.config import Config
+from orchestrator.model.plots import Plot
 from orchestrator.plan.axes import Axes, plain
-from orchestrator.plan.grid import Config
-from orchestrator.plan.plots import Plot
 
 
 def checked_plots(plots: Sequence[Plot], axes: Axes, configs: Collection[Config]) -> list[Plot]:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from orchestrator.plan.grid import Combined, Config, Filtered, Grid, Product, Sum, Zipped
+from orchestrator.model.config import Config
+from orchestrator.plan.grid import Combined, Filtered, Grid, Product, Sum, Zipped
 
 Point = dict[str, int]  # by the choice's path in the grid
 

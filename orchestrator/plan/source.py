@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
+from orchestrator.model.task import declared
 from orchestrator.plan import fingerprint, imports
-from orchestrator.plan.task import declared
 
 LARGEST_DATA_FILE = 2**20
 LARGEST_BUNDLE = 50 * 2**20

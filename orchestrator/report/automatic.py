@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrator.analysis.answer import leading_metrics
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, Space, count, groups, measured, partners
-from orchestrator.plan import plots
-from orchestrator.plan.plots import Plot
+from orchestrator.model import plots
+from orchestrator.model.plots import Plot
 
 Choice = tuple[Plot, list[Point]]
 MEMORY = re.compile(r"(^|_)(mem|memory|peak|vram|rss)(_|$)", re.IGNORECASE)
@@ -18,9 +18,9 @@ MOST_CURVES, MOST_SERIES, MOST_UNRANKED = 2, 6, 3
 FEWEST_TIMINGS = 10
 
 
-def choose(evidence: Evidence, samples: Samples) -> Iterator[Choice]:
-    space, points, objective = evidence.space, evidence.space.points, evidence.plan.objective
-    metrics = [m for m in leading_metrics(evidence) or ["trial__task_s"] if measured(points, m)]
+def choose(run_data: RunData, samples: Samples) -> Iterator[Choice]:
+    space, points, objective = run_data.space, run_data.space.points, run_data.plan.objective
+    metrics = [m for m in leading_metrics(run_data) or ["trial__task_s"] if measured(points, m)]
     sizes = scaling_axes(space)
     if space.variant and measured(points, "speedup"):
         across = [axis for axis in sizes if axis in space.workload] or by_size(space, space.workload)
@@ -29,7 +29,7 @@ def choose(evidence: Evidence, samples: Samples) -> Iterator[Choice]:
         yield plots.heatmap(metrics[0], x=axes[0], y=axes[1]), points
     for metric in metrics[: 1 if objective else MOST_UNRANKED]:
         yield from scaling(space, metric, sizes)
-    if objective and measured(points, objective.metric) and (memory := memory_metric(evidence, space)):
+    if objective and measured(points, objective.metric) and (memory := memory_metric(run_data, space)):
         yield trade_off(space, objective.metric, objective.maximize, memory), points
     # A recorded series was kept to be looked at. Timings are worth a plot if there are enough to show drift.
     kinds = [k for k in samples.kinds.values() if k.longest >= (FEWEST_TIMINGS if k.timed else 2)]
@@ -89,10 +89,10 @@ def scaling(space: Space, metric: str, sizes: list[str]) -> Iterator[Choice]:
         yield plots.bars(metric, by=lines(space, [])), points
 
 
-def memory_metric(evidence: Evidence, space: Space) -> str | None:
-    own = [name for name in leading_metrics(evidence) if MEMORY.search(name) and not NOT_A_SIZE.search(name)]
+def memory_metric(run_data: RunData, space: Space) -> str | None:
+    own = [name for name in leading_metrics(run_data) if MEMORY.search(name) and not NOT_A_SIZE.search(name)]
     names = [*own, "gpu__framework_peak_gb", "gpu__memory_peak_gb", "host__memory_peak_gb"]
-    objective = evidence.plan.objective
+    objective = run_data.plan.objective
     for name in names:
         values = [value for point in space.points if (value := point.value(name))]
         # A process's own size moves by a few percent from noise, which is no trade-off.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.analysis.answer import and_more
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, telling
-from orchestrator.plan.work import BROKEN
+from orchestrator.model.trial import BROKEN
 from orchestrator.report.text import as_on_a_terminal, short
 
 MOST_CAUSES, MOST_LOGS, MOST_NAMES = 50, 3, 8
@@ -32,15 +32,15 @@ class Cause:
     examples: list[Example]
 
 
-def causes(evidence: Evidence) -> tuple[list[Cause], int]:
+def causes(run_data: RunData) -> tuple[list[Cause], int]:
     """The causes, faults before limits, and how many more there are."""
     found: dict[tuple[str, str], list[Point]] = defaultdict(list)
-    for point in evidence.space.points:
+    for point in run_data.space.points:
         if (status := point.row["status"]) not in ("ok", "pending"):
             found[status, re.sub(r"\d+(\.\d+)?( [KMG]iB)?", "0", point.row["error"] or "")].append(point)
     ordered = sorted(found.values(), key=lambda points: (points[0].row["status"] not in BROKEN, -len(points)))
-    logs = evidence.failure_logs() if found else {}
-    axes = telling(evidence.space.points, evidence.plan.varying)
+    logs = run_data.failure_logs() if found else {}
+    axes = telling(run_data.space.points, run_data.plan.varying)
 
     def name(point: Point) -> str:
         return short(point.label(axes) or "the only config", 300)
@@ -48,7 +48,7 @@ def causes(evidence: Evidence) -> tuple[list[Cause], int]:
     def example(point: Point) -> Example:
         path = logs.get(point.row["config__id"])
         error = as_on_a_terminal(point.row["error"] or "")[:HEAD]
-        return Example(name(point), error, path, read(evidence.folder.path, path) if path else None)
+        return Example(name(point), error, path, read(run_data.folder.path, path) if path else None)
 
     return [
         Cause(

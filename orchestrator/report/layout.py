@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.analysis.space import Point, Space, count, groups, partners, telling, varies
-from orchestrator.plan.plots import Plot
+from orchestrator.model.plots import Plot
 
 MOST_PANELS = 6
 MOST_COLOURS, MOST_ROWS, MOST_COLUMNS = 14, 30, 14

@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from orchestrator.analysis import answer, story, variants
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.report import export, failures, library, provenance, table
 from orchestrator.report.picture import Figure
 from orchestrator.report.text import printable, short
@@ -24,13 +24,13 @@ SCRIPTS = ("cells.js", "table.js", "figures.js", "main.js")
 MOST_VARIANTS = 12
 
 
-def write(evidence: Evidence, figures: Sequence[Figure], path: Path) -> None:
-    html = render(evidence, figures)
+def write(run_data: RunData, figures: Sequence[Figure], path: Path) -> None:
+    html = render(run_data, figures)
     with replacing(path, locked=False) as part:
         part.write_text(html, "utf-8")
 
 
-def render(evidence: Evidence, figures: Sequence[Figure]) -> str:
+def render(run_data: RunData, figures: Sequence[Figure]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
@@ -43,37 +43,37 @@ def render(evidence: Evidence, figures: Sequence[Figure]) -> str:
     script = "\n".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS)
     # Nothing in an inline script may look like the end of it, or like the start of a comment.
     vega = library.script().replace("</script", "<\\/script").replace("<!--", "\\x3c!--")
-    records = variants.records(evidence.space)
-    causes, more_causes = failures.causes(evidence)
+    records = variants.records(run_data.space)
+    causes, more_causes = failures.causes(run_data)
     return templates.get_template("page.html").render(
-        name=evidence.plan.name,
-        tally=answer.tally(evidence),
-        hardware=provenance.hardware(evidence),
-        finished=evidence.finished and all(p.row["status"] != "pending" for p in evidence.space.points),
-        story=story.tell(evidence),
-        fixed=short(provenance.fixed_axes(evidence.plan), 340),
-        caveats=answer.caveats(evidence),
+        name=run_data.plan.name,
+        tally=answer.tally(run_data),
+        hardware=provenance.hardware(run_data),
+        finished=run_data.finished and all(p.row["status"] != "pending" for p in run_data.space.points),
+        story=story.tell(run_data),
+        fixed=short(provenance.fixed_axes(run_data.plan), 340),
+        caveats=answer.caveats(run_data),
         records=records[:MOST_VARIANTS] if any(len(record.compared) > 1 for record in records) else [],
         more_records=max(0, len(records) - MOST_VARIANTS),
-        summary=evidence.summary,
+        summary=run_data.summary,
         figures=figures,
         causes=causes,
         more_causes=more_causes,
-        command=provenance.command(evidence),
-        facts=provenance.facts(evidence),
-        versions=provenance.versions(evidence),
+        command=provenance.command(run_data),
+        facts=provenance.facts(run_data),
+        versions=provenance.versions(run_data),
         version=VERSION,
         style=Markup((ASSETS / "page.css").read_text("utf-8")),
         scripts=[Markup(vega), Markup(script)],
         digests=Markup(" ".join(map(digest, [vega, script]))),
-        data=Markup(packed(data(evidence, figures))),
+        data=Markup(packed(data(run_data, figures))),
     )
 
 
-def data(evidence: Evidence, figures: Sequence[Figure]) -> dict[str, Any]:
+def data(run_data: RunData, figures: Sequence[Figure]) -> dict[str, Any]:
     files = iter(export.named(figures))
     pictures = [[vars(picture) | {"file": next(files)} for picture in figure.pictures] for figure in figures]
-    return {"columns": table.columns(evidence), "rows": evidence.tables.results.num_rows, "figures": pictures}
+    return {"columns": table.columns(run_data), "rows": run_data.tables.results.num_rows, "figures": pictures}
 
 
 def packed(value: Any) -> str:

@@ -9,17 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.analysis.answer import and_more, plural
-from orchestrator.analysis.evidence import Evidence
-from orchestrator.plan.model import Plan, label
+from orchestrator.analysis.run_data import RunData
+from orchestrator.model.config import label
+from orchestrator.model.plan import Plan
 from orchestrator.report.text import short
 
 FIRST_VERSIONS = ("raysweep", "python", "torch", "paddle", "jax", "transformers", "triton")
 
 
-def trials(evidence: Evidence) -> pa.Table:
+def trials(run_data: RunData) -> pa.Table:
     """The trials that the results rest on, failed ones included."""
-    table = evidence.tables.trials
-    ours = pc.is_in(table["config__id"], pa.array(list(evidence.plan.configs), pa.string()))
+    table = run_data.tables.trials
+    ours = pc.is_in(table["config__id"], pa.array(list(run_data.plan.configs), pa.string()))
     return table.filter(pc.and_(ours, pc.is_null(table["trial__excluded"])))
 
 
@@ -27,19 +28,19 @@ def distinct(table: pa.Table, column: str) -> list[str]:
     return sorted(filter(None, pc.unique(table[column]).to_pylist()))
 
 
-def hardware(evidence: Evidence) -> str:
-    table = trials(evidence)
+def hardware(run_data: RunData) -> str:
+    table = trials(run_data)
     return ", ".join(distinct(table, "gpu__name") or distinct(table, "cpu__name"))
 
 
-def one_line(evidence: Evidence) -> str:
-    state = "" if evidence.finished else "unfinished"
-    return short(" · ".join(filter(None, [evidence.plan.name, hardware(evidence), state, "raysweep"])), 125)
+def one_line(run_data: RunData) -> str:
+    state = "" if run_data.finished else "unfinished"
+    return short(" · ".join(filter(None, [run_data.plan.name, hardware(run_data), state, "raysweep"])), 125)
 
 
-def command(evidence: Evidence) -> str | None:
+def command(run_data: RunData) -> str | None:
     """What to type. `sys.argv` lacks the interpreter, and holds the full path of an installed command."""
-    written = evidence.folder.command() or ""
+    written = run_data.folder.command() or ""
     first, _, rest = written.partition("' " if written.startswith("'") else " ")
     program = PurePath(first.strip("'"))
     if program.name == "raysweep" or program.parts[-2:] == ("orchestrator", "__main__.py"):
@@ -49,11 +50,11 @@ def command(evidence: Evidence) -> str | None:
     return None  # a notebook, a prompt or a test runner, whose arguments say nothing about the sweep
 
 
-def facts(evidence: Evidence) -> dict[str, str]:
-    plan, table = evidence.plan, trials(evidence)
+def facts(run_data: RunData) -> dict[str, str]:
+    plan, table = run_data.plan, trials(run_data)
     gpus = {uuid for several in distinct(table, "gpu__uuid") for uuid in several.split(",")}
     began, ended = pc.min(table["trial__started"]).as_py(), pc.max(table["trial__ended"]).as_py()
-    left_out = Counter(filter(None, evidence.tables.trials["trial__excluded"].to_pylist()))
+    left_out = Counter(filter(None, run_data.tables.trials["trial__excluded"].to_pylist()))
     found = {
         "GPU": ", ".join(distinct(table, "gpu__name")) + (f" ({len(gpus)} used)" if gpus else ""),
         "CPU": ", ".join(distinct(table, "cpu__name")),
@@ -71,10 +72,10 @@ def facts(evidence: Evidence) -> dict[str, str]:
 
 
 def repeats(plan: Plan) -> str:
-    rule = plan.rule
-    if rule.repeats:
-        return f"{plural(rule.repeats, 'repeat')} of each config"
-    return f"{rule.fewest} to {rule.max_repeats} of each config, aiming at ±{100 * rule.precision:g}%"
+    policy = plan.policy
+    if policy.repeats:
+        return f"{plural(policy.repeats, 'repeat')} of each config"
+    return f"{policy.fewest} to {policy.max_repeats} of each config, aiming at ±{100 * policy.precision:g}%"
 
 
 def fixed_axes(plan: Plan) -> str:
@@ -83,9 +84,9 @@ def fixed_axes(plan: Plan) -> str:
     return label(first, fixed) if fixed else ""
 
 
-def versions(evidence: Evidence) -> dict[str, str]:
+def versions(run_data: RunData) -> dict[str, str]:
     found = defaultdict(set)
-    for text in distinct(trials(evidence), "trial__versions"):
+    for text in distinct(trials(run_data), "trial__versions"):
         for name, version in json.loads(text).items():
             found[name].add(version)
     names = [*(name for name in FIRST_VERSIONS if name in found), *sorted(found, key=str.lower)]

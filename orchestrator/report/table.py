@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.report.text import printable
 
 MOST_METRICS = 5
@@ -11,11 +11,11 @@ LONGEST_TEXT = 400
 UNLISTED = ("config__id", "config__baseline")
 
 
-def columns(evidence: Evidence) -> list[dict[str, Any]]:
+def columns(run_data: RunData) -> list[dict[str, Any]]:
     """In the order to show them. Those that are not `main` appear on request."""
-    plan, results = evidence.plan, evidence.tables.results
+    plan, results = run_data.plan, run_data.tables.results
     lead = [plan.objective.metric] if plan.objective else []
-    metrics = [name for name in plan.show or evidence.metrics[:MOST_METRICS] if name not in lead]
+    metrics = [name for name in plan.show or run_data.metrics[:MOST_METRICS] if name not in lead]
     main = [*plan.varying, "status", *lead, "speedup", "verdict", *metrics, "repeats"]
     found = []
     for name in dict.fromkeys([*main, *results.column_names]):
@@ -23,14 +23,14 @@ def columns(evidence: Evidence) -> list[dict[str, Any]]:
             continue
         if results[name].null_count == results.num_rows:
             continue
-        column = {"name": printable(name), "main": name in main, "numeric": name in evidence.numeric}
+        column = {"name": printable(name), "main": name in main, "numeric": name in run_data.numeric}
         if name in plan.axes:  # as text: they are exact, and JavaScript would round a large seed
-            values = [point.config[name] for point in evidence.space.points]
+            values = [point.config[name] for point in run_data.space.points]
             column |= {"axis": True, "values": [None if value is None else text(value) for value in values]}
         else:
             column["values"] = list(map(cell, results[name].to_pylist()))
         for end in ("low", "high"):
-            if f"{name}__{end}" in evidence.numeric:
+            if f"{name}__{end}" in run_data.numeric:
                 column[end] = list(map(rounded, results[f"{name}__{end}"].to_pylist()))
         found.append(column)
     return found

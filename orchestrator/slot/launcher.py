@@ -131,7 +131,7 @@ class Launcher:
         return self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
 
     def close(self) -> None:
-        """End it and all its descendants. The warden keeps its end of the lifeline until that is done."""
+        """End it and all its descendants. The watchdog keeps its end of the lifeline until that is done."""
         self._lifeline.shutdown(socket.SHUT_WR)
         select.select([self._lifeline], [], [], 30)
         for handle in (self._lifeline, self.channel, self._output):

@@ -10,10 +10,10 @@ from typing import Any
 
 from filelock import Timeout
 
-from orchestrator.plan.needs import Runtime
-from orchestrator.slot.brief import Brief
+from orchestrator.model.needs import Environment
 from orchestrator.slot.cores import node_lock
 from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
+from orchestrator.slot.settings import SlotSettings
 from orchestrator.slot.supervise import Observer, supervise
 
 MOST_LAUNCHERS = 4  # each holds its imports in memory
@@ -25,62 +25,62 @@ class CannotPrepare(Exception):
 
 
 class Pool:
-    def __init__(self, brief: Brief, visible: str, threads: int, stop: threading.Event) -> None:
-        self._brief, self._stop = brief, stop
-        self._launchers: dict[Runtime, Launcher] = {}  # the least recently used first
-        self._spawn_reasons: dict[Runtime, str] = {}
-        self._prepared: set[Runtime] = set()
+    def __init__(self, settings: SlotSettings, visible: str, threads: int, stop: threading.Event) -> None:
+        self._settings, self._stop = settings, stop
+        self._launchers: dict[Environment, Launcher] = {}  # the least recently used first
+        self._spawn_reasons: dict[Environment, str] = {}
+        self._prepared: set[Environment] = set()
         self.device = "cuda" if visible else "cpu"
         self._visible, self._threads = visible, threads
 
-    def env(self, runtime: Runtime) -> dict[str, str]:
+    def env(self, environment: Environment) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         defaults = {
             # Without it, importing transformers initialises CUDA, which no forked child can then use.
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
             "OMP_NUM_THREADS": str(self._threads),
         }
-        chosen = self._brief.forwarded | dict(runtime.env)
+        chosen = self._settings.forwarded | dict(environment.env)
         return inherited | defaults | chosen | {"CUDA_VISIBLE_DEVICES": self._visible}
 
-    def get(self, runtime: Runtime) -> Launcher:
+    def get(self, environment: Environment) -> Launcher:
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                launcher = self._running(runtime)
-                self._prepare(runtime, launcher)
+                launcher = self._running(environment)
+                self._prepare(environment, launcher)
                 return launcher
             except LauncherDied as error:
-                self.discard(runtime)
+                self.discard(environment)
                 if attempt == ATTEMPTS:
                     raise CannotImport(f"the process that imports the task keeps dying. {error}") from None
         raise AssertionError
 
-    def _running(self, runtime: Runtime) -> Launcher:
-        if runtime in self._launchers and self._launchers[runtime].usable():
-            self._launchers[runtime] = self._launchers.pop(runtime)
-            return self._launchers[runtime]
-        self.discard(runtime)
+    def _running(self, environment: Environment) -> Launcher:
+        if environment in self._launchers and self._launchers[environment].usable():
+            self._launchers[environment] = self._launchers.pop(environment)
+            return self._launchers[environment]
+        self.discard(environment)
         if len(self._launchers) >= MOST_LAUNCHERS:
             self.discard(next(iter(self._launchers)))
-        brief = self._brief
-        reason = self._spawn_reasons.get(runtime) if runtime.fork else "the task asks for it"
+        settings = self._settings
+        reason = self._spawn_reasons.get(environment) if environment.fork else "the task asks for it"
         launcher = Launcher(
-            brief.source, runtime.python or sys.executable, self.env(runtime), brief.cwd, reason
+            settings.source, environment.python or sys.executable, self.env(environment), settings.cwd, reason
         )
-        self._launchers[runtime] = launcher
+        self._launchers[environment] = launcher
         try:
             hazard = launcher.load(self._stop)
         except CannotImport:
-            self.discard(runtime)
+            self.discard(environment)
             raise
         if not hazard:
             return launcher
-        self._spawn_reasons[runtime] = hazard
-        self.discard(runtime)  # it may hold memory on the GPU
-        return self._running(runtime)
+        self._spawn_reasons[environment] = hazard
+        self.discard(environment)  # it may hold memory on the GPU
+        return self._running(environment)
 
-    def _prepare(self, runtime: Runtime, launcher: Launcher) -> None:
-        if runtime in self._prepared or not (calls := self._brief.preparations.get(runtime)):
+    def _prepare(self, environment: Environment, launcher: Launcher) -> None:
+        if environment in self._prepared or not (calls := self._settings.preparations.get(environment)):
             return
         with self._one_at_a_time():
             request = self.request(launcher, "prepare", calls, cores=None)
@@ -90,12 +90,12 @@ class Pool:
             raise LauncherDied(error)
         if status != "ok":
             raise CannotPrepare(error)
-        self._prepared.add(runtime)
+        self._prepared.add(environment)
 
     @contextmanager
     def _one_at_a_time(self) -> Iterator[None]:
         """So that the slots of a node download a model once."""
-        lock = node_lock(f"prepare-{self._brief.source.digest}")
+        lock = node_lock(f"prepare-{self._settings.source.digest}")
         while not lock.is_locked:
             try:
                 lock.acquire(timeout=0.2)
@@ -119,10 +119,10 @@ class Pool:
             "artifacts": str(launcher.scratch / f"artifacts-{role}"),
         }
 
-    def discard(self, runtime: Runtime) -> None:
-        if launcher := self._launchers.pop(runtime, None):
+    def discard(self, environment: Environment) -> None:
+        if launcher := self._launchers.pop(environment, None):
             launcher.close()
 
     def close(self) -> None:
-        for runtime in list(self._launchers):
-            self.discard(runtime)
+        for environment in list(self._launchers):
+            self.discard(environment)

@@ -10,16 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from orchestrator.plan.grid import Config
-from orchestrator.plan.model import identity
-from orchestrator.plan.names import metric_column
-from orchestrator.plan.needs import Runtime
-from orchestrator.plan.work import Job, Trial, at_least_as_large
+from orchestrator.model.columns import metric_column
+from orchestrator.model.config import Config, at_least_as_large, identity
+from orchestrator.model.needs import Environment
+from orchestrator.model.trial import Trial, TrialSpec
 from orchestrator.slot import cores, gpus
-from orchestrator.slot.brief import Brief, Order
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.masking import Secrets
 from orchestrator.slot.pool import CannotPrepare, Pool
+from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.supervise import Ending, Observer, supervise
 from orchestrator.slot.telemetry import Telemetry
 from orchestrator.version import VERSION
@@ -59,15 +58,15 @@ class TrialObserver(Observer):
 
 
 class Slot:
-    def __init__(self, brief: Brief, visible: str, threads: int) -> None:
+    def __init__(self, settings: SlotSettings, visible: str, threads: int) -> None:
         """`visible` is the value for CUDA_VISIBLE_DEVICES, empty on a CPU."""
         self.stop = threading.Event()
         self.progress: tuple[str, str] | None = None  # the running config, and the last thing that it said
-        self._brief, self._visible, self._host = brief, visible, socket.gethostname()
+        self._settings, self._visible, self._host = settings, visible, socket.gethostname()
         self._gpus = gpus.find(visible) if visible else []
-        self._pool = Pool(brief, visible, threads, self.stop)
+        self._pool = Pool(settings, visible, threads, self.stop)
         self._secrets = Secrets(
-            pair for runtime in brief.runtimes for pair in self._pool.env(runtime).items()
+            pair for environment in settings.environments for pair in self._pool.env(environment).items()
         )
         self._hardware = (
             ", ".join(sorted({gpu.name or "" for gpu in self._gpus})) if visible else cores.cpu_name()
@@ -76,73 +75,75 @@ class Slot:
     def close(self) -> None:
         self._pool.close()
 
-    def run(self, order: Order, place: str) -> Generator[Finished | Refusal]:
-        if refusal := self._refusal(order, place):
+    def run(self, block_request: BlockRequest, place: str) -> Generator[Finished | Refusal]:
+        if refusal := self._refusal(block_request, place):
             yield refusal
             return
         too_large: list[Config] = []
-        for job in order.block.jobs:
-            config = order.configs[job.key]
-            if any(at_least_as_large(config, other, self._brief.grows) for other in too_large):
+        for spec in block_request.block.specs:
+            config = block_request.configs[spec.key]
+            if any(at_least_as_large(config, other, self._settings.grows) for other in too_large):
                 continue
             try:
-                for finished in self._attempts(order, job, place):
+                for finished in self._attempts(block_request, spec, place):
                     yield finished
             except (CannotImport, CannotPrepare) as error:
                 message = self._secrets.mask(str(error))
-                if isinstance(error, CannotImport) and self._brief.setup:
-                    message += f". On {self._host}, run: {self._brief.setup}"
-                if isinstance(error, CannotPrepare) or len(self._brief.runtimes) == 1:
+                if isinstance(error, CannotImport) and self._settings.setup:
+                    message += f". On {self._host}, run: {self._settings.setup}"
+                if isinstance(error, CannotPrepare) or len(self._settings.environments) == 1:
                     yield Refusal(place, message, bad_input=True)
                     return
                 # With one interpreter of several, it is a failure of the configs that chose it.
-                finished = Finished(self._trial(order, job, place, "error", message), message.encode())
+                finished = Finished(
+                    self._trial(block_request, spec, place, "error", message), message.encode()
+                )
                 yield finished
             if finished.trial.status == "oom" and not finished.trial.excluded:
                 too_large.append(config)
 
-    def _refusal(self, order: Order, place: str) -> Refusal | None:
-        if place in order.set_aside:
+    def _refusal(self, block_request: BlockRequest, place: str) -> Refusal | None:
+        if place in block_request.set_aside:
             return Refusal(place, None)
-        if self._brief.version != VERSION:
-            return Refusal(place, f"it has raysweep {VERSION}, and the driver has {self._brief.version}")
-        if order.hardware and self._hardware and self._hardware != order.hardware:
+        if self._settings.version != VERSION:
+            return Refusal(place, f"it has raysweep {VERSION}, and the driver has {self._settings.version}")
+        if block_request.hardware and self._hardware and self._hardware != block_request.hardware:
             return Refusal(
-                place, f"it is a {self._hardware}, and this run's trials ran on a {order.hardware}"
+                place, f"it is a {self._hardware}, and this run's trials ran on a {block_request.hardware}"
             )
         return None
 
-    def _attempts(self, order: Order, job: Job, place: str) -> Iterator[Finished]:
-        """Run a job until one process was neither disturbed nor killed, or too many were."""
+    def _attempts(self, block_request: BlockRequest, spec: TrialSpec, place: str) -> Iterator[Finished]:
+        """Run a spec until one process was neither disturbed nor killed, or too many were."""
         contaminated = killed = 0
         while True:
-            finished, ending = self._once(order, job, place)
+            finished, ending = self._once(block_request, spec, place)
             trial = finished.trial
             contamination = trial.columns["gpu__contamination"]
             if ending.killed and (killed := killed + 1) < KILLED_ATTEMPTS:
                 trial.excluded = trial.error
-            elif contamination and trial.status != "unsupported" and not self._brief.keep_contaminated:
+            elif contamination and trial.status != "unsupported" and not self._settings.keep_contaminated:
                 trial.excluded = contamination
                 trial.gave_up = (contaminated := contaminated + 1) >= CONTAMINATED_ATTEMPTS
             yield finished
             if not trial.excluded or trial.gave_up:
                 return
 
-    def _once(self, order: Order, job: Job, place: str) -> tuple[Finished, Ending]:
-        runtime = self._runtime(order, job)
-        launcher = self._pool.get(runtime)
+    def _once(self, block_request: BlockRequest, spec: TrialSpec, place: str) -> tuple[Finished, Ending]:
+        environment = self._environment(block_request, spec)
+        launcher = self._pool.get(environment)
         telemetry = self._telemetry()
-        with cores.claim(order.reserved.cpus) as own_cores:
-            request = self._pool.request(launcher, "task", [order.configs[job.key]], own_cores)
+        with cores.claim(block_request.reserved.cpus) as own_cores:
+            request = self._pool.request(launcher, "task", [block_request.configs[spec.key]], own_cores)
             started, clock = time.time(), time.monotonic()
-            observer = TrialObserver(telemetry, launcher.pid, lambda text: self._say(job, text))
-            ending = supervise(launcher, request, self._brief.timeout, observer, self.stop)
+            observer = TrialObserver(telemetry, launcher.pid, lambda text: self._say(spec, text))
+            ending = supervise(launcher, request, self._settings.timeout, observer, self.stop)
             self.progress = None
             seconds = time.monotonic() - clock
 
         result = self._secrets.mask(ending.result or {})
-        status, error = ending.verdict(self._brief.timeout)
-        trial = self._trial(order, job, place, status, self._secrets.mask(error))
+        status, error = ending.verdict(self._settings.timeout)
+        trial = self._trial(block_request, spec, place, status, self._secrets.mask(error))
         trial.metrics = {metric_column(k, trial.config): v for k, v in result.get("metrics", {}).items()}
         trial.samples = result.get("samples", [])
         trial.versions = result.get("versions", {})
@@ -160,49 +161,51 @@ class Slot:
             "trial__exit_code": ending.exit and ending.exit["exit_code"],
             "host__memory_peak_gb": ending.exit and ending.exit["peak_gb"],
             "cpu__cores": own_cores and ",".join(map(str, own_cores)),
-            "cpu__threads": self._pool.env(runtime)["OMP_NUM_THREADS"],
+            "cpu__threads": self._pool.env(environment)["OMP_NUM_THREADS"],
         }
-        if order.reserved.cpus and not own_cores and cores.usable():
+        if block_request.reserved.cpus and not own_cores and cores.usable():
             warn(trial, "it had no cores of its own, as too few were free on its machine")
         finished = Finished(
             trial, ending.log.read(self._secrets), self._collect(Path(request["artifacts"]), trial)
         )
         if not ending.exit:
-            self._pool.discard(runtime)
+            self._pool.discard(environment)
         return finished, ending
 
-    def _say(self, job: Job, text: str) -> None:
-        self.progress = job.key, self._secrets.mask(text)[:500]
+    def _say(self, spec: TrialSpec, text: str) -> None:
+        self.progress = spec.key, self._secrets.mask(text)[:500]
 
-    def _runtime(self, order: Order, job: Job) -> Runtime:
-        return self._brief.runtimes[order.runtimes[job.key]]
+    def _environment(self, block_request: BlockRequest, spec: TrialSpec) -> Environment:
+        return self._settings.environments[block_request.environments[spec.key]]
 
     def _telemetry(self) -> Telemetry:
         """Start watching, after a short wait for a foreign process to leave."""
-        until = time.monotonic() + (0 if self._brief.keep_contaminated else WAIT_FOR_GPU_S)
-        while (telemetry := Telemetry(self._gpus, self._brief.driver_on_gpus)).foreign:
+        until = time.monotonic() + (0 if self._settings.keep_contaminated else WAIT_FOR_GPU_S)
+        while (telemetry := Telemetry(self._gpus, self._settings.driver_on_gpus)).foreign:
             if time.monotonic() >= until or self.stop.wait(0.25):
                 break
         return telemetry
 
-    def _trial(self, order: Order, job: Job, place: str, status: str, error: str | None) -> Trial:
-        runtime = self._runtime(order, job)
+    def _trial(
+        self, block_request: BlockRequest, spec: TrialSpec, place: str, status: str, error: str | None
+    ) -> Trial:
+        environment = self._environment(block_request, spec)
         return Trial(
-            id=f"{job.key}-{job.repeat}-{secrets.token_hex(3)}",
-            key=job.key,
-            config=order.configs[job.key],
-            repeat=job.repeat,
-            block=order.block.id,
+            id=f"{spec.key}-{spec.repeat}-{secrets.token_hex(3)}",
+            key=spec.key,
+            config=block_request.configs[spec.key],
+            repeat=spec.repeat,
+            block=block_request.block.id,
             status=status,
             error=error,
-            runtime=identity([runtime.python, self._secrets.mask(dict(runtime.env))]),
-            kind=order.block.shape.kind,
+            environment=identity([environment.python, self._secrets.mask(dict(environment.env))]),
+            kind=block_request.block.resources.kind,
             hardware=self._hardware or None,
             place=place,
             columns={
                 "trial__host": self._host,
                 "trial__device": self._pool.device,
-                "trial__code": self._brief.source.digest,
+                "trial__code": self._settings.source.digest,
                 "cpu__name": cores.cpu_name(),
                 "gpu__ids": self._visible or None,
                 "gpu__uuid": ",".join(gpu.uuid for gpu in self._gpus) or None,

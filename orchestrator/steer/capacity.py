@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import BadInput
-from orchestrator.plan.needs import Shape
+from orchestrator.model.needs import Resources
 
 
 @dataclass(frozen=True)
@@ -14,10 +14,12 @@ class Node:
     cpus: int
     accelerator: str | None = None
 
-    def slots(self, shape: Shape) -> int:
-        if shape.accelerator not in (None, self.accelerator):
+    def slots(self, resources: Resources) -> int:
+        if resources.accelerator not in (None, self.accelerator):
             return 0
-        return min(have // need for have, need in ((self.gpus, shape.gpus), (self.cpus, shape.cpus)) if need)
+        return min(
+            have // need for have, need in ((self.gpus, resources.gpus), (self.cpus, resources.cpus)) if need
+        )
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,20 @@ class Capacity:
     addable: Counter[Node] = field(default_factory=Counter)  # by an autoscaler
     joining: int = 0  # machines that are expected, and whose size is not known yet
 
-    def slots(self, shape: Shape) -> int:
-        return sum(node.slots(shape) * count for node, count in self.alive.items())
+    def slots(self, resources: Resources) -> int:
+        return sum(node.slots(resources) * count for node, count in self.alive.items())
 
-    def possible(self, shape: Shape) -> int:
-        return self.slots(shape) + sum(node.slots(shape) * count for node, count in self.addable.items())
+    def possible(self, resources: Resources) -> int:
+        return self.slots(resources) + sum(
+            node.slots(resources) * count for node, count in self.addable.items()
+        )
 
-    def places(self, shape: Shape) -> int:
+    def places(self, resources: Resources) -> int:
         """How many independent places could run a trial: GPUs, or else machines."""
         return (
-            self.slots(shape) if shape.gpus else sum(n for node, n in self.alive.items() if node.slots(shape))
+            self.slots(resources)
+            if resources.gpus
+            else sum(n for node, n in self.alive.items() if node.slots(resources))
         )
 
     @property
@@ -48,37 +54,41 @@ class Capacity:
 
     def __str__(self) -> str:
         def listed(nodes: Counter[Node]) -> str:
-            sizes = ((Shape(node.gpus, node.cpus, node.accelerator), count) for node, count in nodes.items())
+            sizes = (
+                (Resources(node.gpus, node.cpus, node.accelerator), count) for node, count in nodes.items()
+            )
             return "; ".join(f"{count} node{'s' * (count > 1)} with {size}" for size, count in sizes)
 
         return listed(self.alive) + (f", and can add {listed(self.addable)}" if self.addable else "")
 
 
-def reserve(shapes: Collection[Shape], capacity: Capacity, earlier_gpu: str | None) -> dict[Shape, Shape]:
-    """What trials of each shape will hold. `earlier_gpu` is the model that this run has used so far."""
-    model = one_model([s for s in shapes if s.gpus and not s.accelerator], capacity, earlier_gpu)
+def reserve(
+    demands: Collection[Resources], capacity: Capacity, earlier_gpu: str | None
+) -> dict[Resources, Resources]:
+    """What a trial will really hold, for each demand. `earlier_gpu` is the model that this run has used so far."""
+    model = one_model([s for s in demands if s.gpus and not s.accelerator], capacity, earlier_gpu)
     # A quarter of a machine: enough for a library's threads to matter, while several trials run at once.
     cores = max(
         1, min((node.cpus for node in capacity.alive + capacity.addable if node.cpus), default=1) // 4
     )
     reserved = {}
-    for shape in shapes:
-        if not shape.gpus or (shape.gpus == 1 and not shape.accelerator and not capacity.has_gpu):
-            reserved[shape] = Shape(0, shape.cpus or cores)
+    for resources in demands:
+        if not resources.gpus or (resources.gpus == 1 and not resources.accelerator and not capacity.has_gpu):
+            reserved[resources] = Resources(0, resources.cpus or cores)
         else:
-            reserved[shape] = replace(shape, accelerator=shape.accelerator or model)
-        if not capacity.possible(reserved[shape]):
-            raise BadInput(f"a trial needs {reserved[shape]} on one node, and the cluster has {capacity}")
+            reserved[resources] = replace(resources, accelerator=resources.accelerator or model)
+        if not capacity.possible(reserved[resources]):
+            raise BadInput(f"a trial needs {reserved[resources]} on one node, and the cluster has {capacity}")
     return reserved
 
 
-def one_model(shapes: Iterable[Shape], capacity: Capacity, earlier_gpu: str | None) -> str | None:
+def one_model(demands: Iterable[Resources], capacity: Capacity, earlier_gpu: str | None) -> str | None:
     """On a cluster with several models of GPU, the one to use: times from two must not be pooled."""
     if len(capacity.accelerators) < 2:
         return None
 
     def merit(model: str) -> tuple[bool, bool, int]:
-        slots = [capacity.possible(replace(shape, accelerator=model)) for shape in shapes]
+        slots = [capacity.possible(replace(resources, accelerator=model)) for resources in demands]
         return model in (earlier_gpu or "").replace("-", " ").split(), all(slots), sum(slots)
 
     return max(sorted(capacity.accelerators), key=merit)

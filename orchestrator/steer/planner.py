@@ -7,9 +7,9 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.plan.needs import Shape
-from orchestrator.plan.work import Block, Job
-from orchestrator.steer.ledger import Ledger
+from orchestrator.model.needs import Resources
+from orchestrator.model.trial import Block, TrialSpec
+from orchestrator.results.state import RunState
 from orchestrator.steer.stopping import target
 
 # A Tune trial costs the driver time that grows with their number, so very short trials share one.
@@ -22,77 +22,83 @@ class Group:
 
     order: int
     keys: list[str]
-    flying: set[Job] = field(default_factory=set)
+    flying: set[TrialSpec] = field(default_factory=set)
 
 
 class Planner:
     """It goes round by round, so that a config's repeats are spread over the sweep's time and GPUs."""
 
-    def __init__(self, ledger: Ledger, shapes: Mapping[str, Shape], rng: random.Random | None = None) -> None:
-        self._ledger, self._rng = ledger, rng or random.Random()
-        self._shapes: dict[str, Shape] = {}
+    def __init__(
+        self, state: RunState, demands: Mapping[str, Resources], rng: random.Random | None = None
+    ) -> None:
+        self._state, self._rng = state, rng or random.Random()
+        self._demands: dict[str, Resources] = {}
         self._groups: list[Group] = []
         self._group_of: dict[str, Group] = {}
-        self._queues: dict[Shape, list[tuple[int, int]]] = {}
-        self._queued: set[tuple[Shape, int, int]] = set()
+        self._queues: dict[Resources, list[tuple[int, int]]] = {}
+        self._queued: set[tuple[Resources, int, int]] = set()
         self._pieces: list[Block] = []  # the rest of a block that was split
         self._flying_groups: dict[int, Group] = {}
         self._seconds: float | None = None  # what a trial has taken lately
-        self.add(shapes)
+        self.add(demands)
 
-    def add(self, shapes: Mapping[str, Shape]) -> None:
+    def add(self, demands: Mapping[str, Resources]) -> None:
         """Take on these configs of the ledger's plan."""
-        plan = self._ledger.plan
+        plan = self._state.plan
 
         def size(key: str) -> list[float]:
             values = (plan.configs[key][axis] for axis in plan.grows)
             return [value if isinstance(value, int | float) else 0 for value in values]
 
-        for key in sorted(shapes, key=size):  # small ones first: their oom spares the larger ones
+        for key in sorted(demands, key=size):  # small ones first: their oom spares the larger ones
             if (base := plan.pairs.get(key, key)) not in self._group_of:
                 self._groups.append(Group(len(self._groups), []))
                 self._group_of[base] = self._groups[-1]
             self._group_of[key] = self._group_of[base]
             self._group_of[key].keys.append(key)
-            self._shapes[key] = shapes[key]
-            self._queues.setdefault(shapes[key], [])
-        self.reconsider(shapes)
+            self._demands[key] = demands[key]
+            self._queues.setdefault(demands[key], [])
+        self.reconsider(demands)
 
     def reconsider(self, keys: Iterable[str]) -> None:
         """Queue whatever these configs' groups now want."""
         for order in {self._group_of[key].order for key in keys if key in self._group_of}:
-            for job in self._wanted(self._groups[order]):
-                if (entry := (self._shapes[job.key], job.repeat, order)) not in self._queued:
+            for spec in self._wanted(self._groups[order]):
+                if (entry := (self._demands[spec.key], spec.repeat, order)) not in self._queued:
                     self._queued.add(entry)
                     heapq.heappush(self._queues[entry[0]], entry[1:])
 
-    def next_block(self, slots: Callable[[Shape], int], has_room: Callable[[Shape], bool]) -> Block | None:
-        """The next block of a shape that there is room for. `slots` says how many of a shape run at once."""
-        if piece := next((block for block in self._pieces if has_room(block.shape)), None):
+    def next_block(
+        self, slots: Callable[[Resources], int], has_room: Callable[[Resources], bool]
+    ) -> Block | None:
+        """The next block of a resources that there is room for. `slots` says how many of a resources run at once."""
+        if piece := next((block for block in self._pieces if has_room(block.resources)), None):
             self._pieces.remove(piece)
             return piece
-        if not (roomy := [shape for shape in self._queues if has_room(shape)]):
+        if not (roomy := [resources for resources in self._queues if has_room(resources)]):
             return None
-        while waiting := [shape for shape in roomy if self._queues[shape]]:
-            # In a round, one shape after the other: an actor is reused only for the same shape.
-            shape = min(waiting, key=lambda shape: self._queues[shape][0][0])
-            if jobs := self._take(shape):
-                return self._fit(shape, jobs, slots(shape))
+        while waiting := [resources for resources in roomy if self._queues[resources]]:
+            # In a round, one resources after the other: an actor is reused only for the same resources.
+            resources = min(waiting, key=lambda resources: self._queues[resources][0][0])
+            if specs := self._take(resources):
+                return self._fit(resources, specs, slots(resources))
         for group in list(self._flying_groups.values()):
-            if ahead := [job for job in self._wanted(group, ahead=True) if self._shapes[job.key] in roomy]:
-                first = min(ahead, key=lambda job: job.repeat)
-                shape = self._shapes[first.key]
-                return block_of(shape, self._launch(group, ahead, shape, first.repeat))
+            if ahead := [
+                spec for spec in self._wanted(group, ahead=True) if self._demands[spec.key] in roomy
+            ]:
+                first = min(ahead, key=lambda spec: spec.repeat)
+                resources = self._demands[first.key]
+                return block_of(resources, self._launch(group, ahead, resources, first.repeat))
         return None
 
     def release(self, block: Block) -> None:
         """The block has ended. Jobs of it that left no trial are wanted again."""
-        for job in block.jobs:
-            group = self._group_of[job.key]
-            group.flying.discard(job)
+        for spec in block.specs:
+            group = self._group_of[spec.key]
+            group.flying.discard(spec)
             if not group.flying:
                 self._flying_groups.pop(group.order, None)
-        self.reconsider(job.key for job in block.jobs)
+        self.reconsider(spec.key for spec in block.specs)
 
     def observe(self, seconds: float) -> None:
         # Quick to rise: packing long trials would leave GPUs idle at the end.
@@ -101,9 +107,9 @@ class Planner:
     @property
     def has_work(self) -> bool:
         """Whether a block is waiting to be handed out."""
-        for shape, queue in self._queues.items():
-            while queue and not self._due(shape, *queue[0]):
-                self._queued.remove((shape, *heapq.heappop(queue)))
+        for resources, queue in self._queues.items():
+            while queue and not self._due(resources, *queue[0]):
+                self._queued.remove((resources, *heapq.heappop(queue)))
         return bool(self._pieces) or any(self._queues.values())
 
     @property
@@ -112,61 +118,66 @@ class Planner:
         return self.has_work and any(queue and queue[0][0] == 0 for queue in self._queues.values())
 
     def remaining(self) -> int:
-        """The jobs that are known to be needed. It visits every config."""
-        counted = self._ledger.counted
+        """The specs that are known to be needed. It visits every config."""
+        counted = self._state.counted
         flying = sum(
-            job.repeat not in counted(job.key) for g in self._flying_groups.values() for job in g.flying
+            spec.repeat not in counted(spec.key) for g in self._flying_groups.values() for spec in g.flying
         )
         return flying + sum(len(self._wanted(group)) for group in self._groups)
 
-    def _wanted(self, group: Group, ahead: bool = False) -> list[Job]:
-        ledger, pairs = self._ledger, self._ledger.plan.pairs
-        targets = {key: target(ledger, key, ahead) for key in group.keys if not ledger.halted(key)}
+    def _wanted(self, group: Group, ahead: bool = False) -> list[TrialSpec]:
+        state, pairs = self._state, self._state.plan.pairs
+        targets = {key: target(state, key, ahead) for key in group.keys if not state.halted(key)}
         for key, count in targets.items():
             if (base := pairs.get(key)) in targets:
                 targets[base] = max(targets[base], count)
-        jobs = []
+        specs = []
         for key, count in targets.items():
-            done = ledger.counted(key)
+            done = state.counted(key)
             free = (repeat for repeat in range(count) if repeat not in done)
-            jobs += [Job(key, repeat) for repeat, _ in zip(free, range(count - len(done)), strict=False)]
-        return [job for job in jobs if job not in group.flying]
+            specs += [
+                TrialSpec(key, repeat) for repeat, _ in zip(free, range(count - len(done)), strict=False)
+            ]
+        return [spec for spec in specs if spec not in group.flying]
 
-    def _due(self, shape: Shape, repeat: int, order: int) -> bool:
+    def _due(self, resources: Resources, repeat: int, order: int) -> bool:
         return any(
-            j.repeat == repeat and self._shapes[j.key] == shape for j in self._wanted(self._groups[order])
+            j.repeat == repeat and self._demands[j.key] == resources
+            for j in self._wanted(self._groups[order])
         )
 
-    def _take(self, shape: Shape) -> list[Job]:
-        repeat, order = heapq.heappop(self._queues[shape])
-        self._queued.remove((shape, repeat, order))
-        return self._launch(self._groups[order], self._wanted(self._groups[order]), shape, repeat)
+    def _take(self, resources: Resources) -> list[TrialSpec]:
+        repeat, order = heapq.heappop(self._queues[resources])
+        self._queued.remove((resources, repeat, order))
+        return self._launch(self._groups[order], self._wanted(self._groups[order]), resources, repeat)
 
-    def _launch(self, group: Group, wanted: list[Job], shape: Shape, repeat: int) -> list[Job]:
-        jobs = [job for job in wanted if job.repeat == repeat and self._shapes[job.key] == shape]
-        self._rng.shuffle(jobs)
-        if jobs:
-            group.flying.update(jobs)
+    def _launch(
+        self, group: Group, wanted: list[TrialSpec], resources: Resources, repeat: int
+    ) -> list[TrialSpec]:
+        specs = [spec for spec in wanted if spec.repeat == repeat and self._demands[spec.key] == resources]
+        self._rng.shuffle(specs)
+        if specs:
+            group.flying.update(specs)
             self._flying_groups[group.order] = group
-        return jobs
+        return specs
 
-    def _fit(self, shape: Shape, jobs: list[Job], slots: int) -> Block:
+    def _fit(self, resources: Resources, specs: list[TrialSpec], slots: int) -> Block:
         """Split a block if slots would idle, or add to it if it is very short."""
-        queue, repeat = self._queues[shape], jobs[0].repeat
+        queue, repeat = self._queues[resources], specs[0].repeat
         # Only when every block of the sweep runs at once: then no two pieces share a GPU, and the GPUs'
         # differences are noise that the interval sees. Otherwise they could pass for a speedup.
-        rule = self._ledger.plan.rule
-        parts = min(len(jobs), slots // (len(self._groups) * rule.fewest)) if rule.repeats else 1
+        policy = self._state.plan.policy
+        parts = min(len(specs), slots // (len(self._groups) * policy.fewest)) if policy.repeats else 1
         if parts > 1:
-            self._pieces += [block_of(shape, jobs[index::parts]) for index in range(1, parts)]
-            return block_of(shape, jobs[::parts])
+            self._pieces += [block_of(resources, specs[index::parts]) for index in range(1, parts)]
+            return block_of(resources, specs[::parts])
         fitting = math.floor(SHORT_BLOCK_S / self._seconds) if self._seconds else 0
         wanted = min(fitting, LARGEST_PACK, len(queue) // (4 * max(1, slots)))
         # Within one round only, so that a config that fails is not run again in the same block.
-        while len(jobs) < wanted and queue and queue[0][0] == repeat:
-            jobs += self._take(shape)
-        return block_of(shape, jobs)
+        while len(specs) < wanted and queue and queue[0][0] == repeat:
+            specs += self._take(resources)
+        return block_of(resources, specs)
 
 
-def block_of(shape: Shape, jobs: list[Job]) -> Block:
-    return Block(secrets.token_hex(4), shape, jobs)
+def block_of(resources: Resources, specs: list[TrialSpec]) -> Block:
+    return Block(secrets.token_hex(4), resources, specs)

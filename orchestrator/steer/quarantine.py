@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from orchestrator.plan.work import BROKEN, Trial
+from orchestrator.model.trial import BROKEN, Trial
 
 SUSPICIOUS = 3  # failures in a row
 

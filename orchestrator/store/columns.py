@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-Row = dict[str, Any]
+from orchestrator.model.columns import Row
 
 
 def axis_column(values: Sequence[Any]) -> pa.Array:

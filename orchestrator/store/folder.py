@@ -10,8 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import BadInput
-from orchestrator.plan.model import Plan, identity
-from orchestrator.plan.work import Trial
+from orchestrator.model.config import identity
+from orchestrator.model.plan import Plan
+from orchestrator.model.trial import Trial
 from orchestrator.store import format1
 from orchestrator.version import VERSION
 

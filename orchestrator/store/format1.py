@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from orchestrator.plan.model import Draw, Objective, Plan, Rule
-from orchestrator.plan.plots import Plot
-from orchestrator.plan.work import Trial
+from orchestrator.model.plan import Draw, Objective, Plan, RepeatPolicy
+from orchestrator.model.plots import Plot
+from orchestrator.model.trial import Trial
 
 Json = dict[str, Any]
 
@@ -18,7 +18,7 @@ def read_plan(data: Json) -> Plan:
         configs=data["configs"],
         baselines=data["baselines"],
         objective=objective and Objective(objective["metric"], objective["maximize"]),
-        rule=read_policy(data["rule"]),
+        policy=read_policy(data["rule"]),
         grows=data["grows"],
         show=data["show"],
         plots=[read_plot(plot) for plot in data.get("plots", ())],
@@ -35,7 +35,7 @@ def write_plan(plan: Plan) -> Json:
         "configs": plan.configs,
         "baselines": plan.baselines,
         "objective": objective and {"metric": objective.metric, "maximize": objective.maximize},
-        "rule": write_policy(plan.rule),
+        "rule": write_policy(plan.policy),
         "grows": plan.grows,
         "show": plan.show,
     }
@@ -46,8 +46,8 @@ def write_plan(plan: Plan) -> Json:
     return data
 
 
-def read_policy(data: Json) -> Rule:
-    return Rule(
+def read_policy(data: Json) -> RepeatPolicy:
+    return RepeatPolicy(
         repeats=data["repeats"],
         max_repeats=data["max_repeats"],
         budget=data["budget"],
@@ -58,7 +58,7 @@ def read_policy(data: Json) -> Rule:
     )
 
 
-def write_policy(policy: Rule) -> Json:
+def write_policy(policy: RepeatPolicy) -> Json:
     return {
         "repeats": policy.repeats,
         "max_repeats": policy.max_repeats,
@@ -113,7 +113,7 @@ def read_trial(data: Json) -> Trial:
         columns=data["columns"],
         samples=data["samples"],
         versions=data["versions"],
-        runtime=data["runtime"],
+        environment=data["runtime"],
         kind=data["kind"],
         hardware=data["hardware"],
         place=data["place"],
@@ -136,7 +136,7 @@ def write_trial(trial: Trial) -> Json:
         "columns": trial.columns,
         "samples": trial.samples,
         "versions": trial.versions,
-        "runtime": trial.runtime,
+        "runtime": trial.environment,
         "kind": trial.kind,
         "hardware": trial.hardware,
         "place": trial.place,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
-from orchestrator.plan.work import Trial
+from orchestrator.model.trial import Trial
 from orchestrator.store import format1
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from orchestrator.plan.work import Trial
+from orchestrator.model.columns import TELEMETRY, Row
+from orchestrator.model.trial import Trial
+from orchestrator.results.state import RunState
 from orchestrator.stats.intervals import estimate, interval_alpha
 from orchestrator.stats.verdict import HORIZON, Comparison
-from orchestrator.steer.ledger import Ledger
-from orchestrator.store.columns import Row, table
-from orchestrator.store.trials import TELEMETRY
+from orchestrator.store.columns import table
 
 PROVENANCE = ("trial__device", "trial__start", "gpu__name", "cpu__name")
 COLUMNS = {
@@ -27,26 +27,26 @@ WITH_BASELINE = {
 }
 
 
-def results_table(ledger: Ledger, rows: Sequence[Row]) -> pa.Table:
-    return table(rows, ledger.plan.axes, (WITH_BASELINE if ledger.plan.baselines else {}) | COLUMNS)
+def results_table(state: RunState, rows: Sequence[Row]) -> pa.Table:
+    return table(rows, state.plan.axes, (WITH_BASELINE if state.plan.baselines else {}) | COLUMNS)
 
 
-def result_rows(ledger: Ledger) -> list[Row]:
-    return [row(ledger, key) for key in ledger.plan.configs]
+def result_rows(state: RunState) -> list[Row]:
+    return [row(state, key) for key in state.plan.configs]
 
 
-def row(ledger: Ledger, key: str) -> Row:
-    plan, trials = ledger.plan, list(ledger.counted(key).values())
-    status, error = ledger.status(key)
+def row(state: RunState, key: str) -> Row:
+    plan, trials = state.plan, list(state.counted(key).values())
+    status, error = state.status(key)
     found = {**plan.configs[key], "status": status, "error": error, "repeats": len(trials), "config__id": key}
     for name in PROVENANCE:
         found[name] = " | ".join(sorted({t.columns[name] for t in trials if t.columns.get(name)})) or None
     if status in ("ok", "pending"):  # what the other repeats of a failed config gave is in trials.parquet
-        alpha = interval_alpha(plan.rule.sequential)
+        alpha = interval_alpha(plan.policy.sequential)
         for name in dict.fromkeys([*(name for trial in trials for name in trial.metrics), *TELEMETRY]):
             found |= summarise(name, [v for t in trials if (v := t.value(name)) is not None], alpha)
     if plan.baselines:
-        found |= {"config__baseline": plan.baselines[key]} | against_baseline(ledger, key, status)
+        found |= {"config__baseline": plan.baselines[key]} | against_baseline(state, key, status)
     return found
 
 
@@ -62,25 +62,25 @@ def summarise(name: str, values: list[Any], alpha: float) -> Row:
     return {name: values[0] if values else None}
 
 
-def against_baseline(ledger: Ledger, key: str, status: str) -> Row:
-    plan = ledger.plan
-    if status not in ("ok", "pending") or not ledger.counted(key):
+def against_baseline(state: RunState, key: str, status: str) -> Row:
+    plan = state.plan
+    if status not in ("ok", "pending") or not state.counted(key):
         return {}
     if plan.baselines[key] == key:
-        return {"speedup": 1.0} if ledger.values(key) else {}
-    if not (comparison := ledger.comparison(key)):
-        return {"speedup__note": why_no_speedup(ledger, key)}
+        return {"speedup": 1.0} if state.values(key) else {}
+    if not (comparison := state.comparison(key)):
+        return {"speedup__note": why_no_speedup(state, key)}
     low, high = comparison.interval
     found: Row = {"speedup": comparison.speedup, "speedup__low": low, "speedup__high": high}
-    found["speedup__note"] = caveat(ledger.counted(key), ledger.counted(plan.pairs[key]))
+    found["speedup__note"] = caveat(state.counted(key), state.counted(plan.pairs[key]))
     return found | {"verdict": comparison.verdict} | outlook(comparison)
 
 
-def why_no_speedup(ledger: Ledger, key: str) -> str:
-    plan = ledger.plan
+def why_no_speedup(state: RunState, key: str) -> str:
+    plan = state.plan
     if key not in plan.pairs:
         return "its baseline is not in the grid"
-    status, error = ledger.status(plan.pairs[key])
+    status, error = state.status(plan.pairs[key])
     if status != "ok":
         return f"its baseline is {status}" + (f": {error}" if error else "")
     return f"{plan.objective and plan.objective.metric} is not a positive number in every repeat of both"

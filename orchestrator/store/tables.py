@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.steer.ledger import Ledger
-from orchestrator.store.columns import Row
+from orchestrator.model.columns import Row
+from orchestrator.results.state import RunState
 from orchestrator.store.folder import Folder, replacing
 from orchestrator.store.results import results_table
 from orchestrator.store.trials import samples_table, trials_table
@@ -21,9 +21,9 @@ class Tables(NamedTuple):
     samples: pa.Table
 
 
-def build(ledger: Ledger, rows: Sequence[Row]) -> Tables:
-    plan, trials = ledger.plan, list(ledger.trials.values())
-    return Tables(results_table(ledger, rows), trials_table(plan, trials), samples_table(plan, trials))
+def build(state: RunState, rows: Sequence[Row]) -> Tables:
+    plan, trials = state.plan, list(state.trials.values())
+    return Tables(results_table(state, rows), trials_table(plan, trials), samples_table(plan, trials))
 
 
 def stamp(folder: Folder) -> bytes:

@@ -6,22 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from orchestrator.plan.model import Plan
-from orchestrator.plan.work import Trial
-from orchestrator.store.columns import Row, axis_column, table
+from orchestrator.model.columns import TELEMETRY, Row
+from orchestrator.model.plan import Plan
+from orchestrator.model.trial import Trial
+from orchestrator.store.columns import axis_column, table
 
-# Measured for every trial, and averaged into the results like a task's own metrics.
-TELEMETRY = (
-    "trial__task_s",
-    "trial__wall_s",
-    "host__memory_peak_gb",
-    "gpu__memory_peak_gb",
-    "gpu__framework_peak_gb",
-    "gpu__energy_j",
-    "gpu__sm_clock_mhz",
-    "gpu__memory_clock_mhz",
-    "gpu__temperature_c",
-)
 TIMES = ("trial__started", "trial__ended")
 COLUMNS = {
     **dict.fromkeys(

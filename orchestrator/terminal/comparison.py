@@ -6,14 +6,14 @@ from rich.console import Console
 
 from orchestrator.analysis.answer import plural, speedup
 from orchestrator.analysis.compare import differences
-from orchestrator.analysis.evidence import Evidence
-from orchestrator.plan.model import label
-from orchestrator.store.columns import Row
+from orchestrator.analysis.run_data import RunData
+from orchestrator.model.columns import Row
+from orchestrator.model.config import label
 from orchestrator.terminal.results import Column, axis, field, table
 from orchestrator.terminal.text import say
 
 
-def show(out: Console, old: Evidence, new: Evidence, rows: Sequence[Row]) -> None:
+def show(out: Console, old: RunData, new: RunData, rows: Sequence[Row]) -> None:
     axes = dict.fromkeys([*old.plan.axes, *new.plan.axes])
     varying = [name for name in axes if len({repr(row.get(name)) for row in rows}) > 1]
     matched = [row for row in rows if row["old__status"] and row["new__status"]]

@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 from typing_extensions import Self
 
-from orchestrator.plan.model import Plan
-from orchestrator.plan.work import Trial
+from orchestrator.model.plan import Plan
+from orchestrator.model.trial import Trial
 from orchestrator.terminal.text import console, one_line, say
 
 PIPED_EVERY_S = 15.0
@@ -92,7 +92,7 @@ class Progress:
         left = max(pace * self._remaining - min(pace, since), self._usual_s - since)
         if left < 1 or not self._remaining:
             return text
-        bound = "about" if self.plan.rule.repeats else "at least"  # adaptive repeats may ask for more
+        bound = "about" if self.plan.policy.repeats else "at least"  # adaptive repeats may ask for more
         return f"{text}, {bound} {timedelta(seconds=round(left))} left"
 
     def _render(self) -> Group:

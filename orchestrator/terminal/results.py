@@ -10,9 +10,10 @@ from rich.text import Text
 
 from orchestrator.analysis import answer, effects, ranking
 from orchestrator.analysis.answer import number, plural, speedup
-from orchestrator.analysis.evidence import Evidence
-from orchestrator.plan.model import Objective, label
-from orchestrator.store.columns import Row
+from orchestrator.analysis.run_data import RunData
+from orchestrator.model.columns import Row
+from orchestrator.model.config import label
+from orchestrator.model.plan import Objective
 from orchestrator.terminal.text import one_line, say
 
 Column = tuple[str, Callable[[Row], object]]
@@ -70,35 +71,35 @@ def table(
         say(out, f"… and {len(rows) - limit:,} more rows; `raysweep show` prints all.")
 
 
-def config_columns(evidence: Evidence, lead: Sequence[str]) -> tuple[list[Column], list[Column]]:
+def config_columns(run_data: RunData, lead: Sequence[str]) -> tuple[list[Column], list[Column]]:
     """The columns that must be shown, and those that are if there is room."""
-    plan = evidence.plan
-    others = plan.show or [name for name in evidence.metrics if name not in lead][:MOST_METRICS]
+    plan = run_data.plan
+    others = plan.show or [name for name in run_data.metrics if name not in lead][:MOST_METRICS]
     extra = [estimate(name) if not lead else field(name) for name in others if name not in lead]
     columns = [*map(axis, plan.varying), field("status"), field("repeats"), *map(estimate, lead)]
     return [*columns, ("speedup", speedup), field("verdict")], extra
 
 
-def failures(out: Console, evidence: Evidence, rows: Sequence[Row], limit: int | None) -> None:
+def failures(out: Console, run_data: RunData, rows: Sequence[Row], limit: int | None) -> None:
     causes = defaultdict(list)
     for row in rows:
         if row["status"] not in ("ok", "pending"):
             # Messages about memory differ in their numbers alone.
             causes[row["status"], "" if row["status"] == "oom" else row["error"]].append(row)
-    logs = evidence.failure_logs() if causes else {}
+    logs = run_data.failure_logs() if causes else {}
     for (status, _), (first, *others) in list(causes.items())[: limit and 10]:
         more = f" and {len(others)} more" if others else ""
-        say(out, f"{status}: {one_line(evidence.plan.label(first))}{more}: {one_line(first['error'], 400)}")
+        say(out, f"{status}: {one_line(run_data.plan.label(first))}{more}: {one_line(first['error'], 400)}")
         if status != "unsupported" and (log := logs.get(first["config__id"])):
-            say(out, f"  log: {evidence.folder.path / log}", "dim")
+            say(out, f"  log: {run_data.folder.path / log}", "dim")
 
 
-def along_axes(out: Console, evidence: Evidence, rows: Sequence[Row], limit: int | None) -> None:
+def along_axes(out: Console, run_data: RunData, rows: Sequence[Row], limit: int | None) -> None:
     compared = [row for row in rows if row.get("verdict")]
     if slower := effects.slower(compared):
         say(out, "\nSlower than their baseline", "bold")
-        table(out, slower, [*map(axis, evidence.plan.varying), ("speedup", speedup)], limit)
-    summary = effects.by_axis(compared, evidence.plan.varying)
+        table(out, slower, [*map(axis, run_data.plan.varying), ("speedup", speedup)], limit)
+    summary = effects.by_axis(compared, run_data.plan.varying)
     if any(row["cases"] > 1 for row in summary):
         say(out, "\nAlong each axis", "bold")
         columns = [
@@ -110,26 +111,26 @@ def along_axes(out: Console, evidence: Evidence, rows: Sequence[Row], limit: int
         table(out, summary, [*columns, share, mean], limit)
 
 
-def title(evidence: Evidence) -> str:
-    hardware = evidence.environment.get("gpu__name") or evidence.environment.get("cpu__name")
+def title(run_data: RunData) -> str:
+    hardware = run_data.environment.get("gpu__name") or run_data.environment.get("cpu__name")
     on = f", on {', '.join(sorted(hardware))}" if hardware else ""
-    return f"{evidence.plan.name}: {answer.tally(evidence)}{on}"
+    return f"{run_data.plan.name}: {answer.tally(run_data)}{on}"
 
 
-def goals_or_own(evidence: Evidence, goals: Sequence[Objective]) -> Sequence[Objective]:
-    own = evidence.plan.objective
-    return goals or ([own] if own and own.metric in evidence.numeric else [])
+def goals_or_own(run_data: RunData, goals: Sequence[Objective]) -> Sequence[Objective]:
+    own = run_data.plan.objective
+    return goals or ([own] if own and own.metric in run_data.numeric else [])
 
 
-def conclusions(evidence: Evidence, goals: Sequence[Objective], where: str | None) -> list[str]:
-    rankable = len(goals) == 1 and (where or evidence.rows(status="ok"))
-    best = answer.winner(evidence, goals[0], where) if rankable else []
-    return [*best, *answer.against_baselines(evidence, where)]
+def conclusions(run_data: RunData, goals: Sequence[Objective], where: str | None) -> list[str]:
+    rankable = len(goals) == 1 and (where or run_data.rows(status="ok"))
+    best = answer.winner(run_data, goals[0], where) if rankable else []
+    return [*best, *answer.against_baselines(run_data, where)]
 
 
-def heading(out: Console, evidence: Evidence) -> None:
-    plan = evidence.plan
-    say(out, title(evidence), "bold")
+def heading(out: Console, run_data: RunData) -> None:
+    plan = run_data.plan
+    say(out, title(run_data), "bold")
     first = next(iter(plan.configs.values()))
     if fixed := [name for name in plan.axes if name not in plan.varying and first[name] is not None]:
         say(out, one_line(label(first, fixed), 1000), "dim")
@@ -138,43 +139,43 @@ def heading(out: Console, evidence: Evidence) -> None:
 
 def show(
     out: Console,
-    evidence: Evidence,
+    run_data: RunData,
     goals: Sequence[Objective] = (),
     where: str | None = None,
     limit: int | None = None,
 ) -> None:
     """With one goal it names the best config, and with several the Pareto front."""
-    goals = goals_or_own(evidence, goals)
-    rows, lead = evidence.rows(where), [goal.metric for goal in goals]
+    goals = goals_or_own(run_data, goals)
+    rows, lead = run_data.rows(where), [goal.metric for goal in goals]
     good = [row for row in rows if row["status"] == "ok"]
-    heading(out, evidence)
-    main, extra = config_columns(evidence, lead)
+    heading(out, run_data)
+    main, extra = config_columns(run_data, lead)
     table(out, rows, [*main, *extra], limit, spare=len(extra))
-    along_axes(out, evidence, good, limit)
+    along_axes(out, run_data, good, limit)
     if len(goals) > 1:
         say(out, f"\nPareto front of {', '.join(lead)}", "bold")
         table(
-            out, ranking.pareto(good, goals), [*map(axis, evidence.plan.varying), *map(estimate, lead)], limit
+            out, ranking.pareto(good, goals), [*map(axis, run_data.plan.varying), *map(estimate, lead)], limit
         )
     out.print()
-    failures(out, evidence, rows, limit)
-    for line in conclusions(evidence, goals, where):
+    failures(out, run_data, rows, limit)
+    for line in conclusions(run_data, goals, where):
         say(out, line)
-    for line in answer.caveats(evidence):
+    for line in answer.caveats(run_data):
         say(out, f"Note: {line}", "yellow")
-    if evidence.summary and not where:
-        say(out, f"\n{evidence.summary}")
+    if run_data.summary and not where:
+        say(out, f"\n{run_data.summary}")
 
 
-def preview(out: Console, evidence: Evidence, limit: int) -> None:
-    plan, rows = evidence.plan, evidence.rows()
-    heading(out, evidence)
+def preview(out: Console, run_data: RunData, limit: int) -> None:
+    plan, rows = run_data.plan, run_data.rows()
+    heading(out, run_data)
     role: Column = ("role", lambda row: "baseline" if row["config__id"] in plan.baselines_in_use else "")
     table(out, rows[:limit], [*map(axis, plan.varying), role, field("status")], None)
     if len(rows) > limit:
         say(out, f"… and {len(rows) - limit:,} more")
-    missing = sum(plan.rule.fewest - row["repeats"] for row in rows if row["status"] == "pending")
+    missing = sum(plan.policy.fewest - row["repeats"] for row in rows if row["status"] == "pending")
     adapts = (
-        "" if plan.rule.repeats else f", then up to {plan.rule.max_repeats} repeats where they are needed"
+        "" if plan.policy.repeats else f", then up to {plan.policy.max_repeats} repeats where they are needed"
     )
-    say(out, f"\nWould run {plural(missing, 'trial')}{adapts}, into {evidence.folder.path}")
+    say(out, f"\nWould run {plural(missing, 'trial')}{adapts}, into {run_data.folder.path}")

@@ -5,7 +5,7 @@ import sys
 import threading
 
 from orchestrator.measure.libraries import cuda_driver, loaded
-from orchestrator.trial.family import has_children
+from orchestrator.trial.process_tree import has_children
 
 
 def hazard() -> str | None:

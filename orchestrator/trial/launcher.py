@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from orchestrator.trial import family, fork_safety, loading, outcome, process, versions, wire
+from orchestrator.trial import fork_safety, loading, outcome, process, process_tree, versions, wire
 
 
 def command(python: str, engine: str, module: str, *arguments: object) -> list[str]:
@@ -23,8 +23,8 @@ def command(python: str, engine: str, module: str, *arguments: object) -> list[s
 
 def main(fd: int, lifeline: int, scratch: str) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray starts its processes with SIGINT blocked
-    family.guard(fd, lifeline, scratch)
-    family.adopt_orphans()
+    process_tree.guard(fd, lifeline, scratch)
+    process_tree.adopt_orphans()
     engine = sys.path[0]
     channel = socket.socket(fileno=fd)
     channel.set_inheritable(False)
@@ -46,7 +46,7 @@ def main(fd: int, lifeline: int, scratch: str) -> NoReturn:
         pid = fork(channel, request["fds"], functions, engine)
         wire.send(channel, {"pid": pid})
         _, status, usage = os.wait4(pid, 0)
-        family.kill_descendants(pid)
+        process_tree.kill_descendants(pid)
         ended = {
             "exit_code": os.waitstatus_to_exitcode(status),
             "peak_gb": usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20),
@@ -69,7 +69,7 @@ def fork(
         return pid
     channel.close()
     os.setpgid(0, 0)
-    family.die_with_parent()
+    process_tree.die_with_parent()
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)

@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from types import ModuleType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from orchestrator.plan.task import annotations
+from orchestrator.model.task import annotations
 
 # True while a worker imports a sweep file, which must not start the sweep again.
 importing = False

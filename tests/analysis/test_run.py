@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from orchestrator import BadInput, Sweep, grid, load
 from orchestrator.analysis.ranking import pareto
 from orchestrator.cli.main import main
-from orchestrator.plan.model import Objective
+from orchestrator.model.plan import Objective
 from tests.kit import folder_with
 
 TIMES = {("a", 1): 10, ("a", 2): 20, ("b", 1): 5, ("b", 2): 40, ("[red]c", 1): 5.001, ("[red]c", 2): 10}

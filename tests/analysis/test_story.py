@@ -3,7 +3,7 @@ import pytest
 from orchestrator import Sweep, grid
 from orchestrator.analysis.answer import ratio
 from orchestrator.analysis.story import tell
-from tests.report.kit import evidence_of, study, study_outcome
+from tests.report.kit import run_data_of, study, study_outcome
 
 
 def told(times, noise=1e-4, repeats=3, **question):
@@ -15,12 +15,12 @@ def told(times, noise=1e-4, repeats=3, **question):
         return {"status": value} if isinstance(value, str) else {"ms": value * (1 + wobble)}
 
     configs = grid(method=list(times), n=range(1, len(times["a"]) + 1))
-    story = tell(evidence_of(Sweep(lambda method, n: {}, configs, **question), outcome, repeats))
+    story = tell(run_data_of(Sweep(lambda method, n: {}, configs, **question), outcome, repeats))
     return story.headline, {name: " ".join(lines) for name, lines in story.parts.items()}
 
 
 def test_it_says_what_won_by_how_much_how_sure_and_where_it_loses():
-    story = tell(evidence_of(study(), study_outcome))
+    story = tell(run_data_of(study(), study_outcome))
     won, margin, sure, loses = (" ".join(lines) for lines in story.parts.values())
     assert (
         story.headline == "method=fast beats method=base by up to 4.00× in ms, but loses in 2 of 9 workloads"

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator import BadInput
 from orchestrator.cli.main import main
-from orchestrator.driver import fleet
+from orchestrator.driver import cluster_state
 from tests.kit import eventually, sweep_of
 
 
@@ -62,7 +62,7 @@ def test_a_type_that_the_autoscaler_can_add_is_waited_for(tmp_path, cluster, cap
     Path(cluster.env["HOME"], "ray_bootstrap_config.yaml").write_text(
         json.dumps({"max_workers": 1, "available_node_types": kinds})
     )
-    monkeypatch.setattr(fleet, "EXPLAIN_AFTER_S", 1)
+    monkeypatch.setattr(cluster_state, "EXPLAIN_AFTER_S", 1)
 
     def add_node():
         try:

@@ -1,11 +1,11 @@
 """Run folders to report on, written by the engine's own journal and finish."""
 
 from orchestrator import Sweep, grid, plot
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.driver.finish import finish
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.steer.ledger import Ledger
+from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
@@ -16,7 +16,7 @@ MARKUP = '</script><img src=x onerror="window.ran=1">'
 ODD_METRIC = "a.b[0] \"q\" 'r' \\"
 
 
-def ledger_of(sweep, outcome, repeats=3):
+def state_of(sweep, outcome, repeats=3):
     """`outcome(config, repeat)` gives the metrics, and may add `status`, `error`, `log` and `series`."""
     plan, trials = expand(sweep, Options.checked(repeats=repeats), "made"), []
     for key, config in plan.configs.items():
@@ -30,25 +30,25 @@ def ledger_of(sweep, outcome, repeats=3):
             trial.columns = {"gpu__name": "Test GPU", "trial__log": log}
             trial.versions = {"torch": "2.11.0"}
             trials.append(trial)
-    return Ledger(plan, trials)
+    return RunState(plan, trials)
 
 
-def evidence_of(sweep, outcome, repeats=3):
-    ledger = ledger_of(sweep, outcome, repeats)
-    return Evidence(Folder("nowhere"), ledger.plan, tables.build(ledger, result_rows(ledger)), None)
+def run_data_of(sweep, outcome, repeats=3):
+    state = state_of(sweep, outcome, repeats)
+    return RunData(Folder("nowhere"), state.plan, tables.build(state, result_rows(state)), None)
 
 
 def finished(path, sweep, outcome, repeats=3):
     """The folder, and what the run had to say about it."""
-    ledger, folder, notices = ledger_of(sweep, outcome, repeats), Folder(path), []
+    state, folder, notices = state_of(sweep, outcome, repeats), Folder(path), []
     folder.path.mkdir(exist_ok=True)
-    folder.write_plan(ledger.plan, command="sweeps/made.py batch=1,8")
+    folder.write_plan(state.plan, command="sweeps/made.py batch=1,8")
     journal = Journal(folder.journal, 0)
-    for trial in ledger.trials.values():
+    for trial in state.trials.values():
         folder.keep(trial, (trial.columns["trial__log"] or "").encode(), {})
         journal.add(trial)
     journal.close()
-    finish(sweep, folder, ledger, notices.append)
+    finish(sweep, folder, state, notices.append)
     return folder, notices
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from orchestrator import load, plot
-from orchestrator.analysis.evidence import Evidence
+from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
 from orchestrator.report import failures, provenance
 from tests.kit import folder_with, raysweep, write_sweep
@@ -126,7 +126,7 @@ def test_a_log_keeps_both_ends_and_comes_only_from_the_folder(tmp_path):
 
 def test_the_command_is_one_to_type(tmp_path):
     folder, _ = finished(tmp_path, study(), study_outcome)
-    evidence, manifest = Evidence.read(folder), json.loads(folder.manifest.read_text())
+    run_data, manifest = RunData.read(folder), json.loads(folder.manifest.read_text())
     for written, typed in {
         "/env/bin/raysweep run kv 'a=x y'": "raysweep run kv 'a=x y'",
         "'my sweep.py' --quick": "python 'my sweep.py' --quick",
@@ -135,4 +135,4 @@ def test_the_command_is_one_to_type(tmp_path):
         "''": None,
     }.items():
         folder.manifest.write_text(json.dumps(manifest | {"command": written}))
-        assert provenance.command(evidence) == typed
+        assert provenance.command(run_data) == typed

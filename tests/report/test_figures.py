@@ -10,9 +10,9 @@ from orchestrator import BadInput, Sweep, grid, plot, zipped
 from orchestrator.analysis.story import tell
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.report import artist
+from orchestrator.report import builder
 from orchestrator.report.figures import figures
-from tests.report.kit import evidence_of, study, study_outcome
+from tests.report.kit import run_data_of, study, study_outcome
 
 
 def marks(spec):
@@ -26,8 +26,8 @@ def all_marks(figure):
     return [mark for picture in figure.pictures for mark in marks(picture.spec)]
 
 
-def titled(evidence):
-    return {figure.title: figure for figure in figures(evidence)}
+def titled(run_data):
+    return {figure.title: figure for figure in figures(run_data)}
 
 
 values = st.none() | st.booleans() | st.integers(-2, 2000) | st.floats(-1e3, 1e3) | st.text("ab1", max_size=2)
@@ -51,10 +51,10 @@ def test_any_sweep_gets_plots_and_every_mark_is_its_own_configs(a, b, c, with_ba
         value = value * (1 + repeat / 50) if isinstance(value, float) else value
         return {"ms": value, "peak_gb": len(repr(config)), "series": {"loss": [1.0, 0.5]}}
 
-    evidence = evidence_of(sweep, outcome, repeats=2)
-    points, shown = evidence.space.points, set()
-    assert tell(evidence).headline
-    for figure in figures(evidence):
+    run_data = run_data_of(sweep, outcome, repeats=2)
+    points, shown = run_data.space.points, set()
+    assert tell(run_data).headline
+    for figure in figures(run_data):
         assert figure.problem is None
         json.dumps([picture.spec for picture in figure.pictures], allow_nan=False)
         own = [mark for mark in all_marks(figure) if isinstance(mark["tip"], int)]
@@ -69,9 +69,9 @@ def test_any_sweep_gets_plots_and_every_mark_is_its_own_configs(a, b, c, with_ba
 
 def test_a_curve_has_its_intervals_and_breaks_at_a_failure():
     sweep = Sweep(lambda n: {}, grid(n=[1, 2, 3, 4]), minimize="ms")
-    evidence = evidence_of(sweep, lambda c, r: {"status": "crashed"} if c["n"] == 3 else {"ms": c["n"] + r})
-    (figure,) = figures(evidence)
-    rows = evidence.rows(status="ok")
+    run_data = run_data_of(sweep, lambda c, r: {"status": "crashed"} if c["n"] == 3 else {"ms": c["n"] + r})
+    (figure,) = figures(run_data)
+    rows = run_data.rows(status="ok")
     assert [(m["low"], m["high"]) for m in all_marks(figure)] == [(r["ms__low"], r["ms__high"]) for r in rows]
     assert [mark["segment"] for mark in all_marks(figure)] == [0, 0, 1]
     assert "crashed: at 3" in json.dumps(figure.pictures[0].spec)
@@ -79,21 +79,21 @@ def test_a_curve_has_its_intervals_and_breaks_at_a_failure():
 
 def test_zipped_axes_make_one_curve_and_no_objective_still_makes_plots():
     sweep = Sweep(lambda n, m: {}, zipped(n=[1, 2, 4], m=[8, 4, 2]))
-    found = titled(evidence_of(sweep, lambda c, r: {"ms": c["n"], "name": "x", "gb": 1}))
+    found = titled(run_data_of(sweep, lambda c, r: {"ms": c["n"], "name": "x", "gb": 1}))
     assert list(found) == ["ms by n", "gb by n"]
     assert "n, with m in step" in json.dumps(found["ms by n"].pictures[0].spec)
 
 
 def test_no_curve_joins_different_models():
     sweep = Sweep(lambda n, model: {}, zipped(n=[1, 2, 4], model=["a", "b", "c"]), minimize="ms")
-    assert list(titled(evidence_of(sweep, lambda c, r: {"ms": c["n"]}))) == ["ms by model"]
+    assert list(titled(run_data_of(sweep, lambda c, r: {"ms": c["n"]}))) == ["ms by model"]
 
 
 def test_times_of_different_workloads_do_not_share_a_front():
-    evidence = evidence_of(study(), study_outcome)
-    pictures = {p.label: p for p in titled(evidence)["Pareto front of memory_gb and ms"].pictures}
+    run_data = run_data_of(study(), study_outcome)
+    pictures = {p.label: p for p in titled(run_data)["Pareto front of memory_gb and ms"].pictures}
     front = [
-        evidence.space.points[m["tip"]] for m in marks(pictures["batch=8 length=512"].spec) if m.get("front")
+        run_data.space.points[m["tip"]] for m in marks(pictures["batch=8 length=512"].spec) if m.get("front")
     ]
     assert (len(pictures), sorted(point.config["method"] for point in front)) == (10, ["base", "fast"])
 
@@ -106,7 +106,7 @@ def test_a_series_keeps_its_spikes_and_shows_where_it_diverged():
             {"status": "error"} if (config["mode"], repeat) == ("dies", 2) else {"series": {"loss": losses}}
         )
 
-    figure = titled(evidence_of(Sweep(lambda mode: {}, grid(mode=["spike", "nan", "dies"])), outcome))
+    figure = titled(run_data_of(Sweep(lambda mode: {}, grid(mode=["spike", "nan", "dies"])), outcome))
     spike, nan, dies = ([m for m in all_marks(figure["loss by step"]) if m["line"] == n] for n in range(3))
     assert len(spike) <= 250
     assert ({mark["y"] for mark in spike}, max(mark["high"] for mark in spike)) == ({2.0}, 99.0)
@@ -123,7 +123,7 @@ def test_a_declared_plot_replaces_its_automatic_twin_and_only_narrows_it():
         plot.bars("gpu__energy_j", title="Unmeasured"),
         plot.series("los", title="Typo"),
     ]
-    found = titled(evidence_of(study(plots=plots), study_outcome))
+    found = titled(run_data_of(study(plots=plots), study_outcome))
     assert "ms by batch" not in found
     assert [picture.label for picture in found["Mine"].pictures] == [f"batch={2**n}" for n in range(5)]
     assert len(all_marks(found["Few"])) == 6
@@ -132,8 +132,8 @@ def test_a_declared_plot_replaces_its_automatic_twin_and_only_narrows_it():
 
 
 def test_pictures_beyond_the_limit_are_counted(monkeypatch):
-    monkeypatch.setattr(artist, "MOST_PICTURES", 4)
-    figure = titled(evidence_of(study(), study_outcome))["Pareto front of memory_gb and ms"]
+    monkeypatch.setattr(builder, "MOST_PICTURES", 4)
+    figure = titled(run_data_of(study(), study_outcome))["Pareto front of memory_gb and ms"]
     assert (len(figure.pictures), figure.left_out) == (4, 6)
 
 

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from orchestrator.stats.intervals import difference, estimate, look_share
-from orchestrator.stats.verdict import Standard, paired
+from orchestrator.stats.verdict import ErrorBudget, paired
 
-FIXED = Standard(comparisons=1, tolerance=0.02, sequential=False)
+FIXED = ErrorBudget(comparisons=1, tolerance=0.02, sequential=False)
 times = st.floats(0.01, 100)
 
 
-def against_one(values, standard=FIXED, maximize=False):
-    return paired([(value, 1.0) for value in values], maximize, standard)
+def against_one(values, budget=FIXED, maximize=False):
+    return paired([(value, 1.0) for value in values], maximize, budget)
 
 
 @given(st.lists(times, min_size=2, max_size=12, unique=True))
@@ -49,7 +49,7 @@ def test_verdicts(values, verdict):
 
 def test_many_comparisons_ask_for_more_evidence():
     values = [0.90, 0.92, 0.91]
-    crowded = against_one(values, Standard(1000, 0.02, sequential=False))
+    crowded = against_one(values, ErrorBudget(1000, 0.02, sequential=False))
     assert (against_one(values).verdict, crowded.verdict) == ("faster", "unclear")
     assert 3 < crowded.repeats_needed() < 10
 

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from benchmarks.verdicts import coverage, found, has_false_verdict, simulate
 from orchestrator import Sweep, grid, task
+from orchestrator.model.needs import Resources
+from orchestrator.model.plan import RepeatPolicy
 from orchestrator.plan.expand import expand
-from orchestrator.plan.model import Rule
-from orchestrator.plan.needs import Shape
 from orchestrator.plan.options import Options
-from orchestrator.steer.ledger import Ledger
+from orchestrator.results.state import RunState
 from orchestrator.steer.planner import Planner
 from tests.kit import trial_of
 
@@ -24,17 +24,17 @@ def start(configs, **options):
     plan = expand(
         Sweep(work, configs, baseline={"method": "a"}, minimize="ms"), Options.checked(**options), ""
     )
-    ledger = Ledger(plan)
-    return ledger, Planner(ledger, dict.fromkeys(plan.configs, Shape()), random.Random(0))
+    state = RunState(plan)
+    return state, Planner(state, dict.fromkeys(plan.configs, Resources()), random.Random(0))
 
 
-def drain(ledger, planner, outcome, slots=1):
+def drain(state, planner, outcome, slots=1):
     blocks = []
     while block := planner.next_block(lambda _: slots, lambda _: True):
-        for job in block.jobs:
-            ledger.add(trial_of(ledger.plan, job.key, job.repeat, **outcome(ledger.plan.configs[job.key])))
+        for spec in block.specs:
+            state.add(trial_of(state.plan, spec.key, spec.repeat, **outcome(state.plan.configs[spec.key])))
         planner.release(block)
-        blocks.append([ledger.plan.configs[job.key] for job in block.jobs])
+        blocks.append([state.plan.configs[spec.key] for spec in block.specs])
     return blocks
 
 
@@ -52,42 +52,42 @@ def test_blocks_are_split_when_gpus_would_idle():
 
 @given(st.integers(1, 4), st.integers(1, 5), st.randoms(use_true_random=False))
 def test_whatever_is_lost_each_config_gets_exactly_its_repeats(repeats, slots, rng):
-    ledger, planner = start(grid(method=list("abc"), batch=[1, 2]), repeats=repeats)
+    state, planner = start(grid(method=list("abc"), batch=[1, 2]), repeats=repeats)
     flying, losses = [], 20
     while flying or planner.has_work:
         while len(flying) < slots and (block := planner.next_block(lambda _: slots, lambda _: True)):
             flying.append(block)
         block = flying.pop(rng.randrange(len(flying)))
-        survived = rng.randint(0, len(block.jobs)) if (losses := losses - 1) > 0 else None
-        for job in block.jobs[:survived]:
-            ledger.add(trial_of(ledger.plan, job.key, job.repeat, ms=1.0))
+        survived = rng.randint(0, len(block.specs)) if (losses := losses - 1) > 0 else None
+        for spec in block.specs[:survived]:
+            state.add(trial_of(state.plan, spec.key, spec.repeat, ms=1.0))
         planner.release(block)
-    assert Counter(t.key for t in ledger.trials.values()) == dict.fromkeys(ledger.plan.configs, repeats)
+    assert Counter(t.key for t in state.trials.values()) == dict.fromkeys(state.plan.configs, repeats)
 
 
 def test_repeats_go_only_where_the_question_is_open():
     rng = random.Random(1)
-    ledger, planner = start(grid(method=["a", "clear", "noisy"]), max_repeats=9)
+    state, planner = start(grid(method=["a", "clear", "noisy"]), max_repeats=9)
     spread = {"a": (1, 1e-5), "clear": (0.5, 1e-5), "noisy": (1, 0.1)}
-    drain(ledger, planner, lambda c: {"ms": rng.gauss(*spread[c["method"]])})
-    assert [len(ledger.counted(key)) for key in ledger.plan.configs] == [9, 3, 9]
+    drain(state, planner, lambda c: {"ms": rng.gauss(*spread[c["method"]])})
+    assert [len(state.counted(key)) for key in state.plan.configs] == [9, 3, 9]
 
 
 def test_a_spent_budget_still_gives_the_first_three():
     rng = random.Random(1)
-    ledger, planner = start(grid(method=["a", "b"]), budget=10)
-    ledger.elapsed = 11
-    assert len(drain(ledger, planner, lambda c: {"ms": rng.uniform(1, 2)})) == 3
+    state, planner = start(grid(method=["a", "b"]), budget=10)
+    state.elapsed = 11
+    assert len(drain(state, planner, lambda c: {"ms": rng.uniform(1, 2)})) == 3
 
 
 def statuses_after_oom(**options):
-    ledger, planner = start(grid(method=["a", "b"], batch=[1, 2, 4], length=[1, 2]), repeats=2, **options)
+    state, planner = start(grid(method=["a", "b"], batch=[1, 2, 4], length=[1, 2]), repeats=2, **options)
     drain(
-        ledger,
+        state,
         planner,
         lambda c: {"status": "oom"} if c["method"] == "a" and c["batch"] * c["length"] > 2 else {},
     )
-    return {tuple(config.values()): ledger.status(key) for key, config in ledger.plan.configs.items()}
+    return {tuple(config.values()): state.status(key) for key, config in state.plan.configs.items()}
 
 
 def test_only_configs_at_least_as_large_as_an_oom_are_skipped():
@@ -102,20 +102,20 @@ def test_only_configs_at_least_as_large_as_an_oom_are_skipped():
 
 
 def test_identical_configs_rarely_get_a_verdict_and_intervals_cover():
-    runs = [simulate([1.0] * 4, 0.03, seed, Rule()) for seed in range(400)]
+    runs = [simulate([1.0] * 4, 0.03, seed, RepeatPolicy()) for seed in range(400)]
     assert sum(map(has_false_verdict, runs)) <= 0.05 * len(runs)
     assert coverage(runs) >= 0.93
 
 
 def test_real_differences_are_found():
-    assert min(found([simulate([1.2] * 80 + [1.05] * 20, 0.01, 0, Rule())]).values()) >= 0.95
+    assert min(found([simulate([1.2] * 80 + [1.05] * 20, 0.01, 0, RepeatPolicy())]).values()) >= 0.95
 
 
 def test_asking_while_every_slot_is_full_visits_no_config(monkeypatch):
-    ledger, planner = start(grid(method=["a"], batch=range(50)), repeats=1)
+    state, planner = start(grid(method=["a"], batch=range(50)), repeats=1)
     while planner.next_block(lambda _: 50, lambda _: True):
         pass
     visited = []
-    monkeypatch.setattr(ledger, "halted", visited.append)
+    monkeypatch.setattr(state, "halted", visited.append)
     assert planner.next_block(lambda _: 50, lambda _: False) is None
     assert not visited

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from orchestrator import BadInput, Sweep, grid
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.steer.ledger import Ledger
+from orchestrator.results.state import RunState
 from orchestrator.store import journal, tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.results import result_rows
@@ -21,8 +21,8 @@ scalars = st.none() | st.booleans() | st.integers(-(2**63) + 1, 2**63 - 1) | st.
 
 
 def built(trials):
-    ledger = Ledger(PLAN, trials)
-    return tables.build(ledger, result_rows(ledger))
+    state = RunState(PLAN, trials)
+    return tables.build(state, result_rows(state))
 
 
 def series(key, *values):

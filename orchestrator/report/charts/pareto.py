@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from orchestrator.analysis import ranking
 from orchestrator.analysis.space import Point, count, telling
-from orchestrator.plan.model import Objective
+from orchestrator.model.plan import Objective
 from orchestrator.report.charts.common import (
     INK,
     MUTED,

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.ranking import is_number
+from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, count, groups, measured, varies
 from orchestrator.errors import BadInput, unknown
-from orchestrator.plan.names import metric_column
-from orchestrator.plan.plots import Plot
+from orchestrator.model.columns import metric_column
+from orchestrator.model.plots import Plot
 from orchestrator.report import provenance, theme
 from orchestrator.report.charts import bars, curves, heatmap, pareto, series
 from orchestrator.report.charts.common import Drawing, Spec
@@ -27,24 +27,24 @@ LINE_CHANNELS = ("color", "shape", "strokeDash")
 MOST_PICTURES, MOST_MARKS = 100, 20_000
 
 
-class Artist:
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.space, self.samples = evidence, evidence.space, Samples(evidence)
-        self.source = provenance.one_line(evidence)
+class FigureBuilder:
+    def __init__(self, run_data: RunData) -> None:
+        self.run_data, self.space, self.samples = run_data, run_data.space, Samples(run_data)
+        self.source = provenance.one_line(run_data)
 
     def topic(self, plot: Plot) -> tuple[str, frozenset[str]]:
         return plot.kind, frozenset(map(self._column, plot.metrics))
 
     def _column(self, metric: str) -> str:
-        stored = metric_column(metric, self.evidence.plan.axes)
-        return stored if stored in self.evidence.numeric and metric != "speedup" else metric
+        stored = metric_column(metric, self.run_data.plan.axes)
+        return stored if stored in self.run_data.numeric and metric != "speedup" else metric
 
     def figure(self, plot: Plot, points: Sequence[Point]) -> Figure:
         title, points = short(title_of(plot), 160), allowed(plot, points)
         try:
             parts = [self._resolved(part, points) for part in plot.parts or [plot]]
         except BadInput as error:
-            late = "" if self.evidence.finished else ". Columns from derive= appear when the sweep ends"
+            late = "" if self.run_data.finished else ". Columns from derive= appear when the sweep ends"
             return Figure(title, problem=f"{error}{late}")
         # Such as GPU memory on a CPU, which is no fault of the plot's.
         empty = [
@@ -68,7 +68,7 @@ class Artist:
             if plot.metrics[0] not in self.samples.kinds:
                 raise unknown("series", plot.metrics[0], self.samples.kinds)
             return plot
-        metrics, numeric = list(map(self._column, plot.metrics)), self.evidence.numeric
+        metrics, numeric = list(map(self._column, plot.metrics)), self.run_data.numeric
         for metric in metrics:
             if metric not in numeric:
                 raise unknown("numeric column", metric, [name for name in numeric if "__" not in name])

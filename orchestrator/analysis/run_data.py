@@ -11,11 +11,10 @@ from typing_extensions import Self
 from orchestrator.analysis import where
 from orchestrator.analysis.space import Space
 from orchestrator.errors import BadInput, unknown
-from orchestrator.plan.model import Objective, Plan
-from orchestrator.plan.names import is_metric
-from orchestrator.steer.ledger import Ledger
+from orchestrator.model.columns import Row, is_metric
+from orchestrator.model.plan import Objective, Plan
+from orchestrator.results.state import RunState
 from orchestrator.store import journal, tables
-from orchestrator.store.columns import Row
 from orchestrator.store.folder import Folder
 from orchestrator.store.results import result_rows
 from orchestrator.store.tables import Tables
@@ -24,7 +23,7 @@ ENVIRONMENT = ("gpu__name", "cpu__name", "trial__device", "trial__start", "trial
 
 
 @dataclass
-class Evidence:
+class RunData:
     folder: Folder
     plan: Plan
     tables: Tables
@@ -38,8 +37,8 @@ class Evidence:
             return cls(
                 folder, plan, found, folder.summary.read_text("utf-8") if folder.summary.exists() else None
             )
-        ledger = Ledger(plan, journal.read(folder.journal)[0])  # still running, or killed
-        return cls(folder, plan, tables.build(ledger, result_rows(ledger)), None, finished=False)
+        state = RunState(plan, journal.read(folder.journal)[0])  # still running, or killed
+        return cls(folder, plan, tables.build(state, result_rows(state)), None, finished=False)
 
     @cached_property
     def _rows(self) -> list[Row]:

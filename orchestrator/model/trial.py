@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.plan.grid import Config
-from orchestrator.plan.needs import Shape
+from orchestrator.model.config import Config
+from orchestrator.model.needs import Resources
 
 BROKEN = ("timeout", "crashed", "error")
 
 
 @dataclass(frozen=True)
-class Job:
+class TrialSpec:
     key: str  # the config's identity
     repeat: int
 
@@ -20,8 +20,8 @@ class Block:
     """Jobs that run one after another on one slot. It is one Tune trial."""
 
     id: str
-    shape: Shape
-    jobs: list[Job]
+    resources: Resources
+    specs: list[TrialSpec]
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Trial:
     columns: dict[str, Any] = field(default_factory=dict)  # the engine's own
     samples: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    runtime: str = ""  # trials with equal runtimes must have equal versions
+    environment: str = ""  # trials with equal environments must have equal versions
     kind: str = ""  # trials of one kind must have equal hardware
     hardware: str | None = None
     place: str = ""  # the host, and the GPUs in it
@@ -49,15 +49,3 @@ class Trial:
 
     def value(self, column: str) -> Any:
         return self.metrics.get(column, self.columns.get(column))
-
-
-def at_least_as_large(config: Config, than: Config, grows: list[str]) -> bool:
-    """Whether `config` must run out of memory if `than` did."""
-
-    def no_smaller(axis: str) -> bool:
-        a, b = config[axis], than.get(axis)
-        return a == b or (
-            axis in grows and isinstance(a, int | float) and isinstance(b, int | float) and a > b
-        )
-
-    return bool(grows) and all(map(no_smaller, config))

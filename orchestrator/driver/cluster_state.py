@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from orchestrator.errors import BadInput, SweepStopped
-from orchestrator.plan.needs import Shape
-from orchestrator.plan.work import Block
+from orchestrator.model.needs import Resources
+from orchestrator.model.trial import Block
 from orchestrator.steer.capacity import Capacity, reserve
 
 REFRESH_S = 2.0
@@ -21,27 +21,29 @@ class Flight:
     block: Block
     started: bool = False
     parked_at: str | None = None  # the closed place that it holds
-    done: int = 0  # jobs that have their trial
+    done: int = 0  # how many of its trials have ended
 
 
-class Fleet:
+class ClusterState:
     def __init__(self, inventory: Callable[[], Capacity], notice: Callable[[str], None]) -> None:
         self.flights: dict[str, Flight] = {}
-        self.reserved: dict[Shape, Shape] = {}
+        self.reserved: dict[Resources, Resources] = {}
         self.capacity = inventory()
         self._inventory, self._notice = inventory, notice
-        self._flying: Counter[Shape] = Counter()
+        self._flying: Counter[Resources] = Counter()
         self._refreshed = self._last_busy = time.monotonic()
         self._explained = False
 
-    def reserve(self, shapes: Collection[Shape], earlier_gpu: str | None) -> None:
+    def reserve(self, demands: Collection[Resources], earlier_gpu: str | None) -> None:
         """Decide what trials hold. While expected machines could change that, wait for them."""
         deadline, told = time.monotonic() + ABSENT_NODES_S, False
         while True:
             waiting = self.capacity.joining and time.monotonic() < deadline
             try:
-                self.reserved = reserve(shapes, self.capacity, earlier_gpu)
-                if not waiting or all(held.gpus == shape.gpus for shape, held in self.reserved.items()):
+                self.reserved = reserve(demands, self.capacity, earlier_gpu)
+                if not waiting or all(
+                    held.gpus == resources.gpus for resources, held in self.reserved.items()
+                ):
                     return
             except BadInput:
                 if not waiting:
@@ -54,21 +56,21 @@ class Fleet:
             time.sleep(REFRESH_S)
             self.capacity = self._inventory()
 
-    def slots(self, shape: Shape) -> int:
-        return self.capacity.slots(self.reserved[shape])
+    def slots(self, resources: Resources) -> int:
+        return self.capacity.slots(self.reserved[resources])
 
-    def places(self, shape: Shape) -> int:
-        return self.capacity.places(self.reserved[shape])
+    def places(self, resources: Resources) -> int:
+        return self.capacity.places(self.reserved[resources])
 
-    def has_room(self, shape: Shape) -> bool:
-        """Whether the hardware for this shape is not yet fully spoken for.
+    def has_room(self, resources: Resources) -> bool:
+        """Whether the hardware that offers these resources is not yet fully spoken for.
 
         Blocks are held back until then, so that each is planned from the latest results. On an autoscaling
         cluster some wait in Ray's queue, since that is what makes it grow.
         """
-        ours = self.reserved[shape]
+        ours = self.reserved[resources]
 
-        def share(held: Shape) -> float:
+        def share(held: Resources) -> float:
             return 1 / max(1, min(self.capacity.possible(held), self.capacity.slots(held) + MOST_AHEAD))
 
         rivals = (held for held in self._flying if (held.kind == ours.kind))
@@ -76,11 +78,11 @@ class Fleet:
 
     def launch(self, block: Block) -> None:
         self.flights[block.id] = Flight(block)
-        self._flying[self.reserved[block.shape]] += 1
+        self._flying[self.reserved[block.resources]] += 1
 
     def land(self, block: str) -> Flight:
         flight = self.flights.pop(block)
-        self._flying[self.reserved[flight.block.shape]] -= 1
+        self._flying[self.reserved[flight.block.resources]] -= 1
         return flight
 
     def idle_s(self) -> float:
@@ -96,7 +98,7 @@ class Fleet:
         waiting = next((flight for flight in self.flights.values() if not flight.started), None)
         if not waiting or idle_s < EXPLAIN_AFTER_S:
             return
-        held = self.reserved[waiting.block.shape]
+        held = self.reserved[waiting.block.resources]
         if not self.capacity.possible(held) and idle_s > ABSENT_NODES_S:
             raise SweepStopped(f"no node with {held} is left; the cluster has {self.capacity}")
         if not self._explained:

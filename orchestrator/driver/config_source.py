@@ -4,21 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from orchestrator.driver.search import Search
-from orchestrator.plan.model import Plan
-from orchestrator.plan.needs import Needs, needs, preparations
-from orchestrator.plan.task import Declaration
-from orchestrator.slot.brief import Brief
-from orchestrator.steer.ledger import Ledger
+from orchestrator.model.needs import Needs
+from orchestrator.model.plan import Plan
+from orchestrator.model.task import Declaration
+from orchestrator.plan.needs import needs, preparations
+from orchestrator.results.state import RunState
+from orchestrator.slot.settings import SlotSettings
 from orchestrator.steer.planner import Planner
 
 
 @dataclass
-class Growth:
+class ConfigSource:
     search: Search | None
     declaration: Declaration
-    brief: Brief
+    settings: SlotSettings
     needs: dict[str, Needs]  # it gains the new configs
-    ledger: Ledger
+    state: RunState
     planner: Planner
     adopt: Callable[[Plan], None]
 
@@ -26,17 +27,17 @@ class Growth:
         self._known = set(self.needs.values())
 
     def left(self) -> int:
-        return self.search.left(self.ledger) if self.search else 0
+        return self.search.left(self.state) if self.search else 0
 
     def top_up(self) -> None:
         """A config may need no trial, if it has them from an earlier start or must run out of memory."""
         while self.search and not self.planner.has_first_trials:
-            before = self.ledger.plan.configs
-            if not (plan := self.search.grown(self.ledger, self._admit)):
+            before = self.state.plan.configs
+            if not (plan := self.search.grown(self.state, self._admit)):
                 return
-            self.ledger.plan = plan
+            self.state.plan = plan
             self.adopt(plan)
-            self.planner.add({key: self.needs[key].shape for key in plan.configs if key not in before})
+            self.planner.add({key: self.needs[key].resources for key in plan.configs if key not in before})
 
     def _admit(self, plan: Plan) -> bool:
         """Whether the slots were told of all that these configs need."""
@@ -44,7 +45,11 @@ class Growth:
         if not self._known.issuperset(wanted.values()):
             return False
         calls = preparations(self.declaration, plan, wanted)
-        if any(call not in self.brief.preparations[runtime] for runtime in calls for call in calls[runtime]):
+        if any(
+            call not in self.settings.preparations[environment]
+            for environment in calls
+            for call in calls[environment]
+        ):
             return False
         self.needs |= wanted
         return True

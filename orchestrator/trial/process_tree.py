@@ -56,9 +56,9 @@ def kill_descendants(group: int) -> None:
 
 
 def guard(channel: int, lifeline: int, scratch: str) -> None:
-    """Return in a new process, under a warden that kills everything once it or `lifeline` ends.
+    """Return in a new process, under a watchdog that kills everything once it or `lifeline` ends.
 
-    The warden leaves its parent and its session: Ray kills a dead worker's children with SIGKILL, which
+    The watchdog leaves its parent and its session: Ray kills a dead worker's children with SIGKILL, which
     would leave their own children running.
     """
     if os.fork():

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from orchestrator.command import packing
 from orchestrator.command.task import Command
 from orchestrator.errors import BadInput
-from orchestrator.plan.model import Plan
-from orchestrator.plan.needs import Needs, preparations
+from orchestrator.model.needs import Needs
+from orchestrator.model.plan import Plan
+from orchestrator.model.task import declared
+from orchestrator.plan.needs import preparations
 from orchestrator.plan.options import Options
 from orchestrator.plan.source import Source, pack
-from orchestrator.plan.task import declared
 from orchestrator.slot import gpus
-from orchestrator.slot.brief import Brief
+from orchestrator.slot.settings import SlotSettings
 from orchestrator.sweep import Sweep
 from orchestrator.version import VERSION
 
@@ -20,19 +21,19 @@ FORWARDED = ("HF_TOKEN", "HF_HOME", "HF_ENDPOINT")
 FORWARDED_PREFIX = "HF_HUB_"
 
 
-def brief(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options) -> Brief:
+def settings(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options) -> SlotSettings:
     declaration = declared(sweep.task)
-    return Brief(
+    return SlotSettings(
         version=VERSION,
         source=source(sweep, plan),
-        runtimes=list(dict.fromkeys(need.runtime for need in needs.values())),
+        environments=list(dict.fromkeys(need.environment for need in needs.values())),
         setup=declaration.setup,
         preparations=preparations(declaration, plan, needs),
         forwarded=forwarded(options.forward_env),
         cwd=os.getcwd(),
         driver_on_gpus={uuid: {os.getpid()} for uuid in gpus.used_by_this_process()},
         timeout=options.timeout,
-        grows=plan.grows if plan.rule.skip_larger else [],
+        grows=plan.grows if plan.policy.skip_larger else [],
         keep_contaminated=options.keep_contaminated,
     )
 

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from orchestrator.plan.grid import Config
-from orchestrator.plan.model import Plan, identity, label
-from orchestrator.plan.work import Trial, at_least_as_large
-from orchestrator.stats.verdict import Comparison, Standard, is_ratio, paired
+from orchestrator.model.config import Config, at_least_as_large, identity, label
+from orchestrator.model.plan import Plan
+from orchestrator.model.trial import Trial
+from orchestrator.stats.verdict import Comparison, ErrorBudget, is_ratio, paired
 
 
-class Ledger:
+class RunState:
     def __init__(self, plan: Plan, trials: Iterable[Trial] = ()) -> None:
         self.plan = plan
         self.trials: dict[str, Trial] = {}  # all, by id
@@ -58,7 +58,7 @@ class Ledger:
         if given_up := self._given_up.get(key):
             reason = f"{given_up.excluded} in every attempt at a repeat (--retry-failed tries again)"
             return ("ok" if done else "error"), reason
-        return ("ok" if done >= self.plan.rule.fewest else "pending"), None
+        return ("ok" if done >= self.plan.policy.fewest else "pending"), None
 
     def values(self, key: str) -> dict[int, float]:
         """The objective by repeat, where a speedup can be formed from it."""
@@ -80,16 +80,16 @@ class Ledger:
             return None
         pairs = [(ours[repeat], theirs[repeat]) for repeat in ours if repeat in theirs]
         # A look at a fixed sweep that is still running is a look like any other.
-        sequential = plan.rule.sequential or len(pairs) != plan.rule.repeats
-        standard = Standard(len(plan.pairs), plan.rule.tolerance, sequential)
-        return paired(pairs, plan.objective.maximize, standard) if pairs else None
+        sequential = plan.policy.sequential or len(pairs) != plan.policy.repeats
+        budget = ErrorBudget(len(plan.pairs), plan.policy.tolerance, sequential)
+        return paired(pairs, plan.objective.maximize, budget) if pairs else None
 
     def _family(self, config: Config) -> str:
         return identity({axis: value for axis, value in config.items() if axis not in self.plan.grows})
 
     def _smaller_oom(self, key: str) -> Trial | None:
         # A config that has run has shown that it fits.
-        if not self._ooms or not self.plan.rule.skip_larger or self.counted(key):
+        if not self._ooms or not self.plan.policy.skip_larger or self.counted(key):
             return None
         config = self.plan.configs[key]
         ooms = (oom for oom in self._ooms.get(self._family(config), ()) if not oom.excluded)

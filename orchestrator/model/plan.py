@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from orchestrator.plan.grid import Config
-from orchestrator.plan.plots import Plot
+from orchestrator.model.config import Config, label
+from orchestrator.model.plots import Plot
 
 FIRST_REPEATS = 3
-
-
-def identity(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -26,7 +20,7 @@ class Objective:
 
 
 @dataclass(frozen=True)
-class Rule:
+class RepeatPolicy:
     """How often configs repeat, and how results are judged."""
 
     repeats: int | None = None
@@ -61,7 +55,7 @@ class Plan:
     # A config's baseline, which is itself for a baseline. It may be missing from `configs`.
     baselines: dict[str, str] = field(default_factory=dict)
     objective: Objective | None = None
-    rule: Rule = Rule()
+    policy: RepeatPolicy = RepeatPolicy()
     grows: list[str] = field(default_factory=list)
     show: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
@@ -83,7 +77,3 @@ class Plan:
 
     def label(self, config: Mapping[str, Any]) -> str:
         return label(config, self.varying or self.axes)
-
-
-def label(config: Mapping[str, Any], axes: Iterable[str]) -> str:
-    return " ".join(f"{axis}={config[axis]}" for axis in axes if axis in config) or "the only config"

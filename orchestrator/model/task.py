@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, TypeVar, get_type_hints
 
-from orchestrator.plan.grid import Config
+from orchestrator.model.config import Config
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,8 +1,23 @@
 """Which column names belong to the engine."""
 
 from collections.abc import Container
+from typing import Any
+
+Row = dict[str, Any]  # of a table, by column name
 
 RESERVED = frozenset({"status", "error", "repeats", "speedup", "verdict"})
+# Measured for every trial, and averaged into the results like a task's own metrics.
+TELEMETRY = (
+    "trial__task_s",
+    "trial__wall_s",
+    "host__memory_peak_gb",
+    "gpu__memory_peak_gb",
+    "gpu__framework_peak_gb",
+    "gpu__energy_j",
+    "gpu__sm_clock_mhz",
+    "gpu__memory_clock_mhz",
+    "gpu__temperature_c",
+)
 
 
 def is_engines(name: str) -> bool:

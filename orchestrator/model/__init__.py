@@ -1,0 +1,1 @@
+"""The core types, the names of columns, and what a task declares. Standard library only."""

@@ -1,0 +1,37 @@
+"""What a trial needs: hardware, and a process to run in."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The hardware that one trial holds."""
+
+    gpus: int = 1
+    cpus: int | None = None
+    accelerator: str | None = None
+
+    @property
+    def kind(self) -> str:
+        """All trials of one kind must run on one model of GPU, or of CPU."""
+        return (self.accelerator or "gpu") if self.gpus else "cpu"
+
+    def __str__(self) -> str:
+        gpus = f"{self.gpus} {self.accelerator + ' ' if self.accelerator else ''}GPU" + "s" * (self.gpus > 1)
+        cores = f"{self.cpus or 0} CPU core" + "s" * (self.cpus != 1)
+        return cores if not self.gpus else f"{gpus} and {cores}" if self.cpus else gpus
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The process that one trial runs in. Trials with equal environments share a launcher."""
+
+    python: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    fork: bool = True
+
+
+@dataclass(frozen=True)
+class Needs:
+    resources: Resources
+    environment: Environment

@@ -1,0 +1,1 @@
+"""Judging trials: which count, their estimates and their verdicts. Nothing else judges."""
