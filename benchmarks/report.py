@@ -16,17 +16,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 from playwright.sync_api import sync_playwright
 
 from orchestrator import Sweep, grid
+from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
-from orchestrator.store import tables
+from orchestrator.store import format1, tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.results import result_rows
 
@@ -43,24 +45,25 @@ def simulate(folder: Folder) -> None:
     configs = grid(**names, batch=SIZES, length=SIZES)
     sweep = Sweep(task, configs, baseline={"method": "method0"}, maximize="tokens_per_s")
     plan, draw = expand(sweep, Options.checked(repeats=REPEATS), "large"), random.Random(0)
-    trials = []
+    state = RunState(plan)
     for key, config in plan.configs.items():
         tokens = config["batch"] * config["length"]
         speed, memory = math.sqrt(tokens) * draw.uniform(0.5, 2), 1 + tokens / 2000 * draw.uniform(0.5, 1)
         for repeat in range(REPEATS):
-            trial = Trial(f"{key}-{repeat}", key, config, repeat, str(repeat), "ok")
+            trial = Trial(f"{key}-{repeat}", key, config, repeat, str(repeat), Status.OK)
             if memory > 80:
-                trial.status, trial.error = "oom", "out of memory"
+                trial = replace(trial, status=Status.OOM, error="out of memory")
             else:
-                trial.metrics = {"tokens_per_s": speed * draw.gauss(1, 0.002), "memory_gb": memory}
-                trial.metrics |= {f"metric{number}": draw.gauss(10, 1) for number in range(10)}
+                metrics = {"tokens_per_s": speed * draw.gauss(1, 0.002), "memory_gb": memory}
+                metrics |= {f"metric{number}": draw.gauss(10, 1) for number in range(10)}
                 timings = [draw.gauss(10, 1) for _ in range(20)]
-                trial.samples = [{"name": "time", "clock": "host", "values": timings}]
-            trials.append(trial)
+                samples = [{"name": "time", "clock": "host", "values": timings}]
+                trial = replace(trial, metrics=metrics, samples=samples)
+            state.add(trial)
     folder.path.mkdir(parents=True)
     folder.write_plan(plan)
-    folder.journal.write_text("".join(json.dumps({"trial": vars(trial)}) + "\n" for trial in trials))
-    state = RunState(plan, trials)
+    lines = [{"trial": format1.write_trial(trial, None)} for trial in state.history.trials.values()]
+    folder.journal.write_text("".join(json.dumps(line) + "\n" for line in lines))
     tables.write(folder, tables.build(state, result_rows(state)))
 
 

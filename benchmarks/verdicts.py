@@ -15,6 +15,7 @@ from statistics import fmean
 from orchestrator.model.columns import Row
 from orchestrator.model.needs import Resources
 from orchestrator.model.plan import Objective, Plan, RepeatPolicy
+from orchestrator.model.status import Status
 from orchestrator.model.trial import Block, Trial
 from orchestrator.results.state import RunState
 from orchestrator.steer.planner import Planner
@@ -55,7 +56,7 @@ def simulate(
                 conditions.append(math.exp(condition))
                 ms = times[spec.key] * math.exp(condition + rng.gauss(0, noise))
                 name = f"{spec.key}-{spec.repeat}"
-                trials.append(Trial(name, spec.key, {}, spec.repeat, block.id, "ok", metrics={"ms": ms}))
+                trials.append(Trial(name, spec.key, {}, spec.repeat, block.id, Status.OK, metrics={"ms": ms}))
                 clock += rng.uniform(0.8, 1.2)
             heapq.heappush(running, (clock, gpu, block, trials))
         if not running:
@@ -71,7 +72,7 @@ def simulate(
     level = fmean(conditions) * math.exp(noise**2 / 2)
     covered = fmean(row["ms__low"] <= times[row["name"]] * level <= row["ms__high"] for row in rows)
     variants = [row | {"truth": 1 / times[row["name"]]} for row in rows if row["name"].startswith("v")]
-    return Outcome(variants, len(state.trials), covered)
+    return Outcome(variants, len(state.history.trials), covered)
 
 
 def coverage(outcomes: Sequence[Outcome]) -> float:

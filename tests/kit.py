@@ -14,11 +14,13 @@ import psutil
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver import slot_settings
 from orchestrator.model.needs import Resources
+from orchestrator.model.status import Status
 from orchestrator.model.task import declared
 from orchestrator.model.trial import Block, Trial, TrialSpec
 from orchestrator.plan.expand import expand
 from orchestrator.plan.needs import needs
 from orchestrator.plan.options import Options
+from orchestrator.results.state import RunState
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
 from orchestrator.store.folder import Folder
@@ -65,7 +67,14 @@ def on_a_slot(sweep, visible="", **options):
 def trial_of(plan, key, repeat, status="ok", block=None, **metrics):
     config, number = plan.configs[key], next(numbers)
     error = None if status == "ok" else f"it ended with {status}"
-    return Trial(f"t{number}", key, config, repeat, block or f"b{repeat}", status, error, metrics)
+    return Trial(f"t{number}", key, config, repeat, block or f"b{repeat}", Status(status), error, metrics)
+
+
+def state_with(plan, trials):
+    state = RunState(plan)
+    for trial in trials:
+        state.add(trial)
+    return state
 
 
 def raysweep(*arguments, **how):

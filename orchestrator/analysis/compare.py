@@ -3,7 +3,7 @@
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.model.columns import Row
-from orchestrator.model.trial import BROKEN
+from orchestrator.model.status import BROKEN
 from orchestrator.stats.verdict import ErrorBudget, is_ratio, unpaired
 
 

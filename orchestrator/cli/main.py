@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from orchestrator.cli.arguments import expand_files
 from orchestrator.errors import BadInput, SweepStopped, unknown
-from orchestrator.sweep import Sweep
+from orchestrator.plan.definition import SweepDefinition
 from orchestrator.version import VERSION
 
 COMMANDS = {
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return exit_status(command)
 
 
-def run_sweep(sweep: Sweep, argv: Sequence[str]) -> int:
+def run_sweep(sweep: SweepDefinition, argv: Sequence[str]) -> int:
     from orchestrator.cli import run
 
     return exit_status(lambda: run.main(expand_files(argv), sweep))

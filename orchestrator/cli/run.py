@@ -9,8 +9,8 @@ from typing import Any
 from orchestrator.cli.arguments import Parser, overrides, unquoted
 from orchestrator.cli.sweep_file import find, python_sweep
 from orchestrator.errors import BadInput
+from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import FIELDS, Options, flag, over
-from orchestrator.sweep import Sweep
 
 MOST_ROWS = 60
 
@@ -30,7 +30,7 @@ def add_options(parser: Parser) -> None:
     parser.epilog = "@FILE stands for the arguments in that file."
 
 
-def main(argv: Sequence[str], sweep: Sweep | None = None) -> int:
+def main(argv: Sequence[str], sweep: SweepDefinition | None = None) -> int:
     prog = f"python {sys.argv[0]}" if sweep else "raysweep run"
     about = "Run a sweep. The same command again resumes it."
     parser = Parser(prog, about, f"{prog} {'' if sweep else 'SWEEP '}[AXIS=V1,V2 ...] [options]")
@@ -45,7 +45,7 @@ def main(argv: Sequence[str], sweep: Sweep | None = None) -> int:
     return start(sweep, given)
 
 
-def load_sweep(name: str) -> Sweep:
+def load_sweep(name: str) -> SweepDefinition:
     if (path := find(name, Path())).suffix.lower() in (".yaml", ".yml"):
         from orchestrator.cli.yaml_sweep import from_yaml
 
@@ -62,9 +62,9 @@ def axis_values(task: object, arguments: Sequence[str]) -> dict[str, list[Any]]:
     return {axis: [task.value(axis, unquoted(text)) for text in texts] for axis, texts in found.items()}
 
 
-def start(sweep: Sweep, given: dict[str, Any]) -> int:
+def start(sweep: SweepDefinition, given: dict[str, Any]) -> int:
     where, debugging = given.pop("where"), given.pop("debug")
-    options = Options.checked(**over(sweep._limits, given))
+    options = Options.checked(**over(sweep.origin.limits, given))
     if debugging:
         from orchestrator.driver.debug import debug
 
@@ -72,17 +72,17 @@ def start(sweep: Sweep, given: dict[str, Any]) -> int:
     return execute(sweep, options, where)
 
 
-def execute(sweep: Sweep, options: Options, where: str | None) -> int:
+def execute(sweep: SweepDefinition, options: Options, where: str | None) -> int:
     from orchestrator.analysis.where import clauses
     from orchestrator.cluster.launched import fetch_command, missing_module_hint
     from orchestrator.driver.session import run
-    from orchestrator.model.trial import BROKEN
+    from orchestrator.model.status import BROKEN
     from orchestrator.terminal import results
     from orchestrator.terminal.text import console, say
 
     if where:
         clauses(where)
-    run_data, out = run(sweep, options)._run_data, console()
+    run_data, out = run(sweep, options), console()
     if options.dry_run:
         results.preview(out, run_data, MOST_ROWS)
         if options.search:

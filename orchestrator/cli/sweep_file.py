@@ -8,15 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import orchestrator
 from orchestrator.errors import BadInput, unknown
+from orchestrator.plan.definition import Origin, SweepDefinition
 from orchestrator.plan.grid import Grid, grid
-from orchestrator.sweep import Sweep
 from orchestrator.trial import loading
 
 
 def bundled() -> dict[str, Path]:
-    engine = Path(orchestrator.__file__).parent
+    engine = Path(__file__).parents[1]
     folder = engine / "studies" if (engine / "studies").is_dir() else engine.parent / "sweeps"
     return {file.stem: file for file in sorted(folder.glob("*.py"))}
 
@@ -32,17 +31,17 @@ def find(name: str, folder: Path) -> Path:
     return bundled()[name].resolve()
 
 
-def python_sweep(name: str, folder: Path = Path()) -> Sweep:
+def python_sweep(name: str, folder: Path = Path()) -> SweepDefinition:
     path = find(name, folder)
     with importing(path.parent, str(path)):
         module = loading.import_file(path)
-    sweeps = {name: value for name, value in vars(module).items() if isinstance(value, Sweep)}
+    sweeps = {name: value for name, value in vars(module).items() if isinstance(value, SweepDefinition)}
     if "sweep" not in sweeps and len(sweeps) != 1:
         raise BadInput(f"{path} must define one Sweep, or call one of them `sweep`; it has {len(sweeps)}")
     return sweeps.get("sweep") or next(iter(sweeps.values()))
 
 
-def of_function(reference: str, folder: Path) -> Sweep:
+def of_function(reference: str, folder: Path) -> SweepDefinition:
     """A sweep, with no axes yet, of `file.py:function` or `module:function`."""
     place, _, name = reference.rpartition(":")
     beside = folder / f"{place}.py"
@@ -55,10 +54,12 @@ def of_function(reference: str, folder: Path) -> Sweep:
     return sweep_of(functions[name], grid(), file)
 
 
-def sweep_of(task: Callable[..., Any], configs: Grid, file: Path | None = None, **question: Any) -> Sweep:
+def sweep_of(
+    task: Callable[..., Any], configs: Grid, file: Path | None = None, **question: Any
+) -> SweepDefinition:
     """A sweep that raysweep builds for the user. It would otherwise take this module for its sweep file."""
-    sweep = Sweep(task, configs, **question)
-    sweep._file = file
+    sweep = SweepDefinition(task, configs, **question)
+    sweep.origin = Origin(file)
     return sweep
 
 

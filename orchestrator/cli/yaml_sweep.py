@@ -14,9 +14,9 @@ from orchestrator.command import metrics
 from orchestrator.command.task import WALL_TIME, Command
 from orchestrator.errors import BadInput
 from orchestrator.plan.axes import WORDS
+from orchestrator.plan.definition import Origin, SweepDefinition
 from orchestrator.plan.grid import grid
 from orchestrator.plan.options import Options, valid
-from orchestrator.sweep import Sweep
 
 GOALS = ("minimize", "maximize")
 KEYS = (
@@ -26,7 +26,7 @@ KEYS = (
 LIMITS = ("timeout", "repeats", "max_repeats", "budget", "precision", "tolerance", "sample", "search", "seed")
 
 
-def from_yaml(path: Path) -> Sweep:
+def from_yaml(path: Path) -> SweepDefinition:
     try:
         return build(yaml_document.read(path).mapping("a sweep", KEYS), path)
     except BadInput as error:
@@ -34,7 +34,7 @@ def from_yaml(path: Path) -> Sweep:
         raise BadInput(f"{path}{joint}{error}") from error
 
 
-def build(written: Mapping[str, Node], path: Path) -> Sweep:
+def build(written: Mapping[str, Node], path: Path) -> SweepDefinition:
     keys = {key: node for key, node in written.items() if not node.is_null}
     for one, other in (("task", "command"), GOALS):
         if one in keys and other in keys:
@@ -60,12 +60,11 @@ def build(written: Mapping[str, Node], path: Path) -> Sweep:
             raise keys["needs_gpu"].error("needs_gpu is true or false")
 
     sweep = replace(base, grid=configs, **changes)
-    sweep._file, sweep._yaml = base._file, path
-    sweep._limits = limits(keys["limits"]) if "limits" in keys else {}
+    sweep.origin = Origin(base.origin.python_file, path, limits(keys["limits"]) if "limits" in keys else {})
     return sweep
 
 
-def of_task(keys: Mapping[str, Node], folder: Path) -> Sweep:
+def of_task(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:
     if "task" not in keys:
         raise BadInput("it needs `task:` or `command:`")
     for key in ("metrics", *NEEDS):
@@ -76,7 +75,7 @@ def of_task(keys: Mapping[str, Node], folder: Path) -> Sweep:
         return sweep_file.of_function(name, folder) if ":" in name else sweep_file.python_sweep(name, folder)
 
 
-def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) -> Sweep:
+def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) -> SweepDefinition:
     node = keys["command"]
     if isinstance(node.value, list):
         line = shlex.join(word.text("a word of the command") for word in node.value)

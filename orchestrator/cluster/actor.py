@@ -11,8 +11,9 @@ import ray
 from ray import tune
 
 from orchestrator.cluster.inventory import ACCELERATOR, node_of
+from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.settings import BlockRequest, SlotSettings
-from orchestrator.slot.slot import Finished, Refusal, Slot
+from orchestrator.slot.slot import Slot
 
 HEARTBEAT_S, PROGRESS_S = 5.0, 0.5
 

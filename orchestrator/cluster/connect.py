@@ -7,10 +7,10 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
+from orchestrator.cluster import compat
 from orchestrator.errors import BadInput, SweepStopped
 
 ALWAYS = {
@@ -30,7 +30,7 @@ OBJECT_STORE_BYTES = 2**30
 @contextmanager
 def connected(address: str | None, verbose: bool, notice: Callable[[str], None]) -> Iterator[bool]:
     """Yields whether the cluster is somebody else's, and so may have other machines."""
-    with patch.dict(os.environ, ALWAYS):
+    with compat.variables_set(ALWAYS):
         import ray
 
         if ray.is_initialized():
@@ -55,8 +55,6 @@ def connected(address: str | None, verbose: bool, notice: Callable[[str], None])
 
 def choose(asked: str | None, notice: Callable[[str], None]) -> str | None:
     """The address to join. Ray's own "auto" would also pick another sweep's private Ray."""
-    from ray._private.utils import read_ray_address
-
     asked = asked or os.environ.get("RAY_ADDRESS")
     if asked == "local":
         return None
@@ -66,7 +64,7 @@ def choose(asked: str | None, notice: Callable[[str], None]) -> str | None:
         if not answers(asked):
             raise BadInput(f"no Ray cluster answers at {asked}; an address is HOST:PORT")
         return asked
-    if (started := read_ray_address()) and answers(started):
+    if (started := compat.started_address()) and answers(started):
         return started
     if asked:
         raise BadInput("--address auto finds no running Ray cluster on this machine")
@@ -86,11 +84,9 @@ def answers(address: str) -> bool:
 
 def join(address: str, options: dict[str, Any]) -> None:
     import ray
-    from ray._private import ray_constants
 
     try:
-        # Something answers there. If it is not Ray, Ray would go on asking it for minutes.
-        with patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", 1):
+        with compat.one_try_to_join():
             ray.init(address=address, **options)
     except Exception as error:
         raise BadInput(
@@ -100,33 +96,12 @@ def join(address: str, options: dict[str, Any]) -> None:
 
 def start(options: dict[str, Any]) -> None:
     import ray
-    from ray._private import node, ray_constants
 
-    with ExitStack() as patched:
-        patched.enter_context(patch.dict(os.environ, PRIVATE))
-        patched.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Even with the dashboard and usage statistics off, this process asks cloud metadata addresses.
-        patched.enter_context(patch.object(node.Node, "start_api_server"))
+    with compat.variables_set(PRIVATE), compat.off_the_network():
         try:
-            make_token()
+            compat.make_token()
             ray.init(
                 address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, **options
             )
         except Exception as error:
             raise SweepStopped(f"cannot start Ray: {error}") from error
-
-
-def make_token() -> None:
-    """Ray would do this itself, and announce it past every logger."""
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-
-    saved = {fd: os.dup(fd) for fd in (1, 2)}
-    try:
-        with open(os.devnull, "w") as nowhere:
-            for fd in saved:
-                os.dup2(nowhere.fileno(), fd)
-            ensure_token_if_auth_enabled(create_token_if_missing=True)
-    finally:
-        for fd, copy in saved.items():
-            os.dup2(copy, fd)
-            os.close(copy)

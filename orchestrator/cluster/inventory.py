@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 
+from orchestrator.cluster import compat
 from orchestrator.cluster.launched import cluster_file
 from orchestrator.steer.capacity import Capacity, Node
 
@@ -47,6 +48,6 @@ def worker_limits(config: dict[str, Any]) -> Counter[Node]:
 def operator_limits() -> Counter[Node]:
     """The same where an operator, such as KubeRay, has told Ray of its node groups."""
     most: Counter[Node] = Counter()
-    for group in getattr(ray._private.state.state.get_cluster_config(), "node_group_configs", ()):
+    for group in compat.node_groups():
         most[node_of(group.resources)] += UNLIMITED if group.max_count < 0 else group.max_count
     return +most

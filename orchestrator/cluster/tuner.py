@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Protocol
-from unittest.mock import patch
 
 import ray
 from ray import tune
@@ -17,10 +16,12 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from typing_extensions import Self
 
+from orchestrator.cluster import compat
 from orchestrator.cluster.actor import SlotActor
+from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
+from orchestrator.slot.events import Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import BlockRequest, SlotSettings
-from orchestrator.slot.slot import Finished, Refusal
 
 SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -41,7 +42,8 @@ class Dispatcher(Protocol):
     def started(self, block: str) -> None: ...
     def heard(self, block: str, place: str, event: Finished | Refusal | None) -> bool: ...
     def said(self, block: str, progress: tuple[str, str] | None) -> None: ...
-    def ended(self, block: str, error: str | None) -> None: ...
+    def saved(self, trial_id: str) -> Trial: ...
+    def ended(self, block: str, loss: SlotLoss | None) -> None: ...
     def is_over(self) -> bool: ...
 
 
@@ -109,16 +111,16 @@ class Receiver(tune.Stopper):
             link.dispatcher.said(link.blocks[trial_id], result.pop("progress", None))
             go_on = link.dispatcher.heard(link.blocks[trial_id], result["place"], event)
             if isinstance(event, Finished):
-                link.trials[trial_id].append(event.trial)
+                link.trials[trial_id].append(link.dispatcher.saved(event.trial.id))
             result["trials"] = link.trials[trial_id]
             return not go_on
         return True
 
     def stop_all(self) -> bool:
         if over := self.link.is_over():
-            for trial in self.link.running.values():  # a polite stop would wait behind the running step
+            for trial in self.link.running.values():
                 with suppress(Exception):
-                    ray.kill(trial.temporary_state.ray_actor)
+                    compat.kill_actor(trial)
             self.link.running.clear()
         return over
 
@@ -136,13 +138,13 @@ class Lifecycle(tune.Callback):
         self._end(trial, None)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
-        self._end(trial, reason(trial))
+        self._end(trial, loss_of(trial))
 
-    def _end(self, trial: TuneTrial, error: str | None) -> None:
+    def _end(self, trial: TuneTrial, loss: SlotLoss | None) -> None:
         self.link.running.pop(trial.trial_id, None)
         if block := self.link.blocks.pop(trial.trial_id, None):
             with self.link.guarded():
-                self.link.dispatcher.ended(block, error)
+                self.link.dispatcher.ended(block, loss)
 
 
 class InOrder(FIFOScheduler):
@@ -152,14 +154,16 @@ class InOrder(FIFOScheduler):
         return None
 
 
-def reason(trial: TuneTrial) -> str:
+def loss_of(trial: TuneTrial) -> SlotLoss:
+    """Return why Tune's trial failed, which it does only when its slot has died."""
     with suppress(Exception):
         error = trial.get_pickled_error() or trial.get_error()
         if isinstance(error, ray.exceptions.OutOfMemoryError):
-            return "Ray killed its slot: the node ran out of memory"
+            return SlotLoss(Status.OOM, "Ray killed its slot: the node ran out of memory")
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        return next((line for line in reversed(lines) if "Error: " in line), lines[-1])[:500]
-    return "its slot was lost"
+        cause = next((line for line in reversed(lines) if "Error: " in line), lines[-1])
+        return SlotLoss(Status.CRASHED, cause[:500])
+    return SlotLoss(Status.CRASHED, "its slot was lost")
 
 
 def fit(dispatcher: Dispatcher, settings: SlotSettings, verbose: bool) -> list[Trial]:
@@ -199,7 +203,7 @@ def tune_folder(verbose: bool) -> Iterator[str]:
     with ExitStack() as stack:
         storage = tempfile.mkdtemp(prefix="raysweep-tune-")
         stack.callback(shutil.rmtree, storage, ignore_errors=True)
-        stack.enter_context(patch.dict(os.environ, SETTINGS))
+        stack.enter_context(compat.variables_set(SETTINGS))
         if not verbose:
             stack.enter_context(silence())
         yield storage

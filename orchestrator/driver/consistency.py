@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from orchestrator.errors import BadInput
+from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.trial import versions
 
@@ -26,7 +27,8 @@ class Consistency:
             self.accept(trial)
 
     def accept(self, trial: Trial) -> None:
-        if trial.excluded or trial.status not in ("ok", "oom"):
+        """Take note of a trial that counts."""
+        if trial.status not in (Status.OK, Status.OOM):
             return
         if trial.hardware:
             self.hardware[trial.kind] = trial.hardware

@@ -7,17 +7,17 @@ from dataclasses import replace
 from orchestrator.errors import BadInput
 from orchestrator.model.config import label
 from orchestrator.model.task import declared
+from orchestrator.plan.definition import SweepDefinition, sweep_name
 from orchestrator.plan.expand import expand
 from orchestrator.plan.needs import needs, preparations
 from orchestrator.plan.options import Options
-from orchestrator.sweep import Sweep
 from orchestrator.terminal.text import console, say
 from orchestrator.trial import loading, outcome
 
 
-def debug(sweep: Sweep, options: Options) -> int:
+def debug(sweep: SweepDefinition, options: Options) -> int:
     """What the task raises is left uncaught, for `python -m pdb`."""
-    declaration, plan = declared(sweep.task), expand(sweep, options, sweep._name())
+    declaration, plan = declared(sweep.task), expand(sweep, options, sweep_name(sweep))
     key, config = next(iter(plan.configs.items()))
     one = replace(plan, configs={key: config})
     wanted = needs(declaration, one)

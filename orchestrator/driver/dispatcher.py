@@ -1,6 +1,5 @@
 """The dispatcher: hands blocks to Tune, and acts on what comes back."""
 
-import secrets
 import threading
 from collections import Counter
 from collections.abc import Mapping
@@ -11,14 +10,14 @@ from orchestrator.driver.consistency import Consistency
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.needs import Needs
-from orchestrator.model.trial import Trial, TrialSpec
+from orchestrator.model.trial import Exclusion, Trial, TrialSpec
+from orchestrator.slot.events import Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import BlockRequest, SlotSettings
-from orchestrator.slot.slot import Finished, Refusal
 from orchestrator.steer.planner import Planner
 from orchestrator.steer.quarantine import Quarantine
 from orchestrator.terminal.progress import Progress
 
-LOSSES_OF_ONE_JOB = 5  # then it is the config that takes its slot down
+LOSSES_OF_ONE_TRIAL = 5  # then it is the config that takes its slot down
 FAILED_STARTS = 20  # in a row, and two more for each slot
 
 
@@ -85,12 +84,16 @@ class Dispatcher:
             self._refused(flight, event)
         return not flight.parked_at or place in self._quarantine.closed
 
-    def ended(self, block: str, error: str | None) -> None:
+    def saved(self, trial_id: str) -> Trial:
+        """Return a trial as the journal has it."""
+        return self._writer.state.history.trials[trial_id]
+
+    def ended(self, block: str, loss: SlotLoss | None) -> None:
         flight = self._cluster.land(block)
         self._progress.running(block, None)
         if not flight.parked_at:
-            if error:
-                self._lost(flight, error)
+            if loss:
+                self._lost(flight, loss)
             self._planner.release(flight.block)
 
     def is_over(self) -> bool:
@@ -121,19 +124,21 @@ class Dispatcher:
         return (SweepStopped if self._counted else BadInput)(f"nothing is left to run on. {place}: {reason}")
 
     def _record(self, flight: Flight, finished: Finished) -> None:
-        trial = finished.trial
-        if conflict := self._consistency.conflict(trial):
-            trial.excluded, trial.gave_up = conflict, False
-            self._set_aside(trial.place, conflict)
-        self._writer.add(trial, finished.log, finished.artifacts)
-        self._consistency.accept(trial)
+        exclusion = finished.exclusion
+        if conflict := self._consistency.conflict(finished.trial):
+            exclusion = Exclusion(conflict)
+            self._set_aside(finished.trial.place, conflict)
+        trial = self._writer.add(finished.trial, exclusion, finished.log, finished.artifacts)
+        if not exclusion:
+            self._consistency.accept(trial)
         self._planner.observe(trial.columns.get("trial__wall_s") or 0.0)
-        self._progress.finished(trial)
-        if trial.excluded and not trial.gave_up:
+        self._progress.finished(trial, exclusion)
+        if exclusion and not exclusion.gave_up:
             return
         self._counted += 1
         flight.done = flight.block.specs.index(TrialSpec(trial.key, trial.repeat)) + 1
-        for ruling in self._quarantine.judge(trial, self._cluster.places(flight.block.resources)):
+        places = self._cluster.places(flight.block.resources)
+        for ruling in self._quarantine.judge(trial, places, exclusion):
             self._writer.exclude(ruling.rerun, ruling.reason)
             self._planner.reconsider(trial.key for trial in ruling.rerun)
             if ruling.message:
@@ -152,27 +157,28 @@ class Dispatcher:
             self._quarantine.set_aside[place] = reason
             self._progress.notice(f"Set aside {place}: {reason}")
 
-    def _lost(self, flight: Flight, error: str) -> None:
+    def _lost(self, flight: Flight, loss: SlotLoss) -> None:
         """Its slot or its node died. What it had left runs again, and is not blamed at first."""
         if not flight.started:
             self._failed_starts += 1
             if self._failed_starts > FAILED_STARTS + 2 * self._cluster.slots(flight.block.resources):
-                raise SweepStopped(f"Ray cannot start a slot; is raysweep installed on every node? {error}")
+                question = "is raysweep installed on every node?"
+                raise SweepStopped(f"Ray cannot start a slot; {question} {loss.reason}")
             return
         for spec in flight.block.specs[flight.done :][:1]:
             plan = self._writer.state.plan
             self._losses[spec] += 1
-            if self._losses[spec] < LOSSES_OF_ONE_JOB:
+            if self._losses[spec] < LOSSES_OF_ONE_TRIAL:
                 self._progress.notice(f"A slot was lost; {plan.label(plan.configs[spec.key])} runs again.")
                 continue
             trial = Trial(
-                id=f"{spec.key}-{spec.repeat}-{secrets.token_hex(3)}",
+                id=spec.new_trial_id(),
                 key=spec.key,
                 config=plan.configs[spec.key],
                 repeat=spec.repeat,
                 block=flight.block.id,
-                status="oom" if "out of memory" in error else "crashed",
-                error=f"its slot was lost {LOSSES_OF_ONE_JOB} times while it ran: {error}",
+                status=loss.status,
+                error=f"its slot was lost {LOSSES_OF_ONE_TRIAL} times while it ran: {loss.reason}",
             )
             self._writer.add(trial)
             self._progress.finished(trial)

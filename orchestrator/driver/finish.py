@@ -7,17 +7,17 @@ from typing import Any
 from orchestrator.analysis.run import Run
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model.columns import metric_column
+from orchestrator.plan.definition import SweepDefinition
 from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder, replacing
 from orchestrator.store.results import result_rows, results_table
-from orchestrator.sweep import Sweep
 from orchestrator.trial.outcome import scalar
 
 Notice = Callable[[str], None]
 
 
-def finish(sweep: Sweep, folder: Folder, state: RunState, notice: Notice) -> Run:
+def finish(sweep: SweepDefinition, folder: Folder, state: RunState, notice: Notice) -> RunData:
     """A fault in the report, or in the sweep's own `derive` or `summary`, is reported and costs no result."""
     # If the new ones fail, the old ones must not pass for them.
     folder.summary.unlink(missing_ok=True)
@@ -50,7 +50,7 @@ def finish(sweep: Sweep, folder: Folder, state: RunState, notice: Notice) -> Run
         report(run_data, notice)
     except Exception as error:
         notice(f"The results are saved, but the report failed: {error!r}. `raysweep report` tries it again.")
-    return Run(run_data)
+    return run_data
 
 
 def derived(derive: Callable[..., Mapping[str, Any]], run: Run) -> list[Mapping[str, Any]]:

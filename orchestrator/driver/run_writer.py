@@ -1,24 +1,27 @@
-"""The run's writer: each change goes to the journal and to the state together."""
+"""Recording a running sweep: each change goes to the journal and to the run's state together."""
 
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Trial
+from orchestrator.model.trial import Exclusion, Trial
 from orchestrator.results.state import RunState
 from orchestrator.store import journal
 from orchestrator.store.folder import Folder
 
 
 class RunWriter:
+    """Nothing is written until the first change, so a refused start leaves the folder as it was."""
+
     def __init__(self, folder: Folder, plan: Plan, before_first_change: Callable[[], None]) -> None:
-        """Nothing is written until the first change, so a refused start leaves the folder as it was."""
-        self.folder, self._before_first_change = folder, before_first_change
         earlier, self._size = journal.read(folder.journal)
+        self.folder = folder
         self.state = RunState(plan, earlier)
+        self._before_first_change = before_first_change
         self._journal: journal.Journal | None = None
-        self._earlier_s, self._began = self.state.elapsed, time.monotonic()
+        self._earlier_s = self.state.elapsed
+        self._began = time.monotonic()
 
     @property
     def changed(self) -> bool:
@@ -30,28 +33,34 @@ class RunWriter:
             self._journal = journal.Journal(self.folder.journal, self._size)
         return self._journal
 
-    def add(self, trial: Trial, log: bytes = b"", artifacts: dict[str, bytes] | None = None) -> None:
-        trial.elapsed = self._earlier_s + time.monotonic() - self._began
+    def add(
+        self,
+        trial: Trial,
+        exclusion: Exclusion | None = None,
+        log: bytes = b"",
+        artifacts: dict[str, bytes] | None = None,
+    ) -> Trial:
+        """Save a trial and its files. Return it as it was saved, with their paths and the time."""
         lines = self._open()
-        self.folder.keep(trial, log, artifacts or {})
-        lines.add(trial)
-        self.state.add(trial)
+        paths = self.folder.keep(trial.id, log, artifacts or {})
+        elapsed = self._earlier_s + time.monotonic() - self._began
+        saved = replace(trial, columns=trial.columns | paths, elapsed=elapsed)
+        lines.add(saved, exclusion)
+        self.state.add(saved, exclusion)
+        return saved
 
     def exclude(self, trials: Iterable[Trial], reason: str) -> None:
-        if trials := list(trials):
+        trials = list(trials)
+        if trials:
             self._open().exclude(trials, reason)
         for trial in trials:
             self.state.exclude(trial, reason)
 
-    def failures(self) -> list[Trial]:
-        """The trials that keep a config of this plan from being `ok`."""
-        ours = (trial for trial in self.state.trials.values() if trial.key in self.state.plan.configs)
-        return [trial for trial in ours if trial.gave_up or (trial.status != "ok" and not trial.excluded)]
-
     def merged(self, collected: Iterable[Trial]) -> RunState:
-        """Tune's trials, and the journal's for whatever Tune has not seen or has lost."""
-        trials = self.state.trials | {trial.id: trial for trial in collected}
-        return RunState(self.state.plan, map(replace, trials.values()))
+        """Return the state with Tune's trials, and the journal's for whatever Tune has not seen or lost."""
+        history = self.state.history
+        trials = history.trials | {trial.id: trial for trial in collected}
+        return RunState(self.state.plan, replace(history, trials=trials))
 
     def close(self) -> None:
         if self._journal:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.answer import plural
-from orchestrator.analysis.run import Run
 from orchestrator.analysis.run_data import RunData
 from orchestrator.driver import slot_settings
 from orchestrator.driver.cluster_state import ClusterState
@@ -24,6 +23,7 @@ from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.plan import Plan
 from orchestrator.model.task import declared
 from orchestrator.model.trial import Trial
+from orchestrator.plan.definition import SweepDefinition, sweep_name
 from orchestrator.plan.expand import Expansion
 from orchestrator.plan.needs import needs
 from orchestrator.plan.options import Options
@@ -32,17 +32,16 @@ from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.results import result_rows
-from orchestrator.sweep import Sweep
 from orchestrator.terminal.progress import Progress
 from orchestrator.trial import loading
 
 
-def run(sweep: Sweep, options: Options) -> Run:
+def run(sweep: SweepDefinition, options: Options) -> RunData:
     if loading.importing:
         raise BadInput(
             "importing the sweep file starts the sweep; put that under `if __name__ == '__main__':`"
         )
-    folder = Folder(options.out or Path("runs", sweep._name()))
+    folder = Folder(options.out or Path("runs", sweep_name(sweep)))
     session = Session(sweep, options, folder)
     if options.dry_run:
         return session.preview()
@@ -54,9 +53,9 @@ def run(sweep: Sweep, options: Options) -> Run:
 
 
 class Session:
-    def __init__(self, sweep: Sweep, options: Options, folder: Folder) -> None:
+    def __init__(self, sweep: SweepDefinition, options: Options, folder: Folder) -> None:
         self.sweep, self.options, self.folder = sweep, options, folder
-        expansion = Expansion(sweep, options, sweep._name())
+        expansion = Expansion(sweep, options, sweep_name(sweep))
         earlier = folder.earlier_plan()
         self.search = Search(expansion, earlier) if options.search else None
         plan = self.search.first if self.search else expansion.plan()
@@ -66,11 +65,11 @@ class Session:
         self.plan = continued(plan, earlier)
         self.progress = Progress(self.plan)
 
-    def preview(self) -> Run:
+    def preview(self) -> RunData:
         state = self._open()[0].state
-        return Run(RunData(self.folder, self.plan, tables.build(state, result_rows(state)), None))
+        return RunData(self.folder, self.plan, tables.build(state, result_rows(state)), None)
 
-    def run(self) -> Run:
+    def run(self) -> RunData:
         if not self.sweep.callbacks:
             return self._run()
         from orchestrator.cluster import callbacks
@@ -78,10 +77,10 @@ class Session:
 
         callbacks.check(self.sweep.callbacks)
         finished = self._run()
-        trackers.notify(self.sweep.callbacks, finished._run_data, self.options, self.progress.notice)
+        trackers.notify(self.sweep.callbacks, finished, self.options, self.progress.notice)
         return finished
 
-    def _run(self) -> Run:
+    def _run(self) -> RunData:
         writer, consistency = self._open()
         collected: list[Trial] = []
         with closing(writer):
@@ -106,21 +105,21 @@ class Session:
     def _open(self) -> tuple[RunWriter, Consistency]:
         plan, notice = self.plan, self.progress.notice
         writer = RunWriter(self.folder, plan, before_first_change=self._write_plan)
-        earlier = list(writer.state.trials.values())
-        consistency = Consistency(earlier, self.options.allow_changes)
+        earlier = writer.state.history
+        consistency = Consistency(earlier.counted(), self.options.allow_changes)
         own_interpreter = not any(
             environment.python or environment.env for environment in self.settings.environments
         )
         if changes := consistency.check_resume(self.settings.source.digest, own_interpreter):
             notice(f"Mixing old and new trials, though this has {changes}.")
-        if dropped := len({trial.key for trial in earlier} - plan.configs.keys()):
+        if dropped := len({trial.key for trial in earlier.trials.values()} - plan.configs.keys()):
             notice(f"{dropped} earlier configs are not in this grid. Their trials stay in trials.parquet.")
         if orphans := sum(base not in plan.configs for base in plan.baselines.values()):
             notice(f"{orphans} configs will have no speedup: their baseline is not in the grid.")
         return writer, consistency
 
     def _reopen_failures(self, writer: RunWriter) -> None:
-        failures = writer.failures()
+        failures = writer.state.failed_trials()
         digest = self.settings.source.digest
         if self.options.retry_failed:
             writer.exclude(failures, "run again with --retry-failed")
@@ -178,7 +177,7 @@ class Session:
         on_cpu = any(resources.gpus and not held.gpus for resources, held in cluster.reserved.items())
         if on_cpu and self.sweep.needs_gpu and not self.options.quick:
             hint = " Run its small preset with --quick." if self.sweep.quick else ""
-            hint += " `needs_gpu: false` lets it run on the CPU." if self.sweep._yaml else ""
+            hint += " `needs_gpu: false` lets it run on the CPU." if self.sweep.origin.yaml_file else ""
             raise BadInput(
                 f"this sweep needs a GPU, and there is none: the cluster has {cluster.capacity}.{hint}"
             )

@@ -9,19 +9,21 @@ from orchestrator.errors import BadInput
 from orchestrator.model.needs import Needs
 from orchestrator.model.plan import Plan
 from orchestrator.model.task import declared
+from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.needs import preparations
 from orchestrator.plan.options import Options
 from orchestrator.plan.source import Source, pack
 from orchestrator.slot import gpus
 from orchestrator.slot.settings import SlotSettings
-from orchestrator.sweep import Sweep
 from orchestrator.version import VERSION
 
 FORWARDED = ("HF_TOKEN", "HF_HOME", "HF_ENDPOINT")
 FORWARDED_PREFIX = "HF_HUB_"
 
 
-def settings(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Options) -> SlotSettings:
+def settings(
+    sweep: SweepDefinition, plan: Plan, needs: Mapping[str, Needs], options: Options
+) -> SlotSettings:
     declaration = declared(sweep.task)
     return SlotSettings(
         version=VERSION,
@@ -38,10 +40,11 @@ def settings(sweep: Sweep, plan: Plan, needs: Mapping[str, Needs], options: Opti
     )
 
 
-def source(sweep: Sweep, plan: Plan) -> Source:
+def source(sweep: SweepDefinition, plan: Plan) -> Source:
     if isinstance(sweep.task, Command):
         return packing.pack(sweep.task, plan.configs.values())
-    return pack(sweep.task, sweep._file, sweep._yaml.parent if sweep._yaml else None)
+    origin = sweep.origin
+    return pack(sweep.task, origin.python_file, origin.yaml_file.parent if origin.yaml_file else None)
 
 
 def forwarded(named: Sequence[str]) -> dict[str, str]:

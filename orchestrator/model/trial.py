@@ -1,51 +1,88 @@
 """What passes between the driver and a slot: blocks go out, and trials come back."""
 
+import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
-
-BROKEN = ("timeout", "crashed", "error")
+from orchestrator.model.status import Status
 
 
 @dataclass(frozen=True)
 class TrialSpec:
-    key: str  # the config's identity
+    """A trial that is wanted: one repeat of one config."""
+
+    key: str  # the config's id
     repeat: int
+
+    def new_trial_id(self) -> str:
+        """Return an id for one attempt at this trial."""
+        return f"{self.key}-{self.repeat}-{secrets.token_hex(3)}"
 
 
 @dataclass(frozen=True)
 class Block:
-    """Jobs that run one after another on one slot. It is one Tune trial."""
+    """Trials that run one after another on one slot. It is one Tune trial."""
 
     id: str
     resources: Resources
     specs: list[TrialSpec]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Trial:
-    """One process. It is what a line of the journal holds."""
+    """What one process did. Whether it counts can change later, so an `Exclusion` says that."""
 
     id: str
-    key: str
+    key: str  # the config's id
     config: Config
     repeat: int
     block: str
-    status: str
+    status: Status
     error: str | None = None
-    metrics: dict[str, Any] = field(default_factory=dict)  # by column name
+    metrics: dict[str, Any] = field(default_factory=dict)  # the task's, by column name
     columns: dict[str, Any] = field(default_factory=dict)  # the engine's own
     samples: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    environment: str = ""  # trials with equal environments must have equal versions
+    environment: str = ""  # a digest; trials with equal environments must have equal versions
     kind: str = ""  # trials of one kind must have equal hardware
     hardware: str | None = None
     place: str = ""  # the host, and the GPUs in it
-    excluded: str | None = None  # why it does not count
-    gave_up: bool = False  # it does not count, and no attempt follows
     elapsed: float = 0.0  # how long the sweep had run, over all its starts, when this arrived
 
     def value(self, column: str) -> Any:
+        """Return a metric or one of the engine's columns, or None if the trial has neither."""
         return self.metrics.get(column, self.columns.get(column))
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """Why a trial does not count."""
+
+    reason: str
+    gave_up: bool = False  # it was the last attempt, so its repeat is not wanted again
+
+
+@dataclass
+class History:
+    """Everything that has happened in a run. Both dicts go by the trial's id."""
+
+    trials: dict[str, Trial] = field(default_factory=dict)
+    exclusions: dict[str, Exclusion] = field(default_factory=dict)
+
+    def add(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
+        self.trials[trial.id] = trial
+        if exclusion:
+            self.exclusions[trial.id] = exclusion
+
+    def exclude(self, trial_id: str, reason: str) -> None:
+        """Stop counting a trial, so that its repeat is wanted again. An earlier reason stays."""
+        self.exclusions[trial_id] = Exclusion(self.reason_excluded(trial_id) or reason)
+
+    def reason_excluded(self, trial_id: str) -> str | None:
+        exclusion = self.exclusions.get(trial_id)
+        return exclusion.reason if exclusion else None
+
+    def counted(self) -> list[Trial]:
+        return [trial for trial in self.trials.values() if trial.id not in self.exclusions]

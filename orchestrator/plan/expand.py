@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from orchestrator.errors import BadInput
 from orchestrator.model.columns import metric_column
@@ -12,12 +12,10 @@ from orchestrator.model.plan import FIRST_REPEATS, Draw, Objective, Plan, Repeat
 from orchestrator.model.task import declared
 from orchestrator.plan import points
 from orchestrator.plan.axes import Axes
+from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.grid import Grid, as_values, override
 from orchestrator.plan.options import ADAPTIVE, MOST_CONFIGS, Options
 from orchestrator.plan.plot_checks import checked_plots
-
-if TYPE_CHECKING:
-    from orchestrator.sweep import Sweep
 
 # Columns that the engine measures, which may decide a speedup like any metric.
 MEASURED = ("trial__", "gpu__", "host__")
@@ -29,12 +27,12 @@ class Drawn(NamedTuple):
     config: Config
 
 
-def expand(sweep: Sweep, options: Options, name: str) -> Plan:
+def expand(sweep: SweepDefinition, options: Options, name: str) -> Plan:
     return Expansion(sweep, options, name).plan()
 
 
 class Expansion:
-    def __init__(self, sweep: Sweep, options: Options, name: str) -> None:
+    def __init__(self, sweep: SweepDefinition, options: Options, name: str) -> None:
         self._sweep, self.options, self._name = sweep, options, name
         written, self._declaration = chosen_grid(sweep, options), declared(sweep.task)
         self._axes = axes = Axes(sweep.task, written.axes())
@@ -120,7 +118,7 @@ class Expansion:
         )
 
 
-def chosen_grid(sweep: Sweep, options: Options) -> Grid:
+def chosen_grid(sweep: SweepDefinition, options: Options) -> Grid:
     if options.quick and sweep.quick is None:
         raise BadInput("this sweep has no --quick preset; give it one with Sweep(quick=...)")
     grid = sweep.quick if options.quick else sweep.grid
@@ -142,7 +140,7 @@ def too_large(size: int) -> BadInput:
     )
 
 
-def objective(sweep: Sweep, axes: Axes) -> Objective | None:
+def objective(sweep: SweepDefinition, axes: Axes) -> Objective | None:
     if sweep.minimize and sweep.maximize:
         raise BadInput("give a sweep either minimize= or maximize=, not both")
     metric = sweep.minimize or sweep.maximize

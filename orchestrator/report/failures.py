@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.analysis.answer import and_more
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, telling
-from orchestrator.model.trial import BROKEN
+from orchestrator.model.status import BROKEN
 from orchestrator.report.text import as_on_a_terminal, short
 
 MOST_CAUSES, MOST_LOGS, MOST_NAMES = 50, 3, 8

@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import orchestrator
 from orchestrator.plan.source import Source
 from orchestrator.trial import wire
 from orchestrator.trial.launcher import command
@@ -74,7 +73,7 @@ class Launcher:
 
     def _unpack(self) -> dict[str, Any]:
         (self.scratch / "engine").mkdir()
-        (self.scratch / "engine" / "orchestrator").symlink_to(Path(orchestrator.__file__).parent)
+        (self.scratch / "engine" / "orchestrator").symlink_to(Path(__file__).parents[1])
         # Where the user's folder is at hand it is used, so that data beside the sweep file is found too.
         copies = {"beside": {} if self._original else self.source.beside, "packages": self.source.packages}
         for folder, files in copies.items():

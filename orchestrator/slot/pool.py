@@ -85,7 +85,7 @@ class Pool:
         with self._one_at_a_time():
             request = self.request(launcher, "prepare", calls, cores=None)
             ending = supervise(launcher, request, None, Observer(), self._stop)
-        status, error = ending.verdict(None)
+        status, error = ending.outcome(None)
         if ending.killed:
             raise LauncherDied(error)
         if status != "ok":

@@ -1,20 +1,21 @@
 """A slot: runs the blocks that it is given on its GPUs, one fresh process after another."""
 
-import secrets
 import shutil
 import socket
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator.model.columns import metric_column
 from orchestrator.model.config import Config, at_least_as_large, identity
 from orchestrator.model.needs import Environment
-from orchestrator.model.trial import Trial, TrialSpec
+from orchestrator.model.status import Status
+from orchestrator.model.trial import Exclusion, Trial, TrialSpec
 from orchestrator.slot import cores, gpus
+from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.masking import Secrets
 from orchestrator.slot.pool import CannotPrepare, Pool
@@ -26,22 +27,6 @@ from orchestrator.version import VERSION
 CONTAMINATED_ATTEMPTS, KILLED_ATTEMPTS = 3, 4
 WAIT_FOR_GPU_S = 5
 LARGEST_ARTIFACTS = 512 * 2**20
-
-
-@dataclass
-class Finished:
-    trial: Trial
-    log: bytes
-    artifacts: dict[str, bytes] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """The slot runs no more of this block."""
-
-    place: str
-    reason: str | None  # None if the driver itself has set this place aside
-    bad_input: bool = False
 
 
 @dataclass
@@ -95,11 +80,10 @@ class Slot:
                     yield Refusal(place, message, bad_input=True)
                     return
                 # With one interpreter of several, it is a failure of the configs that chose it.
-                finished = Finished(
-                    self._trial(block_request, spec, place, "error", message), message.encode()
-                )
+                failed = self._trial(block_request, spec, place, Status.ERROR, message)
+                finished = Finished(failed, message.encode())
                 yield finished
-            if finished.trial.status == "oom" and not finished.trial.excluded:
+            if finished.trial.status is Status.OOM and not finished.exclusion:
                 too_large.append(config)
 
     def _refusal(self, block_request: BlockRequest, place: str) -> Refusal | None:
@@ -114,19 +98,21 @@ class Slot:
         return None
 
     def _attempts(self, block_request: BlockRequest, spec: TrialSpec, place: str) -> Iterator[Finished]:
-        """Run a spec until one process was neither disturbed nor killed, or too many were."""
+        """Run a trial again until one process was neither disturbed nor killed, or too many were."""
         contaminated = killed = 0
         while True:
             finished, ending = self._once(block_request, spec, place)
-            trial = finished.trial
+            trial, exclusion = finished.trial, None
             contamination = trial.columns["gpu__contamination"]
-            if ending.killed and (killed := killed + 1) < KILLED_ATTEMPTS:
-                trial.excluded = trial.error
-            elif contamination and trial.status != "unsupported" and not self._settings.keep_contaminated:
-                trial.excluded = contamination
-                trial.gave_up = (contaminated := contaminated + 1) >= CONTAMINATED_ATTEMPTS
-            yield finished
-            if not trial.excluded or trial.gave_up:
+            disturbed = contamination and trial.status is not Status.UNSUPPORTED
+            killed += ending.killed
+            if ending.killed and killed < KILLED_ATTEMPTS:
+                exclusion = Exclusion(str(trial.error))
+            elif disturbed and not self._settings.keep_contaminated:
+                contaminated += 1
+                exclusion = Exclusion(contamination, gave_up=contaminated >= CONTAMINATED_ATTEMPTS)
+            yield replace(finished, exclusion=exclusion)
+            if not exclusion or exclusion.gave_up:
                 return
 
     def _once(self, block_request: BlockRequest, spec: TrialSpec, place: str) -> tuple[Finished, Ending]:
@@ -142,15 +128,12 @@ class Slot:
             seconds = time.monotonic() - clock
 
         result = self._secrets.mask(ending.result or {})
-        status, error = ending.verdict(self._settings.timeout)
-        trial = self._trial(block_request, spec, place, status, self._secrets.mask(error))
-        trial.metrics = {metric_column(k, trial.config): v for k, v in result.get("metrics", {}).items()}
-        trial.samples = result.get("samples", [])
-        trial.versions = result.get("versions", {})
-        if self._gpus and (driver := self._gpus[0].driver):
-            trial.versions["nvidia-driver"] = driver
-        trial.columns |= result.get("columns", {}) | telemetry.columns()
-        trial.columns |= {
+        status, error = ending.outcome(self._settings.timeout)
+        versions = result.get("versions", {})
+        if self._gpus and self._gpus[0].driver:
+            versions["nvidia-driver"] = self._gpus[0].driver
+        columns = result.get("columns", {}) | telemetry.columns()
+        columns |= {
             "trial__pid": ending.pid,
             "trial__start": "spawn" if launcher.spawn_reason else "fork",
             "trial__spawn_reason": launcher.spawn_reason,
@@ -164,10 +147,17 @@ class Slot:
             "cpu__threads": self._pool.env(environment)["OMP_NUM_THREADS"],
         }
         if block_request.reserved.cpus and not own_cores and cores.usable():
-            warn(trial, "it had no cores of its own, as too few were free on its machine")
-        finished = Finished(
-            trial, ending.log.read(self._secrets), self._collect(Path(request["artifacts"]), trial)
+            warn(columns, "it had no cores of its own, as too few were free on its machine")
+        artifacts = self._collect(Path(request["artifacts"]), columns)
+        bare = self._trial(block_request, spec, place, status, self._secrets.mask(error))
+        trial = replace(
+            bare,
+            metrics={metric_column(k, bare.config): v for k, v in result.get("metrics", {}).items()},
+            samples=result.get("samples", []),
+            versions=versions,
+            columns=bare.columns | columns,
         )
+        finished = Finished(trial, ending.log.read(self._secrets), artifacts)
         if not ending.exit:
             self._pool.discard(environment)
         return finished, ending
@@ -187,11 +177,11 @@ class Slot:
         return telemetry
 
     def _trial(
-        self, block_request: BlockRequest, spec: TrialSpec, place: str, status: str, error: str | None
+        self, block_request: BlockRequest, spec: TrialSpec, place: str, status: Status, error: str | None
     ) -> Trial:
         environment = self._environment(block_request, spec)
         return Trial(
-            id=f"{spec.key}-{spec.repeat}-{secrets.token_hex(3)}",
+            id=spec.new_trial_id(),
             key=spec.key,
             config=block_request.configs[spec.key],
             repeat=spec.repeat,
@@ -213,7 +203,7 @@ class Slot:
             },
         )
 
-    def _collect(self, folder: Path, trial: Trial) -> dict[str, bytes]:
+    def _collect(self, folder: Path, columns: dict[str, Any]) -> dict[str, bytes]:
         files = [file for file in folder.rglob("*") if file.is_file()]
         artifacts, room = {}, LARGEST_ARTIFACTS
         for file in sorted(files, key=lambda file: file.stat().st_size):
@@ -221,11 +211,13 @@ class Slot:
                 artifacts[str(file.relative_to(folder))] = self._secrets.mask(file.read_bytes())
             else:
                 warn(
-                    trial, f"{file.name} was left out: artifacts are limited to {LARGEST_ARTIFACTS >> 20} MiB"
+                    columns,
+                    f"{file.name} was left out: artifacts are limited to {LARGEST_ARTIFACTS >> 20} MiB",
                 )
         shutil.rmtree(folder, ignore_errors=True)
         return artifacts
 
 
-def warn(trial: Trial, note: str) -> None:
-    trial.columns["trial__warnings"] = "; ".join(filter(None, [trial.columns.get("trial__warnings"), note]))
+def warn(columns: dict[str, Any], note: str) -> None:
+    """Add a warning to a trial's columns."""
+    columns["trial__warnings"] = "; ".join(filter(None, [columns.get("trial__warnings"), note]))

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.model.status import Status
 from orchestrator.slot.launcher import IMPORT_LIMIT_S, Launcher, LauncherDied, Stopped
 from orchestrator.slot.log import Log
 from orchestrator.trial import wire
@@ -49,20 +50,20 @@ class Ending:
     def oom(self) -> bool:
         return bool(self.exit and self.exit["exit_code"] == -signal.SIGKILL and self.exit["oom_killed"])
 
-    def verdict(self, timeout: float | None) -> tuple[str, str | None]:
+    def outcome(self, timeout: float | None) -> tuple[Status, str | None]:
         """The status and the message."""
         if self.result:
-            return self.result["status"], self.result.get("error")
+            return Status(self.result["status"]), self.result.get("error")
         if self.timed_out:
-            return "timeout", f"killed after {timeout or IMPORT_LIMIT_S:g} s"
+            return Status.TIMEOUT, f"killed after {timeout or IMPORT_LIMIT_S:g} s"
         if not self.exit:
-            return "crashed", "its launcher died"
+            return Status.CRASHED, "its launcher died"
         if self.oom:
-            return "oom", "killed by the kernel: out of host memory"
+            return Status.OOM, "killed by the kernel: out of host memory"
         if (code := self.exit["exit_code"]) < 0:
             name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-            return "crashed", f"killed by {name} ({signal.strsignal(-code)})"
-        return "crashed", f"exited with status {code} before the task returned"
+            return Status.CRASHED, f"killed by {name} ({signal.strsignal(-code)})"
+        return Status.CRASHED, f"exited with status {code} before the task returned"
 
 
 def supervise(

@@ -65,7 +65,7 @@ class Capacity:
 def reserve(
     demands: Collection[Resources], capacity: Capacity, earlier_gpu: str | None
 ) -> dict[Resources, Resources]:
-    """What a trial will really hold, for each demand. `earlier_gpu` is the model that this run has used so far."""
+    """Return what a trial will really hold, by demand. `earlier_gpu` is the model that the run has used."""
     model = one_model([s for s in demands if s.gpus and not s.accelerator], capacity, earlier_gpu)
     # A quarter of a machine: enough for a library's threads to matter, while several trials run at once.
     cores = max(

@@ -71,14 +71,14 @@ class Planner:
     def next_block(
         self, slots: Callable[[Resources], int], has_room: Callable[[Resources], bool]
     ) -> Block | None:
-        """The next block of a resources that there is room for. `slots` says how many of a resources run at once."""
+        """Return the next block that there is room for. `slots` says how many such blocks run at once."""
         if piece := next((block for block in self._pieces if has_room(block.resources)), None):
             self._pieces.remove(piece)
             return piece
         if not (roomy := [resources for resources in self._queues if has_room(resources)]):
             return None
         while waiting := [resources for resources in roomy if self._queues[resources]]:
-            # In a round, one resources after the other: an actor is reused only for the same resources.
+            # In a round, one demand after the other: an actor is reused only for the same resources.
             resources = min(waiting, key=lambda resources: self._queues[resources][0][0])
             if specs := self._take(resources):
                 return self._fit(resources, specs, slots(resources))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from orchestrator.model.trial import BROKEN, Trial
+from orchestrator.model.trial import Exclusion, Trial
 
 SUSPICIOUS = 3  # failures in a row
 
@@ -22,6 +22,7 @@ class Quarantine:
     def __init__(self) -> None:
         self.set_aside: dict[str, str] = {}  # place -> why
         self._streaks: dict[str, list[Trial]] = defaultdict(list)
+        self._last_cause: dict[str, str] = {}  # of a failure, by place
         self._on_trial: dict[str, str] = {}  # resting place -> the config that decides
         self._guilty_configs: set[str] = set()  # they have failed in two places
 
@@ -37,9 +38,9 @@ class Quarantine:
             self._acquit(place)
         return bool(resting)
 
-    def judge(self, trial: Trial, places: int) -> list[Ruling]:
+    def judge(self, trial: Trial, places: int, given_up: Exclusion | None = None) -> list[Ruling]:
         """Take in a trial that counts, or that was given up. `places` is how many could have run it."""
-        failed = trial.status in BROKEN or trial.gave_up
+        failed = trial.status.is_broken or given_up is not None
         rulings = []
         for place in [p for p, key in self._on_trial.items() if key == trial.key and p != trial.place]:
             if failed:
@@ -52,6 +53,7 @@ class Quarantine:
         elif trial.key not in self._guilty_configs:
             streak = self._streaks[trial.place]
             streak.append(trial)
+            self._last_cause[trial.place] = trial.error or (given_up.reason if given_up else "unknown")
             if trial.place in self.set_aside:
                 rulings.append(Ruling([trial], "its GPU was set aside"))
             elif self._suspect(trial.place, streak) and places - len(self.closed) > 1:
@@ -73,6 +75,6 @@ class Quarantine:
     def _convict(self, place: str) -> Ruling:
         del self._on_trial[place]
         streak = self._streaks.pop(place, [])
-        last = (streak[-1].error or streak[-1].excluded) if streak else "unknown"
+        last = self._last_cause[place]
         self.set_aside[place] = f"it fails trials that work elsewhere ({last})"
         return Ruling(streak, "its GPU was set aside", f"Set aside {place}: {self.set_aside[place]}")

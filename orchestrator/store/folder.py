@@ -12,7 +12,6 @@ from filelock import FileLock, Timeout
 from orchestrator.errors import BadInput
 from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Trial
 from orchestrator.store import format1
 from orchestrator.version import VERSION
 
@@ -87,14 +86,14 @@ class Folder:
         with replacing(self.manifest) as part:
             part.write_text(json.dumps(data))
 
-    def keep(self, trial: Trial, log: bytes, artifacts: dict[str, bytes]) -> None:
-        """Write a trial's files, and note their paths in it."""
-        files = {f"artifacts/{trial.id}/{name}": content for name, content in artifacts.items()}
-        trial.columns["trial__log"] = f"logs/{trial.id}.log"
-        trial.columns["trial__artifacts"] = f"artifacts/{trial.id}" if artifacts else None
-        for name, content in (files | {trial.columns["trial__log"]: log}).items():
+    def keep(self, trial_id: str, log: bytes, artifacts: dict[str, bytes]) -> dict[str, str | None]:
+        """Write a trial's files, and return the columns that hold their paths."""
+        log_path, artifacts_path = f"logs/{trial_id}.log", f"artifacts/{trial_id}"
+        files = {f"{artifacts_path}/{name}": content for name, content in artifacts.items()}
+        for name, content in (files | {log_path: log}).items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_bytes(content)
+        return {"trial__log": log_path, "trial__artifacts": artifacts_path if artifacts else None}
 
 
 @contextmanager

@@ -4,7 +4,8 @@ from typing import Any
 
 from orchestrator.model.plan import Draw, Objective, Plan, RepeatPolicy
 from orchestrator.model.plots import Plot
-from orchestrator.model.trial import Trial
+from orchestrator.model.status import Status
+from orchestrator.model.trial import Exclusion, Trial
 
 Json = dict[str, Any]
 
@@ -28,7 +29,7 @@ def read_plan(data: Json) -> Plan:
 
 def write_plan(plan: Plan) -> Json:
     objective, draw = plan.objective, plan.draw
-    data = {
+    data: Json = {
         "name": plan.name,
         "task": plan.task,
         "axes": plan.axes,
@@ -107,7 +108,7 @@ def read_trial(data: Json) -> Trial:
         config=data["config"],
         repeat=data["repeat"],
         block=data["block"],
-        status=data["status"],
+        status=Status(data["status"]),
         error=data["error"],
         metrics=data["metrics"],
         columns=data["columns"],
@@ -117,20 +118,23 @@ def read_trial(data: Json) -> Trial:
         kind=data["kind"],
         hardware=data["hardware"],
         place=data["place"],
-        excluded=data["excluded"],
-        gave_up=data["gave_up"],
         elapsed=data["elapsed"],
     )
 
 
-def write_trial(trial: Trial) -> Json:
+def read_exclusion(data: Json) -> Exclusion | None:
+    """Return the exclusion that a trial's line holds, if the trial never counted."""
+    return Exclusion(data["excluded"], data["gave_up"]) if data["excluded"] else None
+
+
+def write_trial(trial: Trial, exclusion: Exclusion | None) -> Json:
     return {
         "id": trial.id,
         "key": trial.key,
         "config": trial.config,
         "repeat": trial.repeat,
         "block": trial.block,
-        "status": trial.status,
+        "status": trial.status.value,
         "error": trial.error,
         "metrics": trial.metrics,
         "columns": trial.columns,
@@ -140,7 +144,7 @@ def write_trial(trial: Trial) -> Json:
         "kind": trial.kind,
         "hardware": trial.hardware,
         "place": trial.place,
-        "excluded": trial.excluded,
-        "gave_up": trial.gave_up,
+        "excluded": exclusion.reason if exclusion else None,
+        "gave_up": exclusion.gave_up if exclusion else False,
         "elapsed": trial.elapsed,
     }

@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
-from orchestrator.model.trial import Trial
+from orchestrator.model.trial import Exclusion, History, Trial
 from orchestrator.store import format1
 
 
-def read(path: Path) -> tuple[list[Trial], int]:
-    """The trials, and the number of bytes that hold them. A torn last line is ignored."""
-    trials: dict[str, Trial] = {}
+def read(path: Path) -> tuple[History, int]:
+    """Return the history, and the number of bytes that hold it. A torn last line is ignored."""
+    history = History()
     size = 0
     if not path.exists():
-        return [], size
+        return history, size
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
                 if not line.endswith(b"\n"):
                     break
-                apply(json.loads(line), trials)
+                apply(json.loads(line), history)
             except (ValueError, TypeError, KeyError):
                 if file.read(1):
                     raise BadInput(
@@ -31,16 +31,17 @@ def read(path: Path) -> tuple[list[Trial], int]:
                     ) from None
                 break
             size += len(line)
-    return list(trials.values()), size
+    return history, size
 
 
-def apply(entry: dict[str, Any], trials: dict[str, Trial]) -> None:
+def apply(entry: dict[str, Any], history: History) -> None:
+    """Add one line of the journal to the history."""
     if "trial" in entry:
-        trial = format1.read_trial(entry["trial"])
-        trials[trial.id] = trial
+        history.add(format1.read_trial(entry["trial"]), format1.read_exclusion(entry["trial"]))
         return
-    for trial in filter(None, map(trials.get, entry["exclude"])):
-        trial.excluded, trial.gave_up = trial.excluded or entry["reason"], False
+    for trial_id in entry["exclude"]:
+        if trial_id in history.trials:
+            history.exclude(trial_id, entry["reason"])
 
 
 class Journal:
@@ -50,8 +51,8 @@ class Journal:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
         os.ftruncate(self._fd, size)
 
-    def add(self, trial: Trial) -> None:
-        self._append({"trial": format1.write_trial(trial)})
+    def add(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
+        self._append({"trial": format1.write_trial(trial, exclusion)})
 
     def exclude(self, trials: Iterable[Trial], reason: str) -> None:
         self._append({"exclude": [trial.id for trial in trials], "reason": reason})

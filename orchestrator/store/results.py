@@ -38,7 +38,13 @@ def result_rows(state: RunState) -> list[Row]:
 def row(state: RunState, key: str) -> Row:
     plan, trials = state.plan, list(state.counted(key).values())
     status, error = state.status(key)
-    found = {**plan.configs[key], "status": status, "error": error, "repeats": len(trials), "config__id": key}
+    found = {
+        **plan.configs[key],
+        "status": status.value,
+        "error": error,
+        "repeats": len(trials),
+        "config__id": key,
+    }
     for name in PROVENANCE:
         found[name] = " | ".join(sorted({t.columns[name] for t in trials if t.columns.get(name)})) or None
     if status in ("ok", "pending"):  # what the other repeats of a failed config gave is in trials.parquet

@@ -22,8 +22,8 @@ class Tables(NamedTuple):
 
 
 def build(state: RunState, rows: Sequence[Row]) -> Tables:
-    plan, trials = state.plan, list(state.trials.values())
-    return Tables(results_table(state, rows), trials_table(plan, trials), samples_table(plan, trials))
+    plan, history = state.plan, state.history
+    return Tables(results_table(state, rows), trials_table(plan, history), samples_table(plan, history))
 
 
 def stamp(folder: Folder) -> bytes:

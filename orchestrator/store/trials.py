@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from orchestrator.model.columns import TELEMETRY, Row
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Trial
+from orchestrator.model.trial import History, Trial
 from orchestrator.store.columns import axis_column, table
 
 TIMES = ("trial__started", "trial__ended")
@@ -33,28 +33,30 @@ def axes_of(plan: Plan, trials: Sequence[Trial]) -> list[str]:
     return list(dict.fromkeys([*plan.axes, *(axis for trial in trials for axis in trial.config)]))
 
 
-def trials_table(plan: Plan, trials: Sequence[Trial]) -> pa.Table:
-    return table([row(trial) for trial in trials], axes_of(plan, trials), COLUMNS)
+def trials_table(plan: Plan, history: History) -> pa.Table:
+    trials = list(history.trials.values())
+    return table([row(trial, history) for trial in trials], axes_of(plan, trials), COLUMNS)
 
 
-def row(trial: Trial) -> Row:
+def row(trial: Trial, history: History) -> Row:
     return {
         **trial.config,
         **trial.metrics,
         **trial.columns,
         **{name: round(trial.columns[name] * 1e6) for name in TIMES if name in trial.columns},
-        "status": trial.status,
+        "status": trial.status.value,
         "error": trial.error,
         "config__id": trial.key,
         "trial__id": trial.id,
         "trial__block": trial.block,
         "trial__repeat": trial.repeat,
-        "trial__excluded": trial.excluded,
+        "trial__excluded": history.reason_excluded(trial.id),
         "trial__versions": json.dumps(trial.versions) if trial.versions else None,
     }
 
 
-def samples_table(plan: Plan, trials: Sequence[Trial]) -> pa.Table:
+def samples_table(plan: Plan, history: History) -> pa.Table:
+    trials = list(history.trials.values())
     series = [(trial, samples) for trial in trials for samples in trial.samples]
     lengths = [len(samples["values"]) for _, samples in series]
     heads = {axis: axis_column([t.config.get(axis) for t, _ in series]) for axis in axes_of(plan, trials)}
@@ -62,7 +64,7 @@ def samples_table(plan: Plan, trials: Sequence[Trial]) -> pa.Table:
         "config__id": pa.array([trial.key for trial, _ in series], pa.string()),
         "trial__id": pa.array([trial.id for trial, _ in series], pa.string()),
         "trial__repeat": pa.array([trial.repeat for trial, _ in series], pa.int64()),
-        "trial__excluded": pa.array([trial.excluded for trial, _ in series], pa.string()),
+        "trial__excluded": pa.array([history.reason_excluded(trial.id) for trial, _ in series], pa.string()),
         "sample__name": pa.array([samples["name"] for _, samples in series], pa.string()),
         "sample__clock": pa.array([samples["clock"] for _, samples in series], pa.string()),
     }

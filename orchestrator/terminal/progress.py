@@ -12,7 +12,7 @@ from rich.text import Text
 from typing_extensions import Self
 
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Trial
+from orchestrator.model.trial import Exclusion, Trial
 from orchestrator.terminal.text import console, one_line, say
 
 PIPED_EVERY_S = 15.0
@@ -56,20 +56,20 @@ class Progress:
             self.notice(line)
         self._running[block] = line
 
-    def finished(self, trial: Trial) -> None:
+    def finished(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
         self._last_end = time.monotonic()
         self._first_start = self._first_start or self._last_end - (trial.columns.get("trial__wall_s") or 0)
-        self._done += not trial.excluded
+        self._done += not exclusion
         if trial.status == "ok":
             self._usual_s = trial.columns["trial__wall_s"]
-        if not trial.excluded and self._remaining:
+        if not exclusion and self._remaining:
             self._remaining -= 1
-        if trial.excluded or trial.status != "ok":
+        if exclusion or trial.status.is_failure:
             self._failures += 1
-            what = "not counted" if trial.excluded else trial.status
+            what = "not counted" if exclusion else trial.status
             if self._failures <= MOST_FAILURES:
                 config = one_line(self.plan.label(trial.config))
-                self.notice(f"{what}: {config}: {one_line(trial.excluded or trial.error)}")
+                self.notice(f"{what}: {config}: {one_line(exclusion.reason if exclusion else trial.error)}")
 
     def update(self, count_remaining: Callable[[], int]) -> None:
         if (now := time.monotonic()) >= self._next_count:

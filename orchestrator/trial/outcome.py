@@ -9,6 +9,7 @@ from typing import Any
 
 from orchestrator.errors import Unsupported
 from orchestrator.measure.recorder import recorder
+from orchestrator.model.status import Status
 
 LONGEST_TEXT = 10_000
 COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -22,17 +23,17 @@ OUT_OF_MEMORY = re.compile(
 def returned(result: Any) -> dict[str, Any]:
     if not isinstance(result, Mapping):
         return {
-            "status": "error",
+            "status": Status.ERROR,
             "error": f"the task must return a dict of metrics, not {type(result).__name__}",
         }
-    return {"status": "ok", "metrics": dict(flatten(result))}
+    return {"status": Status.OK, "metrics": dict(flatten(result))}
 
 
 def raised(error: BaseException) -> dict[str, Any]:
     if isinstance(error, Unsupported):
-        return {"status": "unsupported", "error": text(str(error))}
+        return {"status": Status.UNSUPPORTED, "error": text(str(error))}
     message = "".join(traceback.format_exception_only(error)).strip()
-    return {"status": "oom" if out_of_memory(error) else "error", "error": text(message)}
+    return {"status": Status.OOM if out_of_memory(error) else Status.ERROR, "error": text(message)}
 
 
 def out_of_memory(error: BaseException | None) -> bool:

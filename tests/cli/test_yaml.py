@@ -113,7 +113,7 @@ def test_a_command_gets_values_as_they_were_written(load):
 
 
 def test_flags_win_over_limits(load):
-    limits = load("task: work.py:work\nlimits: {timeout: 1e2, repeats: 5}")._limits
+    limits = load("task: work.py:work\nlimits: {timeout: 1e2, repeats: 5}").origin.limits
     assert over(limits, {"timeout": 7}) == {"timeout": 7, "repeats": 5}
     assert over(limits, {"budget": 60}) == {"timeout": 100, "budget": 60}
 

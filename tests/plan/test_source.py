@@ -19,7 +19,7 @@ def source_of(folder, body, helper="VALUE = 1"):
     (folder / "beside_it.py").write_text(helper)
     sweep = load_sweep(str(write_sweep(folder, body, "packed")))
     try:
-        return pack(sweep.task, sweep._file)
+        return pack(sweep.task, sweep.origin.python_file)
     finally:
         del sys.modules["packed"]
 
@@ -46,4 +46,4 @@ def test_a_sweep_made_by_replace_belongs_to_the_file_that_made_it(tmp_path):
         def work(n: int): return {}
         sweep = dataclasses.replace(Sweep(work, grid(n=1)), grid=grid(n=2))
     """
-    assert sweep_of(tmp_path, body)._file.parent == tmp_path
+    assert sweep_of(tmp_path, body).origin.python_file.parent == tmp_path

@@ -1,16 +1,17 @@
 """Run folders to report on, written by the engine's own journal and finish."""
 
+from dataclasses import replace
+
 from orchestrator import Sweep, grid, plot
 from orchestrator.analysis.run_data import RunData
 from orchestrator.driver.finish import finish
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
 from orchestrator.store.results import result_rows
-from tests.kit import trial_of
+from tests.kit import state_with, trial_of
 
 MARKUP = '</script><img src=x onerror="window.ran=1">'
 ODD_METRIC = "a.b[0] \"q\" 'r' \\"
@@ -25,12 +26,16 @@ def state_of(sweep, outcome, repeats=3):
                 continue
             series, log, error = (metrics.pop(name, None) for name in ("series", "log", "error"))
             trial = trial_of(plan, key, repeat, **metrics)
-            trial.error = error or trial.error
-            trial.samples = [{"name": k, "clock": None, "values": v} for k, v in (series or {}).items()]
-            trial.columns = {"gpu__name": "Test GPU", "trial__log": log}
-            trial.versions = {"torch": "2.11.0"}
-            trials.append(trial)
-    return RunState(plan, trials)
+            trials.append(
+                replace(
+                    trial,
+                    error=error or trial.error,
+                    samples=[{"name": k, "clock": None, "values": v} for k, v in (series or {}).items()],
+                    columns={"gpu__name": "Test GPU", "trial__log": log},
+                    versions={"torch": "2.11.0"},
+                )
+            )
+    return state_with(plan, trials)
 
 
 def run_data_of(sweep, outcome, repeats=3):
@@ -44,8 +49,8 @@ def finished(path, sweep, outcome, repeats=3):
     folder.path.mkdir(exist_ok=True)
     folder.write_plan(state.plan, command="sweeps/made.py batch=1,8")
     journal = Journal(folder.journal, 0)
-    for trial in state.trials.values():
-        folder.keep(trial, (trial.columns["trial__log"] or "").encode(), {})
+    for trial in state.history.trials.values():
+        trial.columns.update(folder.keep(trial.id, (trial.columns["trial__log"] or "").encode(), {}))
         journal.add(trial)
     journal.close()
     finish(sweep, folder, state, notices.append)

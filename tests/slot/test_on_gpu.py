@@ -93,7 +93,7 @@ def test_cuda_on_import_means_spawn(tmp_path):
     """
     (event,) = on_a_slot(sweep_of(tmp_path, body), visible="0")
     assert event.trial.columns["trial__spawn_reason"] == "CUDA was initialised on import"
-    assert (event.trial.metrics, event.trial.excluded) == ({"code": 0}, None)
+    assert (event.trial.metrics, event.exclusion) == ({"code": 0}, None)
 
 
 def test_a_resident_foreigner_is_flagged_a_bounded_number_of_times_and_left_alive(tmp_path, monkeypatch):
@@ -106,11 +106,11 @@ def test_a_resident_foreigner_is_flagged_a_bounded_number_of_times_and_left_aliv
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as other:
         other.stdout.readline()
-        trials = [event.trial for event in on_a_slot(sweep, visible="0")]
+        exclusions = [event.exclusion for event in on_a_slot(sweep, visible="0")]
         assert other.poll() is None
         other.stdin.write(b"\n")
-    assert [trial.excluded for trial in trials] == ["another process was on the GPU"] * 3
-    assert [trial.gave_up for trial in trials] == [False, False, True]
+    assert [exclusion.reason for exclusion in exclusions] == ["another process was on the GPU"] * 3
+    assert [exclusion.gave_up for exclusion in exclusions] == [False, False, True]
 
 
 def test_a_driver_that_uses_the_gpu_itself_is_no_foreigner(tmp_path):
@@ -118,6 +118,6 @@ def test_a_driver_that_uses_the_gpu_itself_is_no_foreigner(tmp_path):
     assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
     try:
         sweep = sweep_of(tmp_path, "def case(): return {}\nsweep = Sweep(case, grid())")
-        assert [event.trial.excluded for event in on_a_slot(sweep, visible="0")] == [None]
+        assert [event.exclusion for event in on_a_slot(sweep, visible="0")] == [None]
     finally:
         cuda.cuDevicePrimaryCtxRelease_v2(0)

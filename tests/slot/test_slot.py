@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.slot.slot import Refusal
+from orchestrator.slot.events import Refusal
 from tests.kit import is_running, on_a_slot, sweep_of
 
 ENDINGS = """
@@ -86,15 +86,15 @@ def last(events):
 )
 def test_a_failure_is_a_row_with_its_message_and_log(last, name, status, message, logged):
     trial, log = last[name].trial, last[name].log.decode()
-    assert (trial.status, trial.excluded) == (status, None)
+    assert (trial.status, last[name].exclusion) == (status, None)
     assert message in trial.error
     assert f"output of {name}" in log
     assert logged in log
 
 
 def test_a_kill_from_outside_is_blamed_on_the_config_only_when_it_repeats(events):
-    attempts = [event.trial for event in events if event.trial.config["name"] == "suicide"]
-    assert [bool(trial.excluded) for trial in attempts] == [True, True, True, False]
+    attempts = [event for event in events if event.trial.config["name"] == "suicide"]
+    assert [bool(event.exclusion) for event in attempts] == [True, True, True, False]
 
 
 def test_nothing_survives_into_the_next_trial(events, last):
@@ -197,10 +197,10 @@ def test_a_killed_launcher_is_replaced_and_the_trial_runs_again(tmp_path):
             return {{"x": 1}}
         sweep = Sweep(case, grid())
     """
-    lost, again = (event.trial for event in on_a_slot(sweep_of(tmp_path, body)))
-    assert lost.excluded == "its launcher died"
-    assert not is_running(lost.columns["trial__pid"])
-    assert (again.status, again.excluded) == ("ok", None)
+    lost, again = on_a_slot(sweep_of(tmp_path, body))
+    assert lost.exclusion.reason == "its launcher died"
+    assert not is_running(lost.trial.columns["trial__pid"])
+    assert (again.trial.status, again.exclusion) == ("ok", None)
 
 
 def test_a_failing_prepare_refuses_once(tmp_path):

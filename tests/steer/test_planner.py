@@ -62,7 +62,7 @@ def test_whatever_is_lost_each_config_gets_exactly_its_repeats(repeats, slots, r
         for spec in block.specs[:survived]:
             state.add(trial_of(state.plan, spec.key, spec.repeat, ms=1.0))
         planner.release(block)
-    assert Counter(t.key for t in state.trials.values()) == dict.fromkeys(state.plan.configs, repeats)
+    assert Counter(t.key for t in state.history.trials.values()) == dict.fromkeys(state.plan.configs, repeats)
 
 
 def test_repeats_go_only_where_the_question_is_open():

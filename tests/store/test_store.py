@@ -1,18 +1,19 @@
 import json
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid
+from orchestrator.model.trial import Exclusion
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.results.state import RunState
 from orchestrator.store import journal, tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.results import result_rows
-from tests.kit import trial_of
+from tests.kit import state_with, trial_of
 
 SWEEP = Sweep(lambda mode: {}, grid(mode=["a", "b"]), baseline={"mode": "a"}, minimize="ms")
 PLAN = expand(SWEEP, Options.checked(repeats=3), "test")
@@ -21,7 +22,7 @@ scalars = st.none() | st.booleans() | st.integers(-(2**63) + 1, 2**63 - 1) | st.
 
 
 def built(trials):
-    state = RunState(PLAN, trials)
+    state = state_with(PLAN, trials)
     return tables.build(state, result_rows(state))
 
 
@@ -38,12 +39,13 @@ def test_a_journal_torn_anywhere_keeps_its_whole_lines_and_can_grow(tmp_path):
     whole = path.read_bytes()
     for cut in range(0, len(whole), 17):
         path.write_bytes(whole[:cut])
-        kept, size = journal.read(path)
+        history, size = journal.read(path)
+        kept = list(history.trials.values())
         writer = journal.Journal(path, size)
         writer.add(trials[2])
         writer.close()
         assert kept == trials[: whole[:cut].count(b"\n")]
-        assert journal.read(path)[0] == [*kept, trials[2]]
+        assert list(journal.read(path)[0].trials.values()) == [*kept, trials[2]]
 
 
 def test_damage_in_the_middle_is_named(tmp_path):
@@ -71,9 +73,9 @@ def test_estimates_speedup_and_verdict():
 
 
 def test_an_excluded_trial_stays_in_trials_and_out_of_the_estimate():
-    disturbed = trial_of(PLAN, A, 0, ms=99.0)
-    disturbed.excluded = "another process was on the GPU"
-    found = built([disturbed, *series(A, 1.0, 1.0, 1.0)])
+    state = state_with(PLAN, series(A, 1.0, 1.0, 1.0))
+    state.add(trial_of(PLAN, A, 3, ms=99.0), Exclusion("another process was on the GPU"))
+    found = tables.build(state, result_rows(state))
     assert (found.trials.num_rows, found.results["ms"][0].as_py()) == (4, 1.0)
 
 
@@ -86,8 +88,7 @@ def test_a_failed_repeat_fails_the_config_and_leaves_its_variants_no_speedup():
 
 def test_different_hardware_is_not_compared_silently():
     trials = series(A, 2.0, 2.0, 2.0) + series(B, 1.0, 1.0, 1.0)
-    for trial in trials:
-        trial.hardware = "H100" if trial.key == B else "A100"
+    trials = [replace(trial, hardware="H100" if trial.key == B else "A100") for trial in trials]
     assert built(trials).results["speedup__note"][1].as_py() == "ran on H100, and its baseline on A100"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from orchestrator.analysis.answer import number, ratio
 from orchestrator.analysis.space import Point
-from orchestrator.model.trial import BROKEN
+from orchestrator.model.status import BROKEN
 from orchestrator.report.charts.common import (
     INK,
     MUTED,

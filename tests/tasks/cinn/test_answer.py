@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import Sweep, grid, load
+from orchestrator.model.trial import Exclusion
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.store.folder import Folder
@@ -23,7 +24,7 @@ MODES = {
 
 @pytest.fixture
 def made(paddle_python, tmp_path):
-    """A run folder of made-up trials. `edit` may change each of them."""
+    """A run folder of made-up trials. `edit` may change each, and return its exclusion."""
 
     def make(edit=lambda trial: None, modes=tuple(MODES), **axes):
         sweep = Sweep(train, grid(mode=list(MODES), **axes), baseline={"mode": "eager"}, minimize="mean_ms")
@@ -33,9 +34,8 @@ def made(paddle_python, tmp_path):
         with closing(Journal(folder.journal, 0)) as journal:
             for (key, config), repeat in product(plan.configs.items(), range(3)):
                 trial = trial_of(plan, key, repeat, **MODES[config["mode"]], start_digest="abc")
-                trial.samples = [{"name": "loss", "clock": None, "values": [0.7, 0.5, 0.25]}]
-                edit(trial)
-                journal.add(trial)
+                trial.samples.append({"name": "loss", "clock": None, "values": [0.7, 0.5, 0.25]})
+                journal.add(trial, edit(trial))
         return load(tmp_path)
 
     return make
@@ -70,7 +70,9 @@ def test_one_straying_repeat_gives_a_warning(made):
 def test_a_trial_that_does_not_count_is_not_compared(made):
     def spoil(trial):
         if (trial.config["mode"], trial.repeat) == ("cinn", 1):
-            trial.samples[0]["values"], trial.excluded, trial.gave_up = [9.0], "the GPU was shared", True
+            trial.samples[0]["values"] = [9.0]
+            return Exclusion("the GPU was shared", gave_up=True)
+        return None
 
     assert compared(made(spoil))["cinn"]["loss_gap"] == 0
 

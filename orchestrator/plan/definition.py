@@ -1,0 +1,56 @@
+"""A sweep as data: its task, its grid and the question to answer.
+
+Workers import the sweep file too, so building one checks nothing and imports nothing heavy.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.model.plots import Plot
+from orchestrator.plan.grid import Grid
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a sweep was written down."""
+
+    python_file: Path | None = None
+    yaml_file: Path | None = None
+    limits: Mapping[str, Any] = field(default_factory=dict)  # the options that the YAML file sets
+
+
+@dataclass
+class SweepDefinition:
+    """`orchestrator.Sweep` describes the fields, and adds the methods that run it."""
+
+    task: Callable[..., Any]
+    grid: Grid
+    _: KW_ONLY
+    baseline: Mapping[str, Any] | None = None
+    minimize: str | None = None
+    maximize: str | None = None
+    quick: Grid | None = None
+    needs_gpu: bool = False
+    show: Sequence[str] = ()
+    plots: Sequence[Plot] = ()
+    derive: Callable[..., Mapping[str, Any]] | None = None
+    summary: Callable[[Any], str] | None = None
+    callbacks: Sequence[Any] = ()
+    origin: Origin = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__") in ("dataclasses", "copy"):  # replace()
+            frame = frame.f_back
+        caller = frame.f_globals.get("__file__")
+        self.origin = Origin(Path(caller).resolve() if caller and os.path.isfile(caller) else None)
+
+
+def sweep_name(sweep: SweepDefinition) -> str:
+    """Return the name of the sweep's file, or else of its task."""
+    file = sweep.origin.yaml_file or sweep.origin.python_file
+    return file.stem if file else getattr(sweep.task, "__name__", "sweep")
