@@ -4,26 +4,57 @@ import dataclasses
 import inspect
 import sys
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections import UserDict, deque
+from collections.abc import Callable, Iterable
 from functools import cache
 from operator import methodcaller
-from types import AsyncGeneratorType, GeneratorType, SimpleNamespace
+from time import perf_counter
+from types import AsyncGeneratorType, GeneratorType, MappingProxyType, SimpleNamespace
 from typing import Any
 
+SLOW_SEARCH_S = 0.005
 PLAIN = {type(None), bool, int, float, complex, str, bytes}
+
+
+def drain(items: Iterable[object]) -> list[Any]:
+    """Run an iterator to its end. Return the work among its items, and drop the rest, which may be large."""
+    work = []
+    for item in items:
+        if type(item) not in PLAIN:
+            work += find(item)
+    return work
+
+
 # How to finish an instance of each class. They go by name, so that no library has to be imported.
 FINISHERS: dict[str, Callable[[Any], Any]] = {
-    "builtins.generator": list,
-    "builtins.map": list,
-    "builtins.filter": list,
+    "builtins.generator": drain,
+    "builtins.map": drain,
+    "builtins.filter": drain,
     "concurrent.futures._base.Future": methodcaller("result"),
     "multiprocessing.pool.ApplyResult": methodcaller("get"),
-    "multiprocessing.pool.IMapIterator": list,
+    "multiprocessing.pool.IMapIterator": drain,
     "subprocess.Popen": methodcaller("wait"),
     "torch.Future": methodcaller("wait"),
     "torch.distributed.distributed_c10d.Work": methodcaller("wait"),
 }
+
+
+class Finder:
+    """Searches the results of one function, until one turns out to be large and to hold no work.
+
+    Searching a parsed document after each call would use up the sampling time, and cool the CPU's caches.
+    """
+
+    def __init__(self) -> None:
+        self._is_worthwhile = True
+
+    def find(self, result: object) -> list[Any]:
+        if not self._is_worthwhile and not is_work(result):
+            return []
+        began = perf_counter()
+        work = find(result)
+        self._is_worthwhile = bool(work) or perf_counter() - began < SLOW_SEARCH_S
+        return work
 
 
 def find(result: object) -> list[Any]:
@@ -40,7 +71,7 @@ def find(result: object) -> list[Any]:
         if type(value) in PLAIN or id(value) in seen:
             continue
         seen[id(value)] = value
-        if not is_work(type(value)):
+        if not is_work(value):
             inside = list(contents(value))
             if not PLAIN.issuperset(map(type, inside)):
                 unvisited.extend(reversed(inside))
@@ -54,7 +85,8 @@ def finish(work: list[Any]) -> None:
     while work:
         results, awaitables = [], []
         for value in work:
-            finisher = finisher_of(type(value))
+            kind: Any = type(value)
+            finisher = finisher_of(kind)
             if finisher:
                 results.append(finisher(value))
             else:
@@ -64,13 +96,13 @@ def finish(work: list[Any]) -> None:
         work = find(results)
 
 
-@cache
-def is_work(kind: type) -> bool:
+def is_work(value: object) -> bool:
+    kind: Any = type(value)
     return finisher_of(kind) is not None or kind is AsyncGeneratorType or hasattr(kind, "__await__")
 
 
 @cache
-def finisher_of(kind: type) -> Callable[[Any], Any] | None:
+def finisher_of(kind: Any) -> Callable[[Any], Any] | None:
     """Return the function that finishes a value of this type without an event loop, if there is one."""
     if hasattr(kind, "block_until_ready"):
         return block_until_ready
@@ -90,8 +122,8 @@ def is_started_generator(value: object) -> bool:
 
 
 def contents(value: Any) -> Iterable[Any]:
-    """Return what a container holds. Anything else holds nothing."""
-    if isinstance(value, dict):
+    """Return what a container holds. Other mappings are left unread, as they may load values from a file."""
+    if isinstance(value, dict | UserDict | MappingProxyType):
         return value.values()
     if isinstance(value, list | tuple | set | frozenset | deque):
         return value
@@ -99,11 +131,12 @@ def contents(value: Any) -> Iterable[Any]:
         return vars(value).values()
     if dataclasses.is_dataclass(type(value)):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    if "jax" in sys.modules:  # any class can be registered as a pytree
-        leaves = sys.modules["jax"].tree_util.tree_leaves(value)
+    jax = sys.modules.get("jax")
+    if jax:  # any class can be registered as a pytree
+        leaves = jax.tree_util.tree_leaves(value)
         if len(leaves) != 1 or leaves[0] is not value:
             return leaves
-    return value.values() if isinstance(value, Mapping) else ()
+    return ()
 
 
 def run_together(awaitables: list[Any]) -> list[Any]:
@@ -112,7 +145,7 @@ def run_together(awaitables: list[Any]) -> list[Any]:
 
     async def complete(value: Any) -> Any:
         if isinstance(value, AsyncGeneratorType):
-            return [item async for item in value]
+            return [find(item) async for item in value]
         return await value
 
     async def complete_all() -> list[Any]:

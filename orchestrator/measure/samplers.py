@@ -40,6 +40,7 @@ class CallSampler(Sampler):
 
     def __init__(self, fn: Callable[[], object], flush_l2: bool, driver: Driver | None) -> None:
         self._fn, self._flush_l2, self._driver = fn, flush_l2, driver
+        self._finder = pending.Finder()
         self._clock = clocks.current()
         self.method = self._clock.name
         self._host_ms: list[float] = []  # how long each call took to return
@@ -58,7 +59,7 @@ class CallSampler(Sampler):
         end = clock.mark_done()
         returned = perf_counter()
         # Searching a large result takes time, so the end is marked first, and again only if work is found.
-        work = pending.find(result)
+        work = self._finder.find(result)
         if work:
             pending.finish(work)
             end = clock.mark_done()
@@ -114,6 +115,7 @@ class KernelSampler(Sampler):
 
     def __init__(self, fn: Callable[[], object], flush_l2: bool, driver: Driver) -> None:
         self._fn, self._flush_l2, self._driver = fn, flush_l2, driver
+        self._finder = pending.Finder()
         self._tracer = cupti.tracer()
         driver.synchronize_all()
         self._tracer.start(driver)
@@ -122,7 +124,7 @@ class KernelSampler(Sampler):
         if self._flush_l2:
             self._driver.flush_l2()
             self._tracer.take()
-        pending.finish(pending.find(self._fn()))
+        pending.finish(self._finder.find(self._fn()))
         self._driver.synchronize_all()
         return cupti.busy_ms(self._tracer.take())
 

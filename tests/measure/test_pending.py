@@ -87,7 +87,7 @@ def test_torchs_futures_are_work_and_its_tensors_are_not():
     torch = pytest.importorskip("torch")
     future = torch.futures.Future()
     assert pending.find([future, torch.ones(2)]) == [future]
-    assert pending.is_work(torch.distributed.Work)
+    assert pending.finisher_of(torch.distributed.Work)
 
 
 def test_coroutines_run_side_by_side_on_the_tasks_own_loop():
@@ -123,6 +123,18 @@ def test_inside_a_running_loop_it_refuses():
 
     with pytest.raises(RuntimeError, match="inside a running event loop"):
         asyncio.run(main())
+
+
+def test_a_result_that_is_slow_to_search_and_holds_no_work_is_not_searched_again():
+    searches = []
+
+    class Document(dict):
+        def values(self):
+            searches.append(time.sleep(2 * pending.SLOW_SEARCH_S))
+            return []
+
+    measure.time(Document, warmup=0, samples=5)
+    assert len(searches) == 1
 
 
 def test_a_stream_in_the_callers_state_is_not_consumed():
