@@ -48,6 +48,7 @@ def train(
     dropout: above 0 the modes draw different masks, so their losses are not compared.
     seed: decides the batch, and every weight that no checkpoint gives.
     prim_all: the value of `FLAGS_prim_all`, which splits a graph's operators into primitive ones.
+        CINN cannot run without it.
     log_every: show the step and the loss this often; 0 for never.
     loss_tolerance: warn if a loss is further than this from eager's.
     """

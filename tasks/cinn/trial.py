@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from orchestrator import measure
+from orchestrator import Unsupported, measure
 from tasks.cinn import build, compiler, models, precision, training
 from tasks.cinn.config import WARMUP_STEPS, Config
 from tasks.cinn.sources import Source
@@ -18,6 +18,10 @@ def run(config: Config) -> dict[str, Any]:
     device = measure.device()
     build.use_device(device)
     if config.mode == "cinn":
+        if not config.prim_all:
+            raise Unsupported(
+                "under CINN, Paddle turns prim_all on whatever the flag says: use prim_all=true"
+            )
         build.require_cinn(device)
     precision.require(config.precision)
 

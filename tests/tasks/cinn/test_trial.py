@@ -25,7 +25,8 @@ def finished(paddle_python, tiny):
     configs = grid(model=list(names.values()), mode=["eager", "static"]) * SHORT
     usual = next(iter(configs)) | {"model": names["bert"], "mode": "eager"}
     extra = [{axis: value} for axis, value in CHANGES.items()]
-    for change in [*extra, {"mode": "cinn"}, {"precision": "tf32"}, {"mode": "static", "prim_all": False}]:
+    extra += [{"mode": mode, "prim_all": False} for mode in ("static", "cinn")]
+    for change in [*extra, {"mode": "cinn"}, {"precision": "tf32"}]:
         configs += grid(**{axis: [value] for axis, value in (usual | change).items()})
     events = on_a_slot(Sweep(train, configs))
 
@@ -94,6 +95,7 @@ def test_the_log_interval_is_the_users(finished):
     ("change", "words"),
     [
         ({"mode": "cinn"}, ["no CINN", "python -m tasks.cinn.setup --gpu"]),
+        ({"mode": "cinn", "prim_all": False}, ["turns prim_all on", "prim_all=true"]),
         ({"precision": "bf16"}, ["asked for bf16", "in fp32 on cpu"]),
         ({"precision": "tf32"}, ["asked for tf32", "in fp32 on cpu"]),
     ],
