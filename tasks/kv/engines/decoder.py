@@ -26,10 +26,15 @@ class Decoder:
         self.step = torch.zeros((), dtype=torch.int32, device=lm.device)  # on the device, for the graph
 
     def attach(self, store: Store, first_position: int) -> None:
+        """Get set to decode into `store`, and compute the rotation of every position to come."""
         self.store = store
         positions = torch.arange(first_position, first_position + store.spare, device=self.lm.device)
-        cos, sin = self.lm.model.rotary_emb(self.lm.lm_head.weight, positions[None])
-        self.cos, self.sin = cos[0].contiguous(), sin[0].contiguous()
+        # One at a time, as decoding meets them: `longrope` and `dynamic` choose their frequencies by the
+        # largest position in a call.
+        rotary, like = self.lm.model.rotary_emb, self.lm.lm_head.weight
+        rotations = [rotary(like, position.view(1, 1)) for position in positions]
+        self.cos = torch.cat([cos[0] for cos, _ in rotations])
+        self.sin = torch.cat([sin[0] for _, sin in rotations])
         self.step.zero_()
 
     def __call__(self, tokens: Tensor) -> Tensor:

@@ -43,11 +43,24 @@ VISION = {
     "image_size": 32,
     "patch_size": 8,
 }
+# Each kind of rotary embedding, first trained on 64 tokens where it has such a length.
+SCALED = {"factor": 32.0, "original_max_position_embeddings": 64}
+ROPES = {
+    "linear": {"factor": 32.0},
+    "dynamic": {"factor": 32.0},
+    "yarn": SCALED,
+    "llama3": SCALED | {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
+    "longrope": SCALED | {"short_factor": 8 * [1.0], "long_factor": 8 * [4.0]},
+}
 FAMILIES = {
     "llama": TEXT,
     "mistral": TEXT | {"sliding_window": 512, "num_key_value_heads": 1},
     "qwen2": TEXT | {"tie_word_embeddings": True},
     "qwen3": TEXT | {"head_dim": 32},
+    **{
+        f"llama-{kind}": TEXT | {"rope_parameters": {"rope_type": kind, "rope_theta": 1e4} | settings}
+        for kind, settings in ROPES.items()
+    },
     "llava": {
         "text_config": TEXT | {"model_type": "llama", "num_key_value_heads": 4},
         "vision_config": VISION,
@@ -78,8 +91,9 @@ def tiny(tmp_path_factory):
     def make(family="llama"):
         folder = tmp_path_factory.mktemp(family)
         auto = AutoModelForImageTextToText if family == "llava" else AutoModelForCausalLM
+        kind = family.partition("-")[0]
         torch.manual_seed(0)
-        model = auto.from_config(AutoConfig.for_model(family, **copy.deepcopy(FAMILIES[family])))
+        model = auto.from_config(AutoConfig.for_model(kind, **copy.deepcopy(FAMILIES[family])))
         # Freshly initialised, attention is uniform and gains and biases are neutral, which hides mistakes.
         for name, parameter in model.named_parameters():
             parameter.data.normal_(float("norm" in name and name.endswith("weight")), 0.15)

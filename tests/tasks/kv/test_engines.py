@@ -7,6 +7,7 @@ import kvpress
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, DynamicCache
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from orchestrator import Unsupported
 from tasks.kv.engines import prefill
@@ -98,6 +99,16 @@ def test_each_family_matches_kvpress(parts, tiny, family, engine):
     press = kvpress.KnormPress(compression_ratio=0.79)  # also keeps 14 of 70
     assert_same(through(built, prompts, compressor), directly(tiny(family), prompts, press))
     assert_same(through(built, prompts, None), directly(tiny(family), prompts))
+
+
+@pytest.mark.parametrize("kind", ROPE_INIT_FUNCTIONS)
+def test_each_kind_of_rope_matches_transformers_across_the_original_context(parts, tiny, kind):
+    model = tiny(f"llama-{kind}")
+    for input_len in (30, 62, 70):  # decoding stays below 64 tokens, crosses them, and starts above
+        built, prompts, _ = parts("tuned", model=model, input_len=input_len, output_len=STEPS + 1)
+        expected = directly(model, prompts)
+        for _ in range(2):
+            assert_same(through(built, prompts, None), expected)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
