@@ -40,10 +40,15 @@ def read_table(content: str, column: Column, usual_delimiter: str) -> list[Recor
         return []
     # The lines down to the header become empty, so that the others keep their numbers.
     skipped = header.row.last_line
-    body = "\n" * skipped + "\n".join(content.split("\n")[skipped:])
+    lines = content.split("\n")
+    body = "\n" * skipped + "\n".join(lines[skipped:])
+    if lines[header.row.line - 1].startswith('"'):  # a quoted header settles the dialect
+        rows = _checked_rows(body, header, strict=True)
+    else:
+        rows = _choose_dialect(body, header)
     names = [plain_name(name) for name in header.row.cells]
     records = []
-    for row in _choose_dialect(body, header):
+    for row in rows:
         text = row.cells[header.text_at] if header.text_at < len(row.cells) else ""
         records.append(Record(text, row.line, dict(zip(names, row.cells, strict=False))))
     return records

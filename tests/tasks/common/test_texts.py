@@ -68,7 +68,7 @@ def test_an_unquoted_tsv_never_loses_a_row(tmp_path_factory, texts):
     ("name", "content", "texts"),
     [
         ("a.tsv", 'text\tlabel\n"one\n""two"""\t1\n"a\tb"\t0\n', ('one\n"two"', "a\tb")),
-        ("a.tsv", '"text"\t"label"\n"one"\t"1"\n', ("one",)),
+        ("a.tsv", '"text"\t"label"\n"a\t1\nb"\t"0"\n"c"\t"1"\n', ("a\t1\nb", "c")),
         ("a.csv", 'id,text\n1,"Hello\nworld, again"\n', ("Hello\nworld, again",)),
         ("a.csv", 'text\n"one\ntwo"\n', ("one\ntwo",)),
     ],
