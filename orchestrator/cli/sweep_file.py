@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cli import hidden_tasks
 from orchestrator.errors import BadInput, unknown
 from orchestrator.plan.definition import Origin, SweepDefinition
 from orchestrator.plan.grid import Grid, grid
@@ -33,6 +34,8 @@ def find(name: str, folder: Path) -> Path:
 
 def python_sweep(name: str, folder: Path = Path()) -> SweepDefinition:
     path = find(name, folder)
+    if path in [study.resolve() for study in bundled().values()]:
+        hidden_tasks.refuse_if_hidden(f"the {path.stem} study")
     with importing(path.parent, str(path)):
         module = loading.import_file(path)
     sweeps = {name: value for name, value in vars(module).items() if isinstance(value, SweepDefinition)}
@@ -72,6 +75,8 @@ def importing(folder: Path, name: str) -> Iterator[None]:
     except BadInput:
         raise
     except Exception as error:
+        if isinstance(error, ImportError) and hidden_tasks.is_ours(error.name):
+            hidden_tasks.refuse_if_hidden(name)
         ours = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name]
         line = f", line {ours[-1].lineno}" if ours else ""
         raise BadInput(f"{name}{line}: {type(error).__name__}: {error}") from error
