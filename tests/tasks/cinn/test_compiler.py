@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.slow  # needs Paddle's environment
+
 
 @pytest.fixture(scope="module")
 def found(in_paddle, tiny):

@@ -3,12 +3,14 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
 from tasks.cinn.sources import POSITIONS
 
+pytestmark = pytest.mark.slow  # needs Paddle's environment
 TOKENS = [[11, 52, 13, 94, 35, 16]]
 SMALL_BERT = "cross-encoder/ms-marco-MiniLM-L6-v2"
 

@@ -10,8 +10,7 @@ from tests.kit import ROOT, raysweep
 
 
 @pytest.fixture
-def new_home(paddle_python, tmp_path, monkeypatch):
-    """It follows `paddle_python`, whose downloads are then in uv's cache."""
+def new_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     return tmp_path
@@ -24,6 +23,7 @@ def test_without_the_environment_the_sweep_names_the_command(new_home):
     assert not (new_home / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_second_set_up_changes_nothing(paddle_python, capsys):
     before = environment.stamp_file().stat().st_mtime_ns
     assert setup.main([]) == 0
@@ -31,6 +31,7 @@ def test_a_second_set_up_changes_nothing(paddle_python, capsys):
     assert environment.stamp_file().stat().st_mtime_ns == before
 
 
+@pytest.mark.slow
 def test_other_pins_make_the_environment_out_of_date(paddle_python, monkeypatch):
     environment.require()
     monkeypatch.setattr(environment, "PADDLE_VERSION", "9.9")
@@ -47,7 +48,9 @@ def test_an_interpreter_of_the_users_own_takes_its_place(new_home, monkeypatch):
         environment.require()
 
 
-def test_the_gpu_build_comes_from_its_own_index(new_home, capsys):
+@pytest.mark.slow
+def test_the_gpu_build_comes_from_its_own_index(paddle_python, new_home, capsys):
+    """It follows `paddle_python`, whose downloads are then in uv's cache."""
     index = new_home / "index"
     (index / "paddlepaddle-gpu").mkdir(parents=True)
     page = index / "paddlepaddle-gpu" / "index.html"
@@ -74,6 +77,7 @@ def test_the_gpu_build_comes_from_its_own_index(new_home, capsys):
     assert f"numpy=={numpy}" in environment.REQUIREMENTS.read_text()
 
 
+@pytest.mark.slow  # asks a package index
 @pytest.mark.parametrize("version", ["3.10", "3.12"])
 def test_the_pins_exist_for_other_pythons(version):
     resolve = [setup.find_uv(), "pip", "compile", "--no-deps", "--python-version", version]

@@ -6,12 +6,14 @@ import sys
 import pytest
 
 from orchestrator import BadInput, load
+from tasks.cinn.environment import OWN_PYTHON
 from tests.kit import ROOT, raysweep
 
 FILE = ROOT / "sweeps" / "cinn.py"
 SWEEP = runpy.run_path(str(FILE))["sweep"]
 
 
+@pytest.mark.slow
 def test_ernie_trains_through_the_whole_engine(paddle_python, tmp_path):
     on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     done = raysweep("run", FILE, "--quick", "--repeats", 1, "--out", tmp_path / "run", env=on_cpu)
@@ -38,7 +40,8 @@ def test_the_driver_loads_neither_paddle_nor_torch():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
 
 
-def test_the_full_grid_has_the_studys_defaults(paddle_python, tmp_path):
+def test_the_full_grid_has_the_studys_defaults(tmp_path, monkeypatch):
+    monkeypatch.setenv(OWN_PYTHON, sys.executable)
     rows = SWEEP.run(out=tmp_path / "run", dry_run=True).rows()
     axes = ("batch_size", "seq_len", "steps", "learning_rate", "weight_decay", "seed", "prim_all")
     assert len(rows) == 9

@@ -7,6 +7,7 @@ from orchestrator import Sweep, grid
 from tasks.cinn import train
 from tests.kit import on_a_slot
 
+pytestmark = pytest.mark.slow  # needs Paddle's environment
 SHORT = grid(seq_len=[16], batch_size=[3], steps=[30], learning_rate=[1e-3])
 CHANGES = {
     "seed": 7,

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("own_cache")
 SHORT = {"seconds": 0.01, "seq_len": 16, "batch_size": 2, "dtype": "fp32"}
 
 
+@pytest.mark.slow  # a cold compile runs a C++ compiler
 def test_compiling_is_cold_then_warm_and_a_fallback_is_named(tiny, texts_of, monkeypatch):
     model = tiny(num_hidden_layers=1)
     axes = SHORT | {

@@ -14,6 +14,7 @@ FILE = Path(__file__).parents[3] / "sweeps" / "encoder.py"
 SWEEP = runpy.run_path(str(FILE))["sweep"]
 
 
+@pytest.mark.slow  # starts Ray, and a launcher that imports torch and transformers
 def test_the_quick_preset_ends_with_advice(tmp_path):
     run = SWEEP.run(out=tmp_path / "run", quick=True, repeats=1, overrides={"dtype": ["fp32"]})
     rows = run.rows()

@@ -24,6 +24,7 @@ def artifacts(tmp_path, monkeypatch):
     monkeypatch.setattr(recorder, "artifacts", tmp_path)
 
 
+@pytest.mark.slow  # starts Ray, and a launcher that imports torch and transformers
 def test_the_quick_preset_runs_every_config_and_keeps_traces(tmp_path):
     run = SWEEP.run(out=tmp_path / "run", quick=True, repeats=1)
     rows = run.rows()
