@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from orchestrator.errors import BadInput
+from orchestrator.model.config import Config, differing, identity
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.trial import versions
@@ -15,6 +16,18 @@ REMEDY = "Use a new --out, or pass --allow-changes to mix old and new trials"
 def changed(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     names = sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
     return ", ".join(f"{name} {old[name]} → {new[name]}" for name in names)
+
+
+def check_borrowed_ids(earlier: Iterable[Trial], configs: Mapping[str, Config]) -> None:
+    """Refuse to count a trial for a config whose id it only borrowed, through the task's `identify`.
+
+    The other way round is what `identify` is for: an old run's trials count for the new default.
+    """
+    for trial in earlier:
+        wanted = configs.get(trial.key, trial.config)
+        if wanted != trial.config and identity(wanted) == trial.key:
+            was, now = differing(trial.config, wanted)
+            raise BadInput(f"this folder's trials ran with {was}, not with {now}. Use a new --out")
 
 
 class Consistency:

@@ -13,7 +13,6 @@ from functools import cached_property
 
 from orchestrator.cluster.optuna import Suggester
 from orchestrator.errors import BadInput
-from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
 from orchestrator.plan import points
 from orchestrator.plan.expand import Drawn, Expansion
@@ -49,7 +48,7 @@ class Search:
         found = {}
         for key, point in earlier.draw.points.items() if earlier and earlier.draw else ():
             with suppress(LookupError):
-                if (config := self._expansion.at(point)) is not None and identity(config) == key:
+                if (config := self._expansion.at(point)) is not None and self._expansion.key(config) == key:
                     found[key] = Drawn(point, config)
         return found
 
@@ -91,7 +90,7 @@ class Search:
             point = self._suggester.ask(ticket)
             try:
                 config = self._expansion.at(point)
-                if config is not None and (key := identity(config)) in self._drawn:
+                if config is not None and (key := self._expansion.key(config)) in self._drawn:
                     self._suggester.withdraw(ticket)
                     continue
                 if config is not None and can_run(self._expansion.drawn_plan({key: Drawn(point, config)})):

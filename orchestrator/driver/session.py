@@ -14,7 +14,7 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.driver import slot_settings
 from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.driver.config_source import ConfigSource
-from orchestrator.driver.consistency import Consistency
+from orchestrator.driver.consistency import Consistency, check_borrowed_ids
 from orchestrator.driver.dispatcher import Dispatcher
 from orchestrator.driver.finish import finish
 from orchestrator.driver.run_writer import RunWriter
@@ -106,6 +106,8 @@ class Session:
         plan, notice = self.plan, self.progress.notice
         writer = RunWriter(self.folder, plan, before_first_change=self._write_plan)
         earlier = writer.state.history
+        if declared(self.sweep.task).identify:
+            check_borrowed_ids(earlier.counted(), plan.configs)
         consistency = Consistency(earlier.counted(), self.options.allow_changes)
         own_interpreter = not any(
             environment.python or environment.env for environment in self.settings.environments

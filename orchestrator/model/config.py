@@ -31,3 +31,9 @@ def at_least_as_large(config: Config, than: Config, grows: list[str]) -> bool:
         return bool(ours == theirs)
 
     return bool(grows) and all(is_no_smaller(axis) for axis in config)
+
+
+def differing(first: Config, second: Config) -> tuple[str, str]:
+    """Return a label for each of two configs, with only the axes in which they differ."""
+    axes = [axis for axis in first if first[axis] != second.get(axis)]
+    return label(first, axes), label(second, axes)

@@ -23,6 +23,7 @@ class Declaration:
     setup: str | None = None
     grows: Sequence[str] = ()
     normalize: Callable[[Config], Config] | None = None
+    identify: Callable[[Config], Config] | None = None
     prepare: Callable[..., object] | None = None
     fork: Any = True
 
@@ -38,6 +39,7 @@ def task(
     setup: str | None = None,
     grows: Sequence[str] = (),
     normalize: Callable[[Config], Config] | None = None,
+    identify: Callable[[Config], Config] | None = None,
     prepare: Callable[..., object] | None = None,
     fork: bool | Callable[[Config], bool] = True,
 ) -> Callable[[Function], Function]:
@@ -56,6 +58,8 @@ def task(
         grows: Axes along which memory grows. After an `oom`, larger configs are skipped.
         normalize: Maps a config to its canonical form; configs that become equal run once.
             A `ValueError` from it refuses the sweep.
+        identify: Maps a config to the one whose id it takes. With it a default can change, and new runs
+            still compare with old ones. The task gets the config itself.
         prepare: Takes some of the axes, and runs before a worker's first trial, once for each combination
             of their values. It is the place for downloads. If it raises, the sweep stops.
         fork: False starts a new interpreter for each trial.
@@ -70,6 +74,7 @@ def task(
         python=python,
         setup=setup,
         normalize=normalize,
+        identify=identify,
         prepare=prepare,
         fork=fork,
     )

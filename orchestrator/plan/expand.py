@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.errors import BadInput
 from orchestrator.model.columns import metric_column
-from orchestrator.model.config import Config, identity
+from orchestrator.model.config import Config, differing, identity
 from orchestrator.model.plan import FIRST_REPEATS, Draw, Objective, Plan, RepeatPolicy
 from orchestrator.model.task import declared
 from orchestrator.plan import points
@@ -43,14 +43,15 @@ class Expansion:
         }
         self.grid = override(written, overrides)
         self.objective = objective(sweep, axes)
+        self._by_key: dict[str, Config] = {}
 
     def plan(self) -> Plan:
         if count := self.options.sample or self.options.search:
             return self.drawn_plan(self.sample(count))
         if self.grid.size() > MOST_CONFIGS:
             raise too_large(self.grid.size())
-        configs = {identity(config): config for config in map(self._canonical, self.grid)}
-        baselines = {key: identity(base) for key, base in self._baselines(configs).items()}
+        configs = {self.key(config): config for config in map(self._canonical, self.grid)}
+        baselines = {key: self.key(base) for key, base in self._baselines(configs).items()}
         if baselines and not self.options.overrides and configs.keys().isdisjoint(baselines.values()):
             raise BadInput(
                 f"no config of the grid has the baseline's values, {dict(self._sweep.baseline or {})}"
@@ -63,7 +64,7 @@ class Expansion:
         misses = 0
         for point in points.shuffled(self.grid, self.options.seed):
             config = self.at(point)
-            if config is not None and (key := identity(config)) not in found:
+            if config is not None and (key := self.key(config)) not in found:
                 found[key], misses = Drawn(point, config), 0
                 if len(found) == count:
                     break
@@ -80,10 +81,21 @@ class Expansion:
     def drawn_plan(self, drawn: Mapping[str, Drawn]) -> Plan:
         """These configs, and their baselines."""
         configs = {key: one.config for key, one in drawn.items()}
-        configs |= {identity(base): base for base in self._baselines(configs).values()}
-        baselines = {key: identity(base) for key, base in self._baselines(configs).items()}
+        configs |= {self.key(base): base for base in self._baselines(configs).values()}
+        baselines = {key: self.key(base) for key, base in self._baselines(configs).items()}
         kept = {key: one.point for key, one in drawn.items()} if self.options.search else {}
         return self._plan(configs, baselines, Draw(self.grid.size(), kept))
+
+    def key(self, config: Config) -> str:
+        """Return the config's id. Refuse two configs that the task's `identify` gives the same one."""
+        if not self._declaration.identify:
+            return identity(config)
+        key = identity(self._declaration.identify(dict(config)))
+        other = self._by_key.setdefault(key, config)
+        if other != config:
+            first, second = differing(other, config)
+            raise BadInput(f"{first} and {second} have one config id, so run them into separate folders")
+        return key
 
     def _canonical(self, given: Config) -> Config:
         config = self._axes.complete(given)

@@ -14,6 +14,7 @@ ENGINES = {
     "transformers": "tasks.kv.engines.stock:TransformersEngine",
     "tuned": "tasks.kv.engines.tuned:TunedEngine",
 }
+USUAL_PASSES = 3
 # One new token comes from prefill alone, and would leave no decoding to time.
 _LEAST = {
     "batch_size": 1,
@@ -42,7 +43,7 @@ class Config:
     engine: str
     dtype: str
     prompts: str | None
-    passes: int
+    passes: int | None
     quality_prompts: int
 
 
@@ -50,7 +51,7 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
     """Check a config, and blank the axes that its method ignores, so that equal work runs once."""
     config = Config(**axes)
     for name, least in _LEAST.items():
-        if axes[name] < least:
+        if axes[name] is not None and axes[name] < least:
             raise ValueError(f"{name} must be at least {least}, not {axes[name]}")
     if config.engine != "auto" and config.engine not in ENGINES and not is_import_path(config.engine):
         raise ValueError(f"unknown engine {config.engine!r}: use auto, {', '.join(ENGINES)} or module:Class")
@@ -76,6 +77,11 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
         prompts=absolute(config.prompts) if config.prompts else None,
     )
     return asdict(config)
+
+
+def identify(axes: dict[str, Any]) -> dict[str, Any]:
+    """Give a config that leaves `passes` open the id of `passes=3`, which measures the same thing."""
+    return axes | {"passes": USUAL_PASSES} if axes["passes"] is None else axes
 
 
 def check_length(model: str, limit: int, input_len: int, image_tokens: int, output_len: int) -> None:

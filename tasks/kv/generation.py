@@ -1,4 +1,4 @@
-"""One generation, with its clock readings."""
+"""Running one generation: as a warm-up, with clock readings, or for its logits."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,6 @@ class Timing:
     exposed_in_prefill_ms: float
     exposed_in_decode_ms: float
     background_ms: float
-    ready_ms: float
     original: CacheSize
     compressed: CacheSize
     final: CacheSize
@@ -28,19 +27,46 @@ class Timing:
         return self.first_token_ms + self.later_tokens_ms
 
 
+@dataclass(frozen=True)
+class WarmUp:
+    total_ms: float  # of prefill and decoding
+    ready_ms: float
+
+
+@torch.no_grad()
+def warm_up(
+    engine: Engine, prompts: Prompts, output_len: int, compressor: Compressor | None, whole: bool
+) -> WarmUp:
+    """Run a `whole` generation, or only as much of one as the engine needs to be warm."""
+    steps = output_len - 1
+    engine.begin(prompts, steps, compressor)
+    if not whole and engine.warm_up_steps is not None:
+        steps = min(steps, engine.warm_up_steps)
+    with measure.phase("warmup_first_token") as first:
+        logits = engine.prefill() if whole else engine.warm_up_prefill()
+        tokens = logits.argmax(-1)
+    with measure.phase("warmup_ready") as ready:
+        engine.ready()
+    with measure.phase("warmup_later_tokens") as later:
+        for _ in range(steps):
+            tokens = engine.step(tokens).argmax(-1)
+    engine.reset_stopwatches()
+    return WarmUp(first.ms + later.ms, ready.ms)
+
+
 @torch.no_grad()
 def time_generation(
-    engine: Engine, prompts: Prompts, output_len: int, compressor: Compressor | None, label: str = ""
+    engine: Engine, prompts: Prompts, output_len: int, compressor: Compressor | None
 ) -> Timing:
-    """Greedy, and deaf to the end token, so that every config does the same work."""
+    """Time one generation. It is greedy and ignores the end token, so every config does the same work."""
     engine.begin(prompts, output_len - 1, compressor)
-    with measure.phase(f"{label}first_token") as first:
+    with measure.phase("first_token") as first:
         logits = engine.prefill()
         tokens = logits.argmax(-1)
     in_prefill, compressed = engine.exposed.take_ms(), engine.cache_size()
-    with measure.phase(f"{label}ready") as ready:
+    with measure.phase("ready"):
         engine.ready()
-    with measure.phase(f"{label}later_tokens") as later:
+    with measure.phase("later_tokens") as later:
         for _ in range(output_len - 1):
             logits = engine.step(tokens)
             tokens = logits.argmax(-1)
@@ -52,7 +78,6 @@ def time_generation(
         exposed_in_prefill_ms=in_prefill,
         exposed_in_decode_ms=engine.exposed.take_ms(),
         background_ms=engine.background.take_ms(),
-        ready_ms=ready.ms,
         original=engine.original_size(),
         compressed=compressed,
         final=engine.cache_size(),
@@ -76,5 +101,5 @@ def continuation(
         fed.append(logits.argmax(-1) if isinstance(feed, int) else feed[:, index])
         logits = engine.step(fed[-1])
         outputs.append(logits.clone())
-    engine.exposed.take_ms(), engine.background.take_ms()
+    engine.reset_stopwatches()
     return torch.stack(fed, 1), torch.stack(outputs, 1)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from orchestrator import task
 from tasks.common.dtypes import Dtype
-from tasks.kv.config import Config, normalize
+from tasks.kv.config import Config, identify, normalize
 
 
 def prepare(
@@ -32,6 +32,7 @@ def prepare(
     setup="pip install 'raysweep[kv]'",
     grows=["batch_size", "input_len", "output_len", "num_images"],
     normalize=normalize,
+    identify=identify,
     prepare=prepare,
 )
 def kv(
@@ -48,7 +49,7 @@ def kv(
     engine: str = "auto",
     dtype: Literal["auto", Dtype] = "auto",
     prompts: str | None = None,
-    passes: int = 3,
+    passes: int | None = None,
     quality_prompts: int = 4,
 ) -> dict[str, Any]:
     """Generate from a batch of prompts with a compressed KV cache; measure time, memory and quality.
@@ -64,7 +65,8 @@ def kv(
     engine: `tuned`, `transformers` or an import path; `auto` is `tuned` on a GPU.
     dtype: `auto` is bfloat16 on a GPU that has it, float16 on an older one, and float32 on a CPU.
     prompts: a text, CSV or JSONL file; synthetic prompts without one.
-    passes: timed generations after the one warm-up. The row holds the median one.
+    passes: timed generations, after a whole one as warm-up. The row holds the median one. By default the
+        warm-up is as short as the engine allows, and there are three, or one if it takes a second or more.
     quality_prompts: prompts for KL divergence, and for each passkey depth; 0 skips quality.
     """
     config = Config(**normalize(dict(locals())))

@@ -1,4 +1,4 @@
-"""One trial: load the model, warm up once, time a few generations, then measure quality."""
+"""One trial: load the model, warm up, time one or more generations, then measure quality."""
 
 from typing import Any
 
@@ -7,15 +7,18 @@ import torch
 from orchestrator import measure
 from tasks.common.precision import torch_dtype
 from tasks.kv import memory
-from tasks.kv.config import ENGINES, Config
+from tasks.kv.config import ENGINES, USUAL_PASSES, Config
 from tasks.kv.engines.base import Engine
-from tasks.kv.generation import Timing, time_generation
+from tasks.kv.generation import Timing, time_generation, warm_up
 from tasks.kv.methods.compressor import Compressor, build_compressor, check_supported
 from tasks.kv.methods.table import Trait
 from tasks.kv.models.source import Source, locate
 from tasks.kv.plugins import resolve
 from tasks.kv.prompts.maker import PromptMaker
 from tasks.kv.quality import measure_quality
+
+# Passes this long differ far less from each other than trials do, so a second one would change no verdict.
+LONG_PASS_MS = 1000
 
 
 def check(config: Config) -> None:
@@ -37,9 +40,11 @@ def run(config: Config) -> dict[str, Any]:
     with measure.phase("load") as load:
         engine_name, engine_class = _engine(config, device)
         engine = engine_class(source, dtype, device)
-    warmup = time_generation(engine, prompts, config.output_len, compressor, label="warmup_")
+    warmup = warm_up(engine, prompts, config.output_len, compressor, whole=config.passes is not None)
     memory.reset_peak(device)
-    timings = [time_generation(engine, prompts, config.output_len, compressor) for _ in range(config.passes)]
+    timings = [time_generation(engine, prompts, config.output_len, compressor)]
+    for _ in range(_passes(config, timings[0]) - 1):
+        timings.append(time_generation(engine, prompts, config.output_len, compressor))
     peak = memory.peak_gib(device)
     with measure.phase("quality") as checking:
         quality = measure_quality(engine, maker, compressor, config)
@@ -64,6 +69,7 @@ def run(config: Config) -> dict[str, Any]:
         "cuda_graph": engine.cuda_graph,
         "dtype_used": str(dtype).removeprefix("torch."),
         "prefill_attention": "eager" if compressor and Trait.EAGER in compressor.traits else "sdpa",
+        "timed_passes": len(timings),
         "setup_time_ms": setup.ms,
         "load_time_ms": load.ms,
         "capture_time_ms": warmup.ready_ms if engine.cuda_graph else None,
@@ -71,6 +77,13 @@ def run(config: Config) -> dict[str, Any]:
         "passes_time_ms": sum(timing.total_ms for timing in timings),
         "quality_time_ms": checking.ms,
     }
+
+
+def _passes(config: Config, first: Timing) -> int:
+    """Return how many generations to time, the first included."""
+    if config.passes is not None:
+        return config.passes
+    return 1 if first.total_ms >= LONG_PASS_MS else USUAL_PASSES
 
 
 def _speed(timing: Timing, config: Config, prompt_len: int, compressor: Compressor | None) -> dict[str, Any]:

@@ -31,12 +31,18 @@ class Engine(ABC):
     """
 
     cuda_graph = False
+    # How many steps warm decoding up. None is all of them, for a cache whose shape changes with each.
+    warm_up_steps: int | None = None
 
     def __init__(self, source: Source, dtype: torch.dtype, device: str) -> None:
         """Subclasses load the model here."""
         self.device = device
         self.background = Stopwatch(device)  # runs while an asynchronous compressor works
         self.exposed = Stopwatch(device)  # runs while the model stands still for the compressor
+
+    def reset_stopwatches(self) -> None:
+        self.exposed.take_ms()
+        self.background.take_ms()
 
     @abstractmethod
     def begin(self, prompts: Prompts, steps: int, compressor: Compressor | None) -> None:
@@ -48,6 +54,10 @@ class Engine(ABC):
 
     def ready(self) -> None:  # noqa: B027 - most engines have nothing to do here
         """One-off work that needs a filled cache, such as capturing a CUDA graph."""
+
+    def warm_up_prefill(self) -> Tensor:
+        """Stand in for `prefill` in a warm-up. It may skip work that would warm nothing further."""
+        return self.prefill()
 
     @abstractmethod
     def step(self, tokens: Tensor) -> Tensor:

@@ -63,22 +63,33 @@ class Prefill:
         """Decoding continues from the prompt's original length, unless the press moved the keys."""
         return self.store.kept(0) if Trait.RENUMBERS in self.traits else self.prompts.tokens
 
-    def run(self) -> Tensor:
+    def run(self, warm_up: bool = False) -> Tensor:
+        """Fill the store, and return the last position's logits.
+
+        A warm-up reads only one chunk of each size. That runs every kernel and allocates the whole store,
+        but leaves the other prompts' cache and logits meaningless.
+        """
         with self._attention_kind():
-            hidden = self._with_replay() if Trait.REPLAYS in self.traits else self._layer_by_layer()
+            hidden = self._with_replay() if Trait.REPLAYS in self.traits else self._layer_by_layer(warm_up)
         logits = self.model.lm.lm_head(hidden)
         if self.overlap:
             with self.exposed.running():
                 self.overlap.join()
         return logits
 
-    def _layer_by_layer(self) -> Tensor:
-        rows, last = chunk_rows(self.prompts.tokens), []
+    def _layer_by_layer(self, warm_up: bool) -> Tensor:
+        """Return each prompt's last hidden state."""
+        rows = chunk_rows(self.prompts.tokens)
+        states: list[Tensor] = []
         with hooked(self.model.attentions, self._after_attention):
             for first in range(0, len(self.prompts), rows):
+                chunk = self.prompts[first : first + rows]
+                if warm_up and states and len(states[-1]) == len(chunk):
+                    states.append(states[-1])
+                    continue
                 self._first_row = first
-                last.append(self._forward(self.prompts[first : first + rows], DynamicCache()))
-        return torch.cat(last)
+                states.append(self._forward(chunk, DynamicCache()))
+        return torch.cat(states)
 
     def _forward(self, prompts: Prompts, cache: Any) -> Tensor:
         output = self.model.lm.model(**self.model.inputs(prompts), past_key_values=cache, use_cache=True)

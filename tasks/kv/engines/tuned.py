@@ -20,6 +20,8 @@ _MASKS = "masks keys head by head, which the tuned engine cannot do: use engine=
 
 
 class TunedEngine(Engine):
+    warm_up_steps = 4  # every step runs the same kernels on the same memory
+
     def __init__(self, source: Source, dtype: torch.dtype, device: str) -> None:
         super().__init__(source, dtype, device)
         self.model = Model(source, dtype, device)
@@ -43,10 +45,10 @@ class TunedEngine(Engine):
         self.steps_done = 0
 
     def prefill(self) -> Tensor:
-        logits = self.job.run()
-        if self.job.masks:
-            raise Unsupported(f"the method {_MASKS}")
-        return logits
+        return self._checked(self.job.run())
+
+    def warm_up_prefill(self) -> Tensor:
+        return self._checked(self.job.run(warm_up=True))
 
     def ready(self) -> None:
         if self._prepared_for != self.store.version:
@@ -72,6 +74,12 @@ class TunedEngine(Engine):
 
     def original_size(self) -> CacheSize:
         return self.job.original
+
+    def _checked(self, logits: Tensor) -> Tensor:
+        """Return prefill's logits, unless the method turned out to mask keys."""
+        if self.job.masks:
+            raise Unsupported(f"the method {_MASKS}")
+        return logits
 
     def _capture(self) -> None:
         # Not `torch.cuda.graph`: it empties the allocator's cache, which the next timed pass would refill.

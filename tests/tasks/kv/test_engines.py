@@ -11,7 +11,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from orchestrator import Unsupported
 from tasks.kv.engines import prefill
-from tasks.kv.generation import continuation
+from tasks.kv.generation import continuation, warm_up
 from tasks.kv.methods.table import METHODS, NEED_DOWNLOADS, Trait
 
 ENGINES = ["transformers", "tuned"]
@@ -132,6 +132,26 @@ def test_prefill_in_chunks_changes_nothing(parts, tiny, monkeypatch, engine, met
     monkeypatch.setattr(prefill, "CHUNK_TOKENS", 800)
     assert_same(through(built, prompts, compressor), whole)
     assert built.original_size() == size
+
+
+@pytest.mark.parametrize("method", ["none", "snapkv", "mlp"])
+def test_a_short_warm_up_meets_every_shape_and_leaves_no_trace(parts, tiny, monkeypatch, method):
+    monkeypatch.setattr(prefill, "CHUNK_TOKENS", 200)
+    axes = {"model": tiny(), "method": method, "batch_size": 7, "input_len": 100}
+    expected = through(*parts("tuned", **axes))
+    built, prompts, compressor = parts("tuned", **axes)
+    shapes = []
+    embedding = built.model.lm.model.embed_tokens
+    embedding.register_forward_hook(lambda module, inputs, output: shapes.append(inputs[0].shape))
+
+    warm_up(built, prompts, STEPS + 1, compressor, whole=False)
+    assert [shape for shape in shapes if len(shape) == 2] == [(2, 100), (1, 100)]
+    assert (built.steps_done, built.exposed.take_ms()) == (4, 0)
+    store, version = built.store, built.store.version
+    for keys, values in store.layers.values():  # what a warm-up skips may hold anything
+        keys.fill_(torch.nan), values.fill_(torch.nan)
+    assert_same(through(built, prompts, compressor), expected)
+    assert built.store is store and store.version == version, "the timed pass allocated its cache"
 
 
 def test_the_example_engine_matches_kvpress(parts, tiny, request):

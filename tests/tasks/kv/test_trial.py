@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from orchestrator import Unsupported
+from tasks.kv.plugins import resolve
 from tasks.kv.quality import METRICS
 
 BYTES_PER_TOKEN = 3 * 2 * 2 * 16 * 4  # layers, keys and values, heads, head size, float32
@@ -16,6 +17,7 @@ from dataclasses import dataclass
 import kvpress, torch
 
 class Stride(torch.nn.Module):
+    calls = 0
     def __init__(self, compression_factor, sleep=0):
         super().__init__()
         self.step, self.sleep = compression_factor, sleep
@@ -23,6 +25,7 @@ class Stride(torch.nn.Module):
         if keys.is_cuda:
             torch.cuda.synchronize()
         time.sleep(self.sleep)
+        Stride.calls += 1
         return keys[:, :, :: self.step], values[:, :, :: self.step]
 
 @dataclass
@@ -56,6 +59,20 @@ def test_the_metrics_agree_with_each_other_and_with_the_cache(trial, engine):
     assert row["decode_throughput"] == pytest.approx(2 * 3 / row["decode_time_ms"] * 1e3)
     assert row["memory_peak_gb"] > 0
     assert (row["engine_used"], row["model_weights"], row["distinct_prompts"]) == (engine, "pretrained", 2)
+
+
+@pytest.mark.parametrize(
+    ("passes", "sleep", "timed", "warm_up_chunks"),
+    [(None, 0, 3, 1), (None, 0.02, 1, 1), (3, 0.02, 3, 2), (1, 0, 1, 2)],
+)
+def test_only_the_default_cuts_passes_and_warm_up(
+    trial, plugins, monkeypatch, passes, sleep, timed, warm_up_chunks
+):
+    monkeypatch.setattr("tasks.kv.engines.prefill.CHUNK_TOKENS", 60)  # two chunks, of three layers each
+    monkeypatch.setattr("tasks.kv.trial.LONG_PASS_MS", 6 * 20 if sleep else 60_000)
+    row = trial(method=f"{plugins}:Stride(sleep={sleep})", engine="tuned", passes=passes)
+    assert row["timed_passes"] == timed
+    assert resolve(f"{plugins}:Stride").calls == 3 * (warm_up_chunks + 2 * timed)
 
 
 def test_none_has_no_compression_time(trial):
