@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 # Set before torch is imported. On a busy machine its threads spin as they wait for each other, which makes
-# tests of small models ten times slower. Trials still get their slot's number of threads.
+# tests of small models ten times slower. Trials get it too, as a user's own setting.
 os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)

@@ -46,7 +46,7 @@ def sweep_of(folder, body):
     return load_sweep(str(write_sweep(folder, body)))
 
 
-def on_a_slot(sweep, visible="", **options):
+def on_a_slot(sweep, visible="", threads=1, **options):
     """Run each config once in real processes, without Ray. Returns the slot's events."""
     options = Options.checked(**options)
     plan = expand(sweep, options, "test")
@@ -60,7 +60,7 @@ def on_a_slot(sweep, visible="", **options):
         hardware=None,
         set_aside=[],
     )
-    with closing(Slot(settings, visible, threads=1)) as slot:
+    with closing(Slot(settings, visible, threads)) as slot:
         return list(slot.run(block_request, "here"))
 
 

@@ -133,9 +133,9 @@ def caveats(run_data: RunData) -> list[str]:
         lines.append("Trials ran different versions of the task's code; see trial__code in trials.parquet.")
     trials = run_data.counted("gpu__contamination", "trial__warnings")
     if disturbed := sum(bool(trial["gpu__contamination"]) for trial in trials):
-        lines.append(f"{plural(disturbed, 'trial')} counted although the GPU was shared or too hot.")
-    notes = Counter(filter(None, (trial["trial__warnings"] for trial in trials)))
-    lines += [f"{plural(count, 'trial')} warned: {text}." for text, count in notes.most_common(3)]
+        lines.append(f"{plural(disturbed, 'trial')} counted although the GPU was shared or throttled.")
+    notes = Counter(text for trial in trials for text in (trial["trial__warnings"] or "").split("; ") if text)
+    lines += [f"{plural(count, 'trial')} warned: {text}." for text, count in notes.most_common(10)]
     # A failed baseline's message is shown with the failures.
     notes = Counter(
         re.sub(r"(?s)^(its baseline is \w+):.*", r"\1", row["speedup__note"])

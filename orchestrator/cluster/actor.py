@@ -1,6 +1,5 @@
 """The slot actor: a Tune trainable that Ray pins to GPUs and reuses. It never touches CUDA."""
 
-import os
 import socket
 import time
 from collections.abc import Generator
@@ -11,6 +10,8 @@ import ray
 from ray import tune
 
 from orchestrator.cluster.inventory import ACCELERATOR, node_of
+from orchestrator.model.needs import Resources
+from orchestrator.slot import topology
 from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.slot import Slot
@@ -25,24 +26,33 @@ class SlotActor(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         resources = config["block_request"].reserved
-        bundle = {"GPU": resources.gpus, "CPU": resources.cpus or 0}
+        bundle = {"GPU": resources.gpus, "CPU": config["block_request"].ray_cpus}
         if resources.accelerator:
             bundle[ACCELERATOR + resources.accelerator] = 0.001
         return tune.PlacementGroupFactory([bundle])
 
     def setup(self, config: dict[str, Any], settings: SlotSettings) -> None:
         block_request: BlockRequest = config["block_request"]
-        resources, node_id = block_request.reserved, ray.get_runtime_context().get_node_id()
-        node = node_of(next(node["Resources"] for node in ray.nodes() if node["NodeID"] == node_id))
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "") if resources.gpus else ""
-        self._place = f"{socket.gethostname()} (node {node_id[:6]})" + (f" GPU {visible}" if visible else "")
-        self._slot = Slot(
-            settings, visible, threads=resources.cpus or max(1, node.cpus * resources.gpus // node.gpus)
-        )
+        node_id = ray.get_runtime_context().get_node_id()
+        self._node = node_of(next(node["Resources"] for node in ray.nodes() if node["NodeID"] == node_id))
+        self._settings, self._visible = settings, assigned_gpus()
+        self._place = f"{socket.gethostname()} (node {node_id[:6]})"
+        if self._visible:
+            self._place += f" GPU {self._visible}"
+        self._open_slot(block_request.reserved)
         self._thread = ThreadPoolExecutor(1)
         self.reset_config(config)
 
+    def _open_slot(self, reserved: Resources) -> None:
+        cpus = min(self._node.cpus, topology.cpu_count())  # Ray's count ignores cpusets
+        threads = reserved.cpus or max(1, cpus * reserved.gpus // self._node.gpus)
+        self._slot, self._cores = Slot(self._settings, self._visible, threads), reserved.cpus
+
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        reserved = new_config["block_request"].reserved
+        if reserved.cpus != self._cores:  # with hyperthreads, two counts can both take a whole machine
+            self._slot.close()
+            self._open_slot(reserved)
         self._events: Generator[Finished | Refusal] = self._slot.run(new_config["block_request"], self._place)
         self._next: Future[Finished | Refusal | None] | None = None
         self._parked = False
@@ -71,3 +81,12 @@ class SlotActor(tune.Trainable):
         self._slot.stop.set()
         self._thread.shutdown()
         self._slot.close()
+
+
+def assigned_gpus() -> str:
+    """Return this actor's GPUs, as a value for CUDA_VISIBLE_DEVICES.
+
+    Ray does not set that variable under RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES.
+    """
+    ids = map(str, ray.get_gpu_ids())
+    return ",".join(sorted(ids, key=lambda name: (len(name), name)))

@@ -12,6 +12,7 @@ from typing import Any
 
 from orchestrator.cluster import compat
 from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.slot import topology
 
 ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -101,7 +102,11 @@ def start(options: dict[str, Any]) -> None:
         try:
             compat.make_token()
             ray.init(
-                address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, **options
+                address="local",
+                num_cpus=topology.cpu_count(),  # Ray's own count ignores cpusets
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+                **options,
             )
         except Exception as error:
             raise SweepStopped(f"cannot start Ray: {error}") from error

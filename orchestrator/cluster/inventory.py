@@ -8,6 +8,7 @@ import ray
 
 from orchestrator.cluster import compat
 from orchestrator.cluster.launched import cluster_file
+from orchestrator.slot import topology
 from orchestrator.steer.capacity import Capacity, Node
 
 ACCELERATOR = "accelerator_type:"
@@ -27,12 +28,14 @@ class Inventory:
         provider = launched.get("provider") or {}
         listed = len(provider.get("worker_ips") or ()) if provider.get("type") == "local" else 0
         self._expected = 1 + min(listed, launched.get("max_workers", listed))
+        # Ray does not say which nodes have hyperthreads, so they are taken to be like this one.
+        self._cpus_per_core = topology.cpus_per_core()
 
     def __call__(self) -> Capacity:
         nodes = ray.nodes()
         alive = Counter(node_of(node["Resources"]) for node in nodes if node["Alive"])
         seen = len({node["NodeManagerAddress"] for node in nodes})
-        return Capacity(alive, self._most - alive, max(0, self._expected - seen))
+        return Capacity(alive, self._most - alive, max(0, self._expected - seen), self._cpus_per_core)
 
 
 def worker_limits(config: dict[str, Any]) -> Counter[Node]:

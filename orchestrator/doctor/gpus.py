@@ -9,11 +9,10 @@ import pynvml
 
 from orchestrator.doctor.finding import Finding
 from orchestrator.slot import gpus
-from orchestrator.slot.gpus import THERMAL, ask
+from orchestrator.slot.gpus import POWER_BRAKE, THERMAL, ask
+from orchestrator.slot.telemetry import BUSY_PERCENT, UNEXPLAINED_BYTES
 
-BUSY_PERCENT = 10
 HOT_C = 75
-POWER_BRAKE = pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class State:
     mig: bool = False
     display: bool = False
     ecc_errors: int | None = None
+    unexplained_bytes: int | None = None
 
 
 def examine(usable: set[str]) -> Iterator[Finding]:
@@ -67,7 +67,7 @@ def read(index: int) -> State | None:
         return None
     gpu = gpus.Gpu(ask(pynvml.nvmlDeviceGetUUID, handle), handle)
     now, memory = gpu.read(), ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    use = ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    occupancy = gpu.occupancy()
     limit = ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
     default = ask(pynvml.nvmlDeviceGetPowerManagementDefaultLimit, handle)
     persistent = ask(pynvml.nvmlDeviceGetPersistenceMode, handle)
@@ -78,7 +78,8 @@ def read(index: int) -> State | None:
         uuid=gpu.uuid,
         memory_gb=memory.total / 2**30 if memory else None,
         pids=None if now.processes is None else [pid for pid, _ in now.processes],
-        busy_percent=use.gpu if use else None,
+        busy_percent=occupancy.busy_percent,
+        unexplained_bytes=occupancy.unexplained_bytes,
         temperature_c=now.temperature_c,
         throttle=now.throttle,
         power_limit_w=limit and limit / 1000,
@@ -119,6 +120,11 @@ def judge(state: State) -> Iterator[Finding]:
     elif (state.busy_percent or 0) >= BUSY_PERCENT:
         text = f"{gpu} is {state.busy_percent}% busy with work that NVML does not list here"
         yield Finding("warn", text, f"run `nvidia-smi` on the host to find it, {elsewhere}")
+    elif (state.unexplained_bytes or 0) > UNEXPLAINED_BYTES:
+        text = (
+            f"{gpu} holds {(state.unexplained_bytes or 0) >> 20:,} MiB for work that NVML does not list here"
+        )
+        yield Finding("warn", text, f"run `nvidia-smi` on the host to find it, {elsewhere}")
     if state.pids is None:
         text = f"NVML cannot list the processes on {gpu}, so a foreign one would go unnoticed"
         yield Finding("note", text, "make sure yourself that nothing else uses it")
@@ -126,7 +132,7 @@ def judge(state: State) -> Iterator[Finding]:
         yield Finding("warn", f"{gpu} is throttling for heat", "let it cool, and check its fans")
     elif (state.temperature_c or 0) >= HOT_C and not state.pids:
         yield Finding("warn", f"{gpu} is at {state.temperature_c} °C while idle", "let it cool")
-    if (state.throttle or 0) & POWER_BRAKE:
+    if (state.throttle or 0) & POWER_BRAKE and not (state.throttle or 0) & THERMAL:
         yield Finding("warn", f"The power supply is braking {gpu}", "check its cables and the supply")
     limit, default = state.power_limit_w, state.default_power_limit_w
     if limit and default and limit < default:

@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 from orchestrator.errors import BadInput
+from orchestrator.measure.recorder import recorder
 from orchestrator.model.config import label
 from orchestrator.model.task import declared
 from orchestrator.plan.definition import SweepDefinition, sweep_name
@@ -34,6 +35,8 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
         assert declaration.prepare
         declaration.prepare(**loading.arguments(declaration.prepare, calls[0]))
     result = outcome.returned(sweep.task(**loading.arguments(sweep.task, config)))
+    for warning in recorder.warnings:
+        say(console(stderr=True), f"The trial warned: {warning}.")
     out = console()
     if result["status"] != "ok":
         say(console(stderr=True), result["error"])

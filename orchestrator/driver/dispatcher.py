@@ -19,6 +19,7 @@ from orchestrator.terminal.progress import Progress
 
 LOSSES_OF_ONE_TRIAL = 5  # then it is the config that takes its slot down
 FAILED_STARTS = 20  # in a row, and two more for each slot
+MOST_WARNINGS = 10  # that are shown while the sweep runs
 
 
 class Dispatcher:
@@ -45,6 +46,7 @@ class Dispatcher:
         self._quarantine = Quarantine()
         self._losses: Counter[TrialSpec] = Counter()
         self._failed_starts = self._counted = 0
+        self._warned: set[str] = set()
 
     def next_request(self) -> BlockRequest | None:
         cluster = self._cluster
@@ -65,6 +67,7 @@ class Dispatcher:
             reserved=cluster.reserved[block.resources],
             hardware=self._consistency.hardware.get(block.resources.kind),
             set_aside=self._quarantine.closed,
+            ray_cpus=cluster.capacity.ray_cpus(cluster.reserved[block.resources]),
         )
 
     def started(self, block: str) -> None:
@@ -131,6 +134,7 @@ class Dispatcher:
         trial = self._writer.add(finished.trial, exclusion, finished.log, finished.artifacts)
         if not exclusion:
             self._consistency.accept(trial)
+            self._show_warnings(trial)
         self._planner.observe(trial.columns.get("trial__wall_s") or 0.0)
         self._progress.finished(trial, exclusion)
         if exclusion and not exclusion.gave_up:
@@ -143,6 +147,13 @@ class Dispatcher:
             self._planner.reconsider(trial.key for trial in ruling.rerun)
             if ruling.message:
                 self._progress.notice(ruling.message)
+
+    def _show_warnings(self, trial: Trial) -> None:
+        """Show each warning when it first occurs, while the user can still stop the sweep and act on it."""
+        for warning in (trial.columns.get("trial__warnings") or "").split("; "):
+            if warning and warning not in self._warned and len(self._warned) < MOST_WARNINGS:
+                self._warned.add(warning)
+                self._progress.notice(f"A trial warned: {warning}.")
 
     def _refused(self, flight: Flight, refusal: Refusal) -> None:
         if refusal.bad_input and not self._counted:

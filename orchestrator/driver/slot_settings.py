@@ -37,6 +37,7 @@ def settings(
         timeout=options.timeout,
         grows=plan.grows if plan.policy.skip_larger else [],
         keep_contaminated=options.keep_contaminated,
+        is_command=isinstance(sweep.task, Command),
     )
 
 
@@ -56,6 +57,15 @@ def forwarded(named: Sequence[str]) -> dict[str, str]:
         if name not in os.environ:
             raise BadInput(f"--forward-env {name}: that variable is not set")
     wanted = {*named, *FORWARDED}
+    if not has_rays_thread_count():
+        wanted.add("OMP_NUM_THREADS")
     return {
         name: text for name, text in os.environ.items() if name in wanted or name.startswith(FORWARDED_PREFIX)
     }
+
+
+def has_rays_thread_count() -> bool:
+    """Return whether OMP_NUM_THREADS is the 1 that `ray submit`, `ray exec` and `ray job submit` export."""
+    over_ssh = os.environ.get("PYTHONWARNINGS") == "ignore"  # Ray exports the two together
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return os.environ.get("OMP_NUM_THREADS") == "1" and (over_ssh or in_job)

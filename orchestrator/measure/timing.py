@@ -52,7 +52,7 @@ def time(
             warm_up(sampler, calls=warmup - 1)
         else:
             if not settle(sampler, max_seconds):
-                recorder.warn(f"{name}: timings had not settled when the warm-up ended; raise max_seconds")
+                recorder.warn(f"{name}: timings had not settled when the warm-up ended, so raise max_seconds")
             sampler.probe()
         if samples is not None:
             values = [sampler() for _ in range(samples)]

@@ -41,7 +41,7 @@ class Options:
     timeout: float = option(3600, "SECONDS", "time limit of one trial", gt=0)
     retry_failed: bool = switch("run the failed configs again")
     no_skip: bool = switch("run configs even if a smaller one ran out of memory")
-    keep_contaminated: bool = switch("count trials on a shared or overheated GPU")
+    keep_contaminated: bool = switch("count trials on a shared or throttled GPU")
     allow_changes: bool = switch("add to a run made with other code or library versions")
     address: str | None = option(None, "HOST:PORT", "Ray cluster to join, or 'local' for a private one")
     forward_env: tuple[str, ...] = option((), "NAME", "pass this variable on to trials")

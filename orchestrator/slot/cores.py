@@ -1,51 +1,148 @@
-"""Giving a trial CPU cores of its own. Ray counts cores, but does not say which ones."""
+"""Giving a trial CPU cores of its own. Ray counts CPUs, but does not say which ones."""
 
 import os
 import platform
+import random
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from orchestrator.slot import topology
+from orchestrator.slot.topology import Core
+
+WAIT_FOR_CORES_S = 30.0
+RETRY_S = 0.02
+LOOK_S = 0.1  # how long to watch the cores, to see which are busy
+
+
+@dataclass(frozen=True)
+class Pinning:
+    """Where one trial runs."""
+
+    cpus: list[int] | None  # its affinity; None leaves that as it is
+    watched: list[int]  # the CPUs on which other work would slow it
+    exclusive: bool = False  # whether no other trial gets these cores
+    warnings: list[str] = field(default_factory=list)
+
+
+class CoreAllocator:
+    """Chooses cores for the trials of one slot, and locks them against this machine's other slots.
+
+    Containers cannot see each other's locks. So it also prefers cores that are idle, and in a container
+    with a CPU limit it starts at a random core.
+    """
+
+    def __init__(self, near_gpus: Collection[int], stop: threading.Event) -> None:
+        """`near_gpus` are the CPUs on the NUMA nodes of the slot's GPUs; empty without a GPU."""
+        self._stop = stop
+        self._cores = topology.usable_cores()
+        if self._cores and topology.quota():
+            first = random.SystemRandom().randrange(len(self._cores))
+            self._cores = self._cores[first:] + self._cores[:first]
+        usable = topology.usable_cpus()
+        self.shared_cpus = [cpu for cpu in usable if cpu in near_gpus] or usable
+        self._near_only = len(self.shared_cpus) < len(usable)
+        self._busy: set[Core] | None = None
+
+    def look_again(self) -> None:
+        """Forget which cores were idle, as when other work has turned up on them."""
+        self._busy = None
+
+    @contextmanager
+    def claim(self, count: int | None, on_wait: Callable[[], None]) -> Iterator[Pinning]:
+        """Hold `count` whole cores for a trial. Without a count, it shares the CPUs near its GPUs.
+
+        If too few are free it calls `on_wait` and waits. After WAIT_FOR_CORES_S it gives up, with a warning.
+        """
+        shared = self.shared_cpus if self._near_only else None
+        if not count or not self._cores:
+            yield Pinning(shared, self.shared_cpus)
+            return
+        with ExitStack() as held:
+            exists = count <= sum(len(core.usable) for core in self._cores)
+            cores = self._wait_for(min(count, len(self._cores)), held, on_wait) if exists else []
+            if cores:
+                yield self._pinning(cores, count)
+            else:
+                warning = "it had no cores of its own, as too few were free on its machine"
+                yield Pinning(None, topology.usable_cpus(), warnings=[warning])
+
+    def _wait_for(self, count: int, held: ExitStack, on_wait: Callable[[], None]) -> list[Core]:
+        """Lock `count` cores until `held` closes. Empty if they did not become free in time."""
+        candidates = self._best_first()
+        deadline = time.monotonic() + WAIT_FOR_CORES_S
+        # Whoever holds this lock is served next. Otherwise a slot would take back the cores it just left.
+        turn = node_lock("cores-turn")
+        try:
+            while True:
+                if not turn.is_locked:
+                    with suppress(Timeout):
+                        turn.acquire(timeout=0.1, poll_interval=0.002)
+                late = time.monotonic() >= deadline
+                if turn.is_locked or late:
+                    cores = lock_cores(candidates, count, held)
+                    if cores or late:
+                        return cores
+                on_wait()
+                if self._stop.wait(RETRY_S):
+                    return []
+        finally:
+            turn.release()
+
+    def _best_first(self) -> list[Core]:
+        if self._busy is None:
+            before = topology.busy_seconds()
+            self._stop.wait(LOOK_S)
+            after = topology.busy_seconds()
+            self._busy = set()
+            for core in self._cores:
+                if topology.busy_between(before, after, core.siblings) > LOOK_S / 2:
+                    self._busy.add(core)
+        busy = self._busy
+        return sorted(self._cores, key=lambda core: (not self._is_near(core), core in busy))
+
+    def _is_near(self, core: Core) -> bool:
+        return core.usable[0] in self.shared_cpus
+
+    def _pinning(self, cores: list[Core], count: int) -> Pinning:
+        cpus = [core.usable[0] for core in cores]
+        warnings = []
+        if len(cpus) < count:
+            spare = [cpu for core in cores for cpu in core.usable[1:]]
+            cpus += spare[: count - len(cpus)]
+            warnings.append(f"some of its cores were hyperthreads, as its machine has {len(cores)} real ones")
+        if not all(map(self._is_near, cores)):
+            warnings.append("some of its cores were not on its GPU's NUMA node, as too few were free there")
+        watched = [cpu for core in cores for cpu in core.siblings]
+        return Pinning(sorted(cpus), watched, exclusive=True, warnings=warnings)
+
+
+def lock_cores(candidates: list[Core], count: int, held: ExitStack) -> list[Core]:
+    """Lock the first `count` free candidates until `held` closes. If there are too few, lock none."""
+    with ExitStack() as taken:
+        cores = []
+        for core in candidates:
+            with suppress(Timeout):
+                taken.enter_context(node_lock(f"core-{core.siblings[0]}").acquire(blocking=False))
+                cores.append(core)
+            if len(cores) == count:
+                held.enter_context(taken.pop_all())
+                return cores
+    return []
+
 
 def node_lock(name: str) -> FileLock:
-    """A lock among this user's slots on this machine. It ends with the process that holds it."""
+    """Return a lock among this user's slots on this machine. It ends with the process that holds it."""
     folder = Path(tempfile.gettempdir(), f"raysweep-locks-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     return FileLock(folder / name)
-
-
-@contextmanager
-def claim(count: int | None) -> Iterator[list[int] | None]:
-    """Hold `count` free cores. None if there are too few, as when Ray was told of more than exist."""
-    with ExitStack() as held:
-        cores: list[int] = []
-        for core in usable() if count else ():
-            with suppress(Timeout):
-                held.enter_context(node_lock(f"core-{core}").acquire(blocking=False))
-                cores.append(core)
-            if len(cores) == count:
-                yield cores
-                return
-    yield None
-
-
-@cache
-def usable() -> list[int]:
-    """One hardware thread of each physical core first, then their siblings."""
-    if not hasattr(os, "sched_getaffinity"):
-        return []
-
-    def is_sibling(core: int) -> bool:
-        with suppress(OSError):
-            family = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list").read_text()
-            return int(family.replace("-", ",").split(",")[0]) != core
-        return False
-
-    return sorted(os.sched_getaffinity(0), key=lambda core: (is_sibling(core), core))
 
 
 @cache

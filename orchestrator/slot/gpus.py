@@ -24,6 +24,12 @@ if cuda.cuInit(0) == 0 and cuda.cuDeviceGetCount(ctypes.byref(count)) == 0:
 """
 THERMAL = pynvml.nvmlClocksThrottleReasonSwThermalSlowdown | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
 POWER_CAP = pynvml.nvmlClocksThrottleReasonSwPowerCap
+# The card's own emergency brake, which cuts its clocks by half or more.
+POWER_BRAKE = pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown | pynvml.nvmlClocksThrottleReasonHwSlowdown
+MPS_SERVER = "nvidia-cuda-mps-server"
+IDLE_DISPLAY_BYTES = 32 * 2**20  # an X server keeps about 4 MiB on each GPU on which it draws nothing
+WSL_DEVICE = "/dev/dxg"
+MOST_CPUS = 4096
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,14 @@ class Reading:
     memory_clock_mhz: int | None = None
     temperature_c: int | None = None
     throttle: int | None = None
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """Signs of processes that NVML does not list, such as those of another container. None if unknown."""
+
+    busy_percent: int | None = None  # over the last sixth of a second to a second
+    unexplained_bytes: int | None = None  # in use, but by no listed process
 
 
 def ask(query: Callable[..., Any], *arguments: Any) -> Any:
@@ -54,14 +68,58 @@ class Gpu:
         return ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
 
     def read(self) -> Reading:
-        running = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle)
         return Reading(
-            processes=None if running is None else [(p.pid, p.usedGpuMemory) for p in running],
+            processes=self._working_processes(),
             sm_clock_mhz=ask(pynvml.nvmlDeviceGetClockInfo, self._handle, pynvml.NVML_CLOCK_SM),
             memory_clock_mhz=ask(pynvml.nvmlDeviceGetClockInfo, self._handle, pynvml.NVML_CLOCK_MEM),
             temperature_c=ask(pynvml.nvmlDeviceGetTemperature, self._handle, pynvml.NVML_TEMPERATURE_GPU),
             throttle=ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, self._handle),
         )
+
+    def occupancy(self) -> Occupancy:
+        rates = ask(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
+        return Occupancy(rates.gpu if rates else None, self._unexplained_bytes())
+
+    def near_cpus(self) -> set[int]:
+        """Return the CPUs on this GPU's NUMA node. Empty if NVML cannot tell."""
+        words = ask(pynvml.nvmlDeviceGetCpuAffinity, self._handle, MOST_CPUS // 64) or ()
+        mask = sum(word << (64 * index) for index, word in enumerate(words))
+        return {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}
+
+    def _listed(self, query: Callable[..., Any]) -> dict[int, int | None] | None:
+        """Return the bytes of each process in one of NVML's lists, by pid."""
+        processes = ask(query, self._handle)
+        return None if processes is None else {p.pid: p.usedGpuMemory for p in processes}
+
+    def _working_processes(self) -> list[tuple[int, int | None]] | None:
+        """Return the compute, graphics and MPS processes, without an MPS server or an idle X server."""
+        compute = self._listed(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        if compute is None:
+            return None
+        graphics = self._listed(pynvml.nvmlDeviceGetGraphicsRunningProcesses) or {}
+        drawing = {pid: size for pid, size in graphics.items() if size is None or size > IDLE_DISPLAY_BYTES}
+        clients = self._listed(pynvml.nvmlDeviceGetMPSComputeRunningProcesses) or {}
+        return [(pid, size) for pid, size in (drawing | clients | compute).items() if not is_mps_server(pid)]
+
+    def _unexplained_bytes(self) -> int | None:
+        # The second version of this call leaves out what the driver reserves.
+        memory = ask(pynvml.nvmlDeviceGetMemoryInfo, self._handle, pynvml.nvmlMemory_v2)
+        compute = self._listed(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        if memory is None or compute is None or os.path.exists(WSL_DEVICE):  # there Windows always holds some
+            return None
+        graphics = self._listed(pynvml.nvmlDeviceGetGraphicsRunningProcesses) or {}
+        clients = self._listed(pynvml.nvmlDeviceGetMPSComputeRunningProcesses) or {}
+        sizes = (graphics | clients | compute).values()
+        if None in sizes:
+            return None
+        return max(0, memory.used - sum(size or 0 for size in sizes))
+
+
+def is_mps_server(pid: int) -> bool:
+    try:
+        return MPS_SERVER in pynvml.nvmlSystemGetProcessName(pid)
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return False
 
 
 def find(visible: str | None = None) -> list[Gpu]:
@@ -86,7 +144,7 @@ def has_cuda_open(pid: int) -> bool:
     with suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):
-                if os.readlink(link) in ("/dev/nvidia-uvm", "/dev/dxg"):
+                if os.readlink(link) in ("/dev/nvidia-uvm", WSL_DEVICE):
                     return True
     return False
 

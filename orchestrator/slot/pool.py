@@ -34,12 +34,15 @@ class Pool:
         self._visible, self._threads = visible, threads
 
     def env(self, environment: Environment) -> dict[str, str]:
+        """Return the variables of the trials that run in `environment`."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        defaults = {
-            # Without it, importing transformers initialises CUDA, which no forked child can then use.
-            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
-            "OMP_NUM_THREADS": str(self._threads),
-        }
+        inherited.pop("OMP_NUM_THREADS", None)  # Ray sets it in every worker; the user's own is forwarded
+        # Without it, importing transformers initialises CUDA, which no forked child can then use.
+        defaults = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+        # A function's libraries are imported before its trial is pinned, so they cannot count its cores.
+        # A command's can, and torchrun would give that many threads to each of its ranks.
+        if not self._settings.is_command:
+            defaults["OMP_NUM_THREADS"] = str(self._threads)
         chosen = self._settings.forwarded | dict(environment.env)
         return inherited | defaults | chosen | {"CUDA_VISIBLE_DEVICES": self._visible}
 

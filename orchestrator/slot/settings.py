@@ -23,6 +23,7 @@ class SlotSettings:
     timeout: float
     grows: list[str]
     keep_contaminated: bool
+    is_command: bool
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,4 @@ class BlockRequest:
     reserved: Resources  # what is really held: on a cluster with no GPU, cores
     hardware: str | None  # the model that earlier trials of this kind ran on
     set_aside: list[str]  # places that must not run anything
+    ray_cpus: int = 0  # what Ray holds for the reserved cores: with hyperthreads, more than their number

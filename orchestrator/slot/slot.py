@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from orchestrator.model.config import Config, at_least_as_large, identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, Trial, TrialSpec
-from orchestrator.slot import cores, gpus
+from orchestrator.slot import cores, gpus, host, topology
 from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.masking import Secrets
@@ -27,16 +28,19 @@ from orchestrator.version import VERSION
 CONTAMINATED_ATTEMPTS, KILLED_ATTEMPTS = 3, 4
 WAIT_FOR_GPU_S = 5
 LARGEST_ARTIFACTS = 512 * 2**20
+WAITING_FOR_CORES = "waiting for free CPU cores"
 
 
 @dataclass
 class TrialObserver(Observer):
     telemetry: Telemetry
+    watch: host.HostWatch
     launcher: int
     say: Callable[[str], None]
 
     def poll(self) -> None:
         self.telemetry.poll(self.launcher)
+        self.watch.poll()
 
     def answer(self, topic: str, value: Any) -> Any:
         return self.telemetry.energy_counter_j() if topic == "energy" else self.say(value)
@@ -44,11 +48,17 @@ class TrialObserver(Observer):
 
 class Slot:
     def __init__(self, settings: SlotSettings, visible: str, threads: int) -> None:
-        """`visible` is the value for CUDA_VISIBLE_DEVICES, empty on a CPU."""
+        """`visible` is the value for CUDA_VISIBLE_DEVICES, empty on a CPU.
+
+        `threads` is its share of the node's CPUs. Trials get fewer if they can use only fewer.
+        """
         self.stop = threading.Event()
         self.progress: tuple[str, str] | None = None  # the running config, and the last thing that it said
         self._settings, self._visible, self._host = settings, visible, socket.gethostname()
         self._gpus = gpus.find(visible) if visible else []
+        near_gpus = {cpu for gpu in self._gpus for cpu in gpu.near_cpus()}
+        self._cores, self._load = cores.CoreAllocator(near_gpus, self.stop), host.LoadHistory()
+        threads = min(threads, topology.cpu_count(), len(self._cores.shared_cpus) or threads)
         self._pool = Pool(settings, visible, threads, self.stop)
         self._secrets = Secrets(
             pair for environment in settings.environments for pair in self._pool.env(environment).items()
@@ -118,15 +128,22 @@ class Slot:
     def _once(self, block_request: BlockRequest, spec: TrialSpec, place: str) -> tuple[Finished, Ending]:
         environment = self._environment(block_request, spec)
         launcher = self._pool.get(environment)
-        telemetry = self._telemetry()
-        with cores.claim(block_request.reserved.cpus) as own_cores:
-            request = self._pool.request(launcher, "task", [block_request.configs[spec.key]], own_cores)
+        config = block_request.configs[spec.key]
+        say = partial(self._say, spec)
+        with self._cores.claim(block_request.reserved.cpus, partial(say, WAITING_FOR_CORES)) as pinning:
+            self.progress = None
+            telemetry = self._telemetry()
+            request = self._pool.request(launcher, "task", [config], pinning.cpus)
+            watch = host.HostWatch(launcher.pid, pinning)
             started, clock = time.time(), time.monotonic()
-            observer = TrialObserver(telemetry, launcher.pid, lambda text: self._say(spec, text))
+            observer = TrialObserver(telemetry, watch, launcher.pid, say)
             ending = supervise(launcher, request, self._settings.timeout, observer, self.stop)
             self.progress = None
             seconds = time.monotonic() - clock
+            self._load.add(watch.finish())
+        telemetry.finish(self.stop)
 
+        threads = self._pool.env(environment).get("OMP_NUM_THREADS")
         result = self._secrets.mask(ending.result or {})
         status, error = ending.outcome(self._settings.timeout)
         versions = result.get("versions", {})
@@ -143,11 +160,15 @@ class Slot:
             "trial__wall_s": seconds,
             "trial__exit_code": ending.exit and ending.exit["exit_code"],
             "host__memory_peak_gb": ending.exit and ending.exit["peak_gb"],
-            "cpu__cores": own_cores and ",".join(map(str, own_cores)),
-            "cpu__threads": self._pool.env(environment)["OMP_NUM_THREADS"],
+            "cpu__cores": pinning.cpus and ",".join(map(str, pinning.cpus)),
+            "cpu__threads": threads,
         }
-        if block_request.reserved.cpus and not own_cores and cores.usable():
-            warn(columns, "it had no cores of its own, as too few were free on its machine")
+        warnings = [*pinning.warnings, watch.thread_warning(config, threads), host.priority_warning()]
+        if self._load.is_busy():
+            warnings.append("other work kept its CPU cores busy")
+            self._cores.look_again()
+        for warning in filter(None, warnings):
+            warn(columns, warning)
         artifacts = self._collect(Path(request["artifacts"]), columns)
         bare = self._trial(block_request, spec, place, status, self._secrets.mask(error))
         trial = replace(

@@ -1,20 +1,25 @@
 """Watching a trial's GPUs: what it used, and whether anything else disturbed it."""
 
+import threading
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-import psutil
+from orchestrator.slot.gpus import POWER_BRAKE, POWER_CAP, THERMAL, Gpu, Occupancy, Reading, has_cuda_open
+from orchestrator.slot.host import descendants
 
-from orchestrator.slot.gpus import POWER_CAP, THERMAL, Gpu, Reading, has_cuda_open
+BUSY_PERCENT = 10
+UNEXPLAINED_BYTES = 80 * 2**20  # more than an MPS server holds, and less than a CUDA context
+SETTLE_S = 3.0  # utilisation is a mean over up to a second, so it outlasts the trial that caused it
+SETTLE_POLL_S = 0.02
 
 
 class Card:
     """The readings of one GPU during one trial, and what follows from them.
 
-    In a container NVML gives the host's pids, which match none of ours. Then only counting helps: NVML may
-    list as many processes as we have with CUDA open, and any more are foreign.
+    In a container, drivers before 535.113 give the host's pids, which match none of ours. Then only counting
+    helps: NVML may list as many processes as we have with CUDA open, and any more are foreign.
     """
 
     def __init__(self, before: Reading, friends: set[int]) -> None:
@@ -29,7 +34,7 @@ class Card:
         self.busy: list[Reading] = []  # those taken while the trial was on the GPU
 
     def add(self, reading: Reading, ours: set[int]) -> None:
-        """`ours` are the trial's processes that have CUDA open."""
+        """`ours` are the trial's processes that use a GPU."""
         self.readings.append(reading)
         # NVML lists a process for a moment after it has closed its files, hence the most seen so far.
         self._most_of_ours = max(self._most_of_ours, len(ours))
@@ -52,33 +57,65 @@ class Card:
 
 
 class Telemetry:
+    """A trial's GPUs from just before it starts until just after it has exited.
+
+    In a container NVML lists no process of another container. Such a neighbour shows only as utilisation or
+    as unexplained memory, and only while the trial is not on the GPU itself.
+    """
+
     def __init__(self, gpus: Sequence[Gpu], friends: Mapping[str, set[int]]) -> None:
         """`friends` goes by a GPU's bare UUID."""
         self._gpus = gpus
         self._cards = [Card(gpu.read(), friends.get(gpu.uuid.partition("-")[2], set())) for gpu in gpus]
         self._energy_before = [gpu.energy_mj() for gpu in gpus]
+        self._energy_after = self._energy_before
+        self._unlisted = self._sees_unlisted()
 
     @property
     def foreign(self) -> bool:
-        return any(card.foreign for card in self._cards)
+        """Whether another process has been seen on one of the GPUs."""
+        return self._unlisted or any(card.foreign for card in self._cards)
 
-    def poll(self, pid: int) -> None:
-        if self._gpus:
-            # Looked up on both sides of the reading, so that one that comes or goes meanwhile is known.
-            ours = on_gpu(pid)
-            readings = [gpu.read() for gpu in self._gpus]
-            ours |= on_gpu(pid)
-            for card, reading in zip(self._cards, readings, strict=True):
-                card.add(reading, ours)
+    def poll(self, launcher: int) -> None:
+        if not self._gpus:
+            return
+        # Looked up on both sides of the reading, so that one that comes or goes meanwhile is known.
+        family = descendants(launcher)
+        ours = set(filter(has_cuda_open, family))
+        readings = [gpu.read() for gpu in self._gpus]
+        family |= descendants(launcher)
+        ours |= set(filter(has_cuda_open, family))
+        for card, reading in zip(self._cards, readings, strict=True):
+            listed = {pid for pid, _ in reading.processes or ()}  # one that only draws has no CUDA open
+            card.add(reading, ours | (family & listed))
+
+    def finish(self, stop: threading.Event) -> None:
+        """Take the last readings, once the trial has exited. This waits for its own traces to fade."""
+        self._energy_after = [gpu.energy_mj() for gpu in self._gpus]
+        deadline = time.monotonic() + SETTLE_S
+        while not self.foreign and self._sees_unlisted():
+            self._unlisted = time.monotonic() >= deadline
+            if stop.wait(SETTLE_POLL_S):
+                return
+
+    def _sees_unlisted(self) -> bool:
+        return any(is_occupied(gpu.occupancy()) for gpu in self._gpus)
 
     def energy_counter_j(self) -> float | None:
         readings = [reading for gpu in self._gpus if (reading := gpu.energy_mj()) is not None]
         return sum(readings) / 1000 if readings and len(readings) == len(self._gpus) else None
 
     def contamination(self) -> str | None:
-        if self.foreign:
+        """Return why the trial's numbers cannot be trusted, if anything disturbed its GPUs."""
+        if any(card.foreign for card in self._cards):
             return "another process was on the GPU"
-        return "the GPU throttled for heat" if any(card.throttled(THERMAL) for card in self._cards) else None
+        if self._unlisted:
+            return "a process that NVML does not list, as from another container, was on the GPU"
+        if any(card.throttled(THERMAL) for card in self._cards):
+            return "the GPU throttled for heat"
+        if any(card.throttled(POWER_BRAKE) for card in self._cards):
+            return "a power brake slowed the GPU"
+        return None
 
     def columns(self) -> dict[str, Any]:
         """Sums, means and maxima over the trial's GPUs."""
@@ -87,7 +124,7 @@ class Telemetry:
             values = [value for reading in readings if (value := getattr(reading, name)) is not None]
             return float(combine(values)) if values else None
 
-        ends = zip(self._energy_before, [gpu.energy_mj() for gpu in self._gpus], strict=True)
+        ends = zip(self._energy_before, self._energy_after, strict=True)
         energy = [after - before if before is not None and after else 0 for before, after in ends]
         peaks = [card.peak_bytes for card in self._cards if card.peak_bytes is not None]
         capped = [known for card in self._cards if (known := card.throttled(POWER_CAP)) is not None]
@@ -104,8 +141,7 @@ class Telemetry:
         }
 
 
-def on_gpu(launcher: int) -> set[int]:
-    """The launcher's descendants that have CUDA open. It adopts the trial's orphans, so they count too."""
-    with suppress(psutil.Error):
-        return {p.pid for p in psutil.Process(launcher).children(recursive=True) if has_cuda_open(p.pid)}
-    return set()
+def is_occupied(occupancy: Occupancy) -> bool:
+    """Return whether a GPU on which no trial runs is in use all the same."""
+    is_busy = (occupancy.busy_percent or 0) >= BUSY_PERCENT
+    return is_busy or (occupancy.unexplained_bytes or 0) > UNEXPLAINED_BYTES

@@ -27,14 +27,27 @@ class Capacity:
     alive: Counter[Node]
     addable: Counter[Node] = field(default_factory=Counter)  # by an autoscaler
     joining: int = 0  # machines that are expected, and whose size is not known yet
+    cpus_per_core: int = 1  # Ray counts each hyperthread as a CPU
+
+    def ray_cpus(self, resources: Resources) -> int:
+        """Return the CPUs to hold so that a trial's cores are whole, with their other hyperthreads idle.
+
+        That is never more than a node has which could run the trial on hyperthreads.
+        """
+        fitting = [node.cpus for node in self.alive + self.addable if node.slots(resources)]
+        return min([(resources.cpus or 0) * self.cpus_per_core, *fitting])
 
     def slots(self, resources: Resources) -> int:
-        return sum(node.slots(resources) * count for node, count in self.alive.items())
+        """Return how many trials can run at once on the nodes that are alive."""
+        return self._slots_on(self.alive, resources)
 
     def possible(self, resources: Resources) -> int:
-        return self.slots(resources) + sum(
-            node.slots(resources) * count for node, count in self.addable.items()
-        )
+        """Return how many can once the autoscaler has added all that it may."""
+        return self._slots_on(self.alive + self.addable, resources)
+
+    def _slots_on(self, nodes: Counter[Node], resources: Resources) -> int:
+        held = replace(resources, cpus=self.ray_cpus(resources))
+        return sum(node.slots(held) * count for node, count in nodes.items())
 
     def places(self, resources: Resources) -> int:
         """How many independent places could run a trial: GPUs, or else machines."""
@@ -87,8 +100,19 @@ def one_model(demands: Iterable[Resources], capacity: Capacity, earlier_gpu: str
     if len(capacity.accelerators) < 2:
         return None
 
-    def merit(model: str) -> tuple[bool, bool, int]:
+    def merit(model: str) -> tuple[int, bool, int]:
         slots = [capacity.possible(replace(resources, accelerator=model)) for resources in demands]
-        return model in (earlier_gpu or "").replace("-", " ").split(), all(slots), sum(slots)
+        return shared_words(model, earlier_gpu or ""), all(slots), sum(slots)
 
     return max(sorted(capacity.accelerators), key=merit)
+
+
+def shared_words(model: str, gpu_name: str) -> int:
+    """Return how many words Ray's name of a model has, if NVML's `gpu_name` holds them in a row. Else 0.
+
+    Ray calls the "NVIDIA RTX A6000" RTX-A6000. Of GeForce-RTX-4070 and GeForce-RTX-4070-Ti, the longer match
+    is the right one.
+    """
+    words = model.replace("-", " ").split()
+    name = " ".join(gpu_name.replace("-", " ").split())
+    return len(words) if f" {' '.join(words)} " in f" {name} " else 0

@@ -20,6 +20,7 @@ IDLE = gpus.State(0, "H100", "GPU-a", 80, [], 0, 30, POWER_CAP, 700, 700, persis
         ({"busy_percent": 90}, "warn", "90% busy"),
         ({"throttle": THERMAL}, "warn", "heat"),
         ({"temperature_c": 85}, "warn", "85 °C"),
+        ({"unexplained_bytes": 2**30}, "warn", "1,024 MiB"),
         ({"throttle": gpus.POWER_BRAKE}, "warn", "power supply"),
         ({"power_limit_w": 300}, "warn", "nvidia-smi -i 0 -pl 700"),
         ({"ecc_errors": 2}, "warn", "memory errors"),

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import ray
 
 from orchestrator import BadInput
 from orchestrator.cli.main import main
@@ -81,3 +82,28 @@ def test_a_type_that_the_autoscaler_can_add_is_waited_for(tmp_path, cluster, cap
     here, _, there = capsys.readouterr().out.partition("\nNode ")
     assert "1 node with 1 A10G GPU" in here
     assert ("CUDA_LAUNCH_BLOCKING" in here, "CUDA_LAUNCH_BLOCKING" in there) == (False, True)
+
+
+def test_a_plain_worker_that_leaves_gpus_unpinned(tmp_path, cluster, capsys):
+    """Each trial still gets a GPU of its own, and the run says that they gave way to other work."""
+    body = """
+        @task(accelerator="T4")
+        def work(n: int):
+            here, gpu = Path(__file__).parent, os.environ["CUDA_VISIBLE_DEVICES"]
+            (here / f"began-{n}").touch()
+            while len(list(here.glob("began-*"))) < 2:
+                time.sleep(0.05)
+            return {"gpu": f"GPU {gpu}", "device": measure.device(), "nice": os.nice(0)}
+        sweep = Sweep(work, grid(n=[1, 2]))
+    """
+    resources = '--resources={"accelerator_type:T4": 1}'
+    env = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "5,7"}
+    worker = cluster.worker(2, 2, resources, **env)
+    try:
+        rows = sweep_of(tmp_path, body).run(tmp_path / "run", repeats=1, timeout=60).rows()
+    finally:
+        cluster.kill(worker)
+        eventually(lambda: "accelerator_type:T4" not in ray.cluster_resources())
+    assert {(row["gpu"], row["device"]) for row in rows} == {("GPU 5", "cuda"), ("GPU 7", "cuda")}
+    printed = " ".join(capsys.readouterr().err.split())
+    assert printed.count(f"A trial warned: it ran at nice {rows[0]['nice']:.0f}") == 1

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from orchestrator import load
 from tests.kit import eventually, marked, raysweep, with_mark, write_sweep
 
-PROGRESS = re.compile(r"\d+/\d+ trials(, about [\d:]+ left)?")
+PROGRESS = re.compile(r"\d+/\d+ trials(, about [\d:]+ left)?|A trial warned: .*(core|nice).*")
 BODY = """
     def work(n: int):
         here = Path(__file__).parent

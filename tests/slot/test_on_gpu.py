@@ -1,14 +1,16 @@
 """These need a GPU that nothing else is using."""
 
 import ctypes
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from orchestrator import load
 from orchestrator.slot import slot
-from tests.kit import on_a_slot, sweep_of
+from tests.kit import ROOT, on_a_slot, raysweep, sweep_of, write_sweep
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
 
@@ -84,6 +86,7 @@ def test_device_clocks_see_all_the_work(trials):
 def test_cuda_on_import_means_spawn(tmp_path):
     body = """
         import ctypes
+import os
         if "PYTORCH_NVML_BASED_CUDA_CHECK" in os.environ:  # not in this test's own process
             ctypes.CDLL("libcuda.so.1").cuInit(0)
         def case():
@@ -121,3 +124,46 @@ def test_a_driver_that_uses_the_gpu_itself_is_no_foreigner(tmp_path):
         assert [event.exclusion for event in on_a_slot(sweep, visible="0")] == [None]
     finally:
         cuda.cuDevicePrimaryCtxRelease_v2(0)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a PID namespace")
+def test_in_a_container_a_neighbour_is_seen(tmp_path):
+    hold = "import ctypes as c; d = c.CDLL('libcuda.so.1'); d.cuInit(0); "
+    hold += "d.cuDevicePrimaryCtxRetain(c.byref(c.c_void_p()), 0); print(flush=True); input()"
+    inside = f"""
+from orchestrator.slot import slot
+from tests.kit import on_a_slot, sweep_of
+slot.WAIT_FOR_GPU_S = 0
+sweep = sweep_of({str(tmp_path)!r}, "def case(): return {{}}\\nsweep = Sweep(case, grid())")
+print(on_a_slot(sweep, visible="0")[0].exclusion)
+"""
+    command = ["unshare", "--pid", "--fork", "--mount-proc", sys.executable, "-c", inside]
+    with subprocess.Popen(
+        [sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        other.stdout.readline()
+        beside = subprocess.check_output(command, cwd=ROOT, text=True)
+        other.stdin.write(b"\n")
+    assert "was on the GPU" in beside
+    assert subprocess.check_output(command, cwd=ROOT, text=True) == "None\n"
+
+
+def test_a_run_names_kernel_mode_and_that_mode_works_in_a_trial(tmp_path):
+    body = """
+        import torch
+
+        def matmul(dtype: str):
+            a = torch.randn(512, 512, dtype=getattr(torch, dtype), device=measure.device())
+            return {mode: measure.time(lambda: a @ a, name=mode, mode=mode) for mode in ("kernel", "call")}
+        sweep = Sweep(matmul, grid(dtype=["float32", "bfloat16"]), baseline={"dtype": "float32"},
+                      minimize="kernel")
+    """
+    env = os.environ | {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+    done = raysweep("run", write_sweep(tmp_path, body), "--repeats", 3, "--out", tmp_path / "run", env=env)
+    print(done.stdout, done.stderr)
+    assert done.returncode == 0
+    assert 'mode="kernel"' in done.stdout and 'mode="kernel"' in done.stderr
+    run = load(tmp_path / "run")
+    assert set(run.samples["sample__clock"].to_pylist()) == {"cupti", "cuda_event"}
+    assert run.trials["trial__excluded"].null_count == run.trials.num_rows == 6
+    assert all(row["kernel"] < row["call"] for row in run.rows())
