@@ -17,7 +17,7 @@ from orchestrator.slot.cores import Pinning
 SHORTEST_S = 0.5  # Linux counts CPU time in hundredths of a second
 # The share of a trial's CPUs that other work may take. Ray and the driver need a little.
 OWN_SHARE, OWN_CPUS, SHARED_SHARE = 0.1, 0.35, 0.5
-FIRST_LOOKS, POLLS_PER_LOOK = 4, 10
+FIRST_LOOK_S, LONGEST_GAP_S = 0.09, 1.0  # a look reads all of /proc, so looks get rarer
 THREAD_AXES = ("threads", "nthreads", "n_threads", "num_threads")
 MORE_CORES = "Give it more with cpus= or --cpus"
 
@@ -52,16 +52,16 @@ class HostWatch:
 
     def __init__(self, launcher: int, pinning: Pinning) -> None:
         self._launcher, self._pinning = launcher, pinning
-        self._polls = 0
+        self._next_look_s = FIRST_LOOK_S
         self._crowded: list[bool] = []  # at each look, whether threads were waiting for a core
         self._ours_before = cpu_seconds(launcher)
         self._busy_before = topology.busy_seconds()
         self._began = monotonic()
 
     def poll(self) -> None:
-        self._polls += 1
-        is_due = self._polls <= FIRST_LOOKS or self._polls % POLLS_PER_LOOK == 0
-        if is_due and self._pinning.exclusive:
+        elapsed = monotonic() - self._began
+        if self._pinning.exclusive and elapsed >= self._next_look_s:
+            self._next_look_s = elapsed + min(elapsed / 3, LONGEST_GAP_S)
             self._crowded.append(running_threads(self._launcher) > len(self._pinning.cpus or ()))
 
     def finish(self) -> Stretch:
