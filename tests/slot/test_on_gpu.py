@@ -86,7 +86,6 @@ def test_device_clocks_see_all_the_work(trials):
 def test_cuda_on_import_means_spawn(tmp_path):
     body = """
         import ctypes
-import os
         if "PYTORCH_NVML_BASED_CUDA_CHECK" in os.environ:  # not in this test's own process
             ctypes.CDLL("libcuda.so.1").cuInit(0)
         def case():
@@ -160,8 +159,7 @@ def test_a_run_names_kernel_mode_and_that_mode_works_in_a_trial(tmp_path):
     """
     env = os.environ | {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
     done = raysweep("run", write_sweep(tmp_path, body), "--repeats", 3, "--out", tmp_path / "run", env=env)
-    print(done.stdout, done.stderr)
-    assert done.returncode == 0
+    assert done.returncode == 0, done.stderr
     assert 'mode="kernel"' in done.stdout and 'mode="kernel"' in done.stderr
     run = load(tmp_path / "run")
     assert set(run.samples["sample__clock"].to_pylist()) == {"cupti", "cuda_event"}
