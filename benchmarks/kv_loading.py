@@ -58,7 +58,7 @@ def main() -> int:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         forked(save, folder=folder)
-        axes = {"method": "mlp", "batch_size": 8, "input_len": 2048}
+        axes = {"method": "mlp", "batch_size": 8, "input_len": 2048, "passes": 3}
         row, wall = forked(kv, model=folder, checkpoint=f"{folder}/mlp.safetensors", **axes)
         peer, _ = forked(from_pretrained, folder=folder)
     share = row["load_time_ms"] / wall

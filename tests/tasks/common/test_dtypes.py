@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from orchestrator import Unsupported, measure
+from orchestrator.plan.expand import expand
+from orchestrator.plan.options import Options
 from tasks.cinn.environment import OWN_PYTHON
 from tasks.common.precision import torch_dtype
 from tasks.encoder import encoder
@@ -26,13 +28,13 @@ SHORT, LONG = ["bf16", "fp16", "fp32"], ["bfloat16", "float16", "float32"]
         ("cinn", "precision", SHORT),
     ],
 )
-def test_both_spellings_are_one_config(tmp_path, monkeypatch, study, axis, stored):
+def test_both_spellings_are_one_config(monkeypatch, study, axis, stored):
     monkeypatch.setenv(OWN_PYTHON, sys.executable)
     sweep = runpy.run_path(str(ROOT / "sweeps" / f"{study}.py"))["sweep"]
 
     def configs(spellings):
-        run = sweep.run(out=tmp_path / "run", quick=True, dry_run=True, overrides={axis: spellings})
-        return {row["config__id"]: row[axis] for row in run.rows()}
+        plan = expand(sweep, Options.checked(quick=True, overrides={axis: spellings}), study)
+        return {key: config[axis] for key, config in plan.configs.items()}
 
     assert configs(SHORT) == configs(LONG) == configs(SHORT + LONG)
     assert set(configs(SHORT).values()) == set(stored)

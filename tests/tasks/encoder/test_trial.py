@@ -18,7 +18,8 @@ REAL = {
 
 
 @pytest.mark.parametrize("model", REAL)
-def test_real_weights_on_real_texts(model, tmp_path):
+def test_real_weights_on_real_texts(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("tasks.encoder.speed._FEWEST_BATCHES", 1)
     path = tmp_path / "texts.csv"
     path.write_text('id,text\n1,"Short, this."\n2,Hi\n3,' + "A much longer text. " * 5)
     row = encoder(model, 12, 1, texts=str(path), padding="dynamic", pad_multiple=1, seconds=0.01)

@@ -114,7 +114,7 @@ def configure():
 
 @pytest.fixture(scope="session")
 def parts(configure):
-    """The engine, prompts and compressor of a config, as a trial builds them."""
+    """The engine, prompts and compressor of a config, as a trial builds them. `engine=None` builds none."""
     source_of = functools.cache(locate)
 
     def make(engine="transformers", dtype="float32", **axes):
@@ -124,7 +124,8 @@ def parts(configure):
         prompts = maker.batch(config.batch_size)
         torch.manual_seed(0)
         compressor = build_compressor(config, source, prompts, dtype)
-        return resolve(ENGINES.get(engine, engine))(source, dtype, DEVICE), prompts, compressor
+        built = engine and resolve(ENGINES.get(engine, engine))(source, dtype, DEVICE)
+        return built, prompts, compressor
 
     return make
 

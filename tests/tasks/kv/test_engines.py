@@ -76,20 +76,21 @@ def test_the_table_has_every_press_of_kvpress():
     assert known == exported - {"BasePress", "ScorerPress"}
 
 
-@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("name", PRESSES)
-def test_each_press_matches_kvpress_or_is_refused(parts, tiny, name, engine):
+def test_each_press_matches_kvpress_or_is_refused(parts, tiny, name):
     rows = 1 if Trait.ONE_ROW in METHODS[name].traits else 2
     axes = {"model": tiny(), "method": name + ARGUMENTS.get(name, ""), "batch_size": rows, "input_len": 200}
-    built, prompts, compressor = parts(engine, compression_factor=2, **axes)
-    if engine == "tuned" and compressor.traits & (Trait.MASKS | Trait.DECODES):
-        with pytest.raises(Unsupported, match="engine=transformers"):
-            through(built, prompts, compressor)
-        return
-    expected = directly(tiny(), prompts, parts(compression_factor=2, **axes)[2].press, compressor.traits)
-    for _ in range(2):  # timed passes reuse the engine and the press
-        assert_same(through(built, prompts, compressor), expected)
-    assert (expected - through(built, prompts, None)).abs().max() > 0.01, "the press changed nothing"
+    _, prompts, reference = parts(None, compression_factor=2, **axes)
+    expected = directly(tiny(), prompts, reference.press, reference.traits)
+    for engine in ENGINES:
+        built, prompts, compressor = parts(engine, compression_factor=2, **axes)
+        if engine == "tuned" and compressor.traits & (Trait.MASKS | Trait.DECODES):
+            with pytest.raises(Unsupported, match="engine=transformers"):
+                through(built, prompts, compressor)
+            continue
+        for _ in range(2):  # timed passes reuse the engine and the press
+            assert_same(through(built, prompts, compressor), expected)
+        assert (expected - through(built, prompts, None)).abs().max() > 0.01, "the press changed nothing"
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from orchestrator import BadInput, grid, load
+from orchestrator.plan.expand import expand
+from orchestrator.plan.options import Options
 from sweeps.kv import sweep
 from tests.kit import ROOT, folder_with, raysweep
 
@@ -15,8 +17,8 @@ RELEASED_DIGEST = "cc9d534b51b64d6d"
 SMALL = grid(method=["none", "knorm"])
 
 
-def planned(sweep, folder, **overrides):
-    return {row["config__id"]: row for row in sweep.run(out=folder, dry_run=True, overrides=overrides).rows()}
+def planned(sweep, **overrides):
+    return expand(sweep, Options.checked(overrides=overrides), "kv").configs
 
 
 def finished(folder, configs, throughput):
@@ -26,19 +28,19 @@ def finished(folder, configs, throughput):
     return folder_with(folder, replace(sweep, grid=configs), metrics)
 
 
-def test_the_default_study_keeps_its_ids(tmp_path):
-    default, explicit = planned(sweep, tmp_path), planned(sweep, tmp_path, passes=[3])
+def test_the_default_study_keeps_its_ids():
+    default, explicit = planned(sweep), planned(sweep, passes=[3])
     assert hashlib.sha256(" ".join(sorted(default)).encode()).hexdigest()[:16] == RELEASED_DIGEST
     assert default.keys() == explicit.keys()
     assert {row["passes"] for row in default.values()} == {None}
     assert {row["passes"] for row in explicit.values()} == {3}
 
 
-def test_the_example_keeps_its_ids(tmp_path):
+def test_the_example_keeps_its_ids():
     example = runpy.run_path(str(ROOT / "examples" / "kv_h100.py"))["sweep"]
     stored = {row["config__id"] for row in load(ROOT / "examples" / "kv-h100").rows()}
-    assert planned(example, tmp_path).keys() == stored
-    assert stored <= planned(sweep, tmp_path, passes=[1]).keys()
+    assert planned(example).keys() == stored
+    assert stored <= planned(sweep, passes=[1]).keys()
 
 
 def test_compare_matches_the_default_with_three_passes(tmp_path):
@@ -48,11 +50,12 @@ def test_compare_matches_the_default_with_three_passes(tmp_path):
     assert done.returncode == 3 and "slower" in done.stdout, done.stderr
 
 
-def test_one_grid_cannot_hold_both(tmp_path):
+def test_one_grid_cannot_hold_both():
     with pytest.raises(BadInput, match="passes=None and passes=3 have one config id"):
-        planned(sweep, tmp_path, passes=[None, 3])
+        planned(sweep, passes=[None, 3])
 
 
 def test_trials_of_the_default_never_count_as_three_passes(tmp_path):
+    folder = finished(tmp_path / "run", SMALL, 1000)
     with pytest.raises(BadInput, match="ran with passes=None, not with passes=3"):
-        planned(replace(sweep, grid=SMALL), finished(tmp_path / "run", SMALL, 1000), passes=[3])
+        replace(sweep, grid=SMALL).run(out=folder, dry_run=True, overrides={"passes": [3]})
