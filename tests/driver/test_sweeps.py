@@ -134,10 +134,10 @@ def test_a_full_disk_stops_the_sweep_and_the_same_call_resumes(tmp_path, monkeyp
     )
     add, calls = Journal.add, itertools.count()
 
-    def fill_up(journal, trial):
+    def fill_up(journal, *entry):
         if next(calls) == 2:
             os.dup2(os.open("/dev/full", os.O_WRONLY), journal._fd)
-        add(journal, trial)
+        add(journal, *entry)
 
     with monkeypatch.context() as patch:
         patch.setattr(Journal, "add", fill_up)
