@@ -30,7 +30,6 @@ from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.store import format1, tables
 from orchestrator.store.folder import Folder
-from orchestrator.store.results import result_rows
 
 REPEATS, BUILDS = 3, 3
 SIZES = [2**power for power in range(10)]
@@ -64,7 +63,7 @@ def simulate(folder: Folder) -> None:
     folder.write_plan(plan)
     lines = [{"trial": format1.write_trial(trial, None)} for trial in state.history.trials.values()]
     folder.journal.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    tables.write(folder, tables.build(state, result_rows(state)))
+    tables.write(folder, tables.build(state))
 
 
 def seconds(action: Callable[[], object]) -> float:

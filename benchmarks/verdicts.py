@@ -1,137 +1,203 @@
-"""Error rates and power of the statistics, by a seeded simulation through the real planner and stopping rule.
+"""How often verdicts are reached and how often they are wrong, by seeded simulation through the real planner.
 
-python benchmarks/verdicts.py [--sweeps N]
+python benchmarks/verdicts.py [rules | race | compare] [--sweeps N] [--seed N] [--only SCENARIO,...]
 """
 
 import argparse
-import heapq
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 
-from orchestrator.model.columns import Row
-from orchestrator.model.needs import Resources
-from orchestrator.model.plan import Objective, Plan, RepeatPolicy
-from orchestrator.model.status import Status
-from orchestrator.model.trial import Block, Trial
-from orchestrator.results.state import RunState
-from orchestrator.steer.planner import Planner
-from orchestrator.store.results import result_rows
+from benchmarks.simulated_sweeps import (
+    BLOCK_SPREAD,
+    ZONE,
+    Scenario,
+    World,
+    h100_noise,
+    log_uniform,
+    plan_of,
+    run,
+)
+from orchestrator.analysis.conclude import best
+from orchestrator.analysis.run_data import RunData
+from orchestrator.model.plan import RepeatPolicy, VerdictRule
+from orchestrator.results.between_runs import speedups
+from orchestrator.results.drift import find_drift
+from orchestrator.results.summary import config_results
+from orchestrator.stats.verdict import Verdict
+from orchestrator.store import tables
+from orchestrator.store.folder import Folder
 
-GPUS, GPU_SPREAD = 8, 0.03
-DRIFT = 0.03  # each GPU's speed swings by this much ...
-DRIFT_PERIOD = 400  # ... over this many of its trials
-
-
-@dataclass
-class Outcome:
-    variants: list[Row]  # with "truth", the true speedup
-    trials: int
-    means_covered: float
-
-
-def simulate(
-    speedups: Sequence[float], noise: float, seed: int, policy: RepeatPolicy, per_baseline: int = 1
-) -> Outcome:
-    rng = random.Random(seed)
-    baselines = {f"v{index}": f"b{index // per_baseline}" for index in range(len(speedups))}
-    times = dict.fromkeys(baselines.values(), 1.0) | {f"v{i}": 1 / gain for i, gain in enumerate(speedups)}
-    baselines |= {base: base for base in baselines.values()}
-    configs = {key: {"name": key} for key in times}
-    state = RunState(Plan("", "", ["name"], configs, baselines, Objective("ms", maximize=False), policy))
-    planner = Planner(state, dict.fromkeys(configs, Resources()), rng)
-
-    offsets = [rng.gauss(0, GPU_SPREAD) for _ in range(GPUS)]
-    phases = [rng.uniform(0, math.tau) for _ in range(GPUS)]
-    running: list[tuple[float, int, Block, list[Trial]]] = []
-    idle, now, conditions = list(range(GPUS)), 0.0, []
-    while True:
-        while idle and (block := planner.next_block(lambda _: GPUS, lambda _: True)):
-            gpu, clock, trials = idle.pop(), now, []
-            for spec in block.specs:
-                condition = offsets[gpu] + DRIFT * math.sin(phases[gpu] + math.tau * clock / DRIFT_PERIOD)
-                conditions.append(math.exp(condition))
-                ms = times[spec.key] * math.exp(condition + rng.gauss(0, noise))
-                name = f"{spec.key}-{spec.repeat}"
-                trials.append(Trial(name, spec.key, {}, spec.repeat, block.id, Status.OK, metrics={"ms": ms}))
-                clock += rng.uniform(0.8, 1.2)
-            heapq.heappush(running, (clock, gpu, block, trials))
-        if not running:
-            break
-        now, gpu, block, trials = heapq.heappop(running)
-        for trial in trials:
-            state.add(trial)
-        planner.release(block)
-        idle.append(gpu)
-
-    rows = result_rows(state)
-    # A config's true mean is its mean over the sweep's GPUs and hours.
-    level = fmean(conditions) * math.exp(noise**2 / 2)
-    covered = fmean(row["ms__low"] <= times[row["name"]] * level <= row["ms__high"] for row in rows)
-    variants = [row | {"truth": 1 / times[row["name"]]} for row in rows if row["name"].startswith("v")]
-    return Outcome(variants, len(state.history.trials), covered)
+CORE = {
+    "quick": Scenario(1, 3, "mixed", "normal"),
+    "grid": Scenario(25, 4, "mixed", "normal"),
+    "pairs": Scenario(100, 1, "mixed", "normal"),
+    "wild": Scenario(25, 4, "mixed", "wild"),
+    "h100": Scenario(50, 2, "mixed", "h100"),
+}
+OTHERS = {
+    "aa-h100": Scenario(50, 2, "none", "h100"),
+    **{f"aa-{noise}": Scenario(25, 4, "none", noise) for noise in ("rogue", "wild", "rounded", "owndrift")},
+    "aa-bimodal-pairs": Scenario(100, 1, "none", "bimodal"),
+    **{noise: Scenario(25, 4, "mixed", noise) for noise in ("outliers", "t3")},
+}
+DEFAULT = RepeatPolicy()
+STRICT = RepeatPolicy(rule=VerdictRule.STRICT, tolerance=VerdictRule.STRICT.default_tolerance)
+THREE_REPEATS = {"repeats": 3, "sequential": False}
 
 
-def coverage(outcomes: Sequence[Outcome]) -> float:
-    rows = (row for outcome in outcomes for row in outcome.variants)
-    return fmean(row["speedup__low"] <= row["truth"] <= row["speedup__high"] for row in rows)
+@dataclass(frozen=True)
+class Score:
+    """All but the first are shares."""
+
+    trials: float  # for each config
+    with_verdict: float
+    same: float
+    wrong: float  # of the verdicts: a difference that is not there, or `same` for more than 2%
+    covered: float  # by the speedup's interval
+    sweeps_false_difference: float
+    sweeps_materially_wrong: float  # a difference with the truth 2% the other way, or `same` for more than 4%
+    sweeps_drift_noted: float
+
+    def __str__(self) -> str:
+        trials, *shares = vars(self).values()
+        return f"{trials:7.2f}" + "".join(f"{share:10.2%}" for share in shares)
 
 
-def has_false_verdict(outcome: Outcome) -> bool:
-    return any(row["verdict"] in ("faster", "slower") for row in outcome.variants)
+def score(scenario: Scenario, policy: RepeatPolicy, sweeps: int, seed: int) -> Score:
+    totals: Counter[str] = Counter()
+    for number in range(sweeps):
+        rng = random.Random(f"{seed} {scenario} {number}")
+        world = World(scenario, rng)
+        state = run(plan_of(list(world.truth), world.baselines, policy), world.times, rng)
+        found: Counter[str] = Counter()
+        for result in config_results(state):
+            if not result.speedup:
+                continue
+            gain, verdict = -world.truth[result.key], result.speedup.verdict
+            claimed = {Verdict.FASTER: 1, Verdict.SLOWER: -1}.get(verdict, 0)
+            is_same = verdict is Verdict.SAME
+            found["comparisons"] += 1
+            found["verdicts"] += verdict is not Verdict.UNCLEAR
+            found["same"] += is_same
+            found["false_difference"] += bool(claimed) and claimed * gain <= 0
+            found["false_same"] += is_same and abs(gain) > ZONE
+            found["material"] += claimed * gain < -ZONE or (is_same and abs(gain) > 2 * ZONE)
+            found["covered"] += (
+                (result.speedup.low or 0) <= math.exp(gain) <= (result.speedup.high or math.inf)
+            )
+        values = {key: {r: t.metrics["ms"] for r, t in state.counted(key).items()} for key in world.truth}
+        drift = find_drift(state.plan, values)
+        totals += found
+        totals["trials"] += len(state.history.trials)
+        totals["sweeps_false"] += found["false_difference"] > 0
+        totals["sweeps_material"] += found["material"] > 0
+        totals["sweeps_drift"] += drift.is_widespread or bool(drift.trends)
+    return Score(
+        trials=totals["trials"] / sweeps / (scenario.workloads * (scenario.variants + 1)),
+        with_verdict=totals["verdicts"] / totals["comparisons"],
+        same=totals["same"] / totals["comparisons"],
+        wrong=(totals["false_difference"] + totals["false_same"]) / max(1, totals["verdicts"]),
+        covered=totals["covered"] / totals["comparisons"],
+        sweeps_false_difference=totals["sweeps_false"] / sweeps,
+        sweeps_materially_wrong=totals["sweeps_material"] / sweeps,
+        sweeps_drift_noted=totals["sweeps_drift"] / sweeps,
+    )
 
 
-def found(outcomes: Sequence[Outcome]) -> dict[float, float]:
-    """The share of `faster` verdicts, by true speedup."""
-    rows = [row for outcome in outcomes for row in outcome.variants]
-    totals = Counter(round(row["truth"], 3) for row in rows)
-    hits = Counter(round(row["truth"], 3) for row in rows if row["verdict"] == "faster")
-    return {truth: hits[truth] / total for truth, total in totals.items()}
+def rules(sweeps: int, seed: int, only: list[str]) -> None:
+    """Print the default rule beside `--strict`, which gets a quarter as many sweeps since they are long."""
+    titles = ["verdicts", "same", "wrong", "covered", "sw.false", "sw.mater.", "sw.drift"]
+    print(f"{'':26} trials" + "".join(f"{title:>10}" for title in titles))
+    cases = {name: (scenario, {}) for name, scenario in (CORE | OTHERS).items()}
+    cases["grid-3-repeats"] = CORE["grid"], THREE_REPEATS
+    core: dict[str, list[Score]] = {"default": [], "strict": []}
+    for name, (scenario, changes) in cases.items():
+        if only and name not in only:
+            continue
+        count = sweeps * (10 if scenario.workloads == 1 else 1)
+        for rule, policy, share in (("default", DEFAULT, 1), ("strict", STRICT, 4)):
+            found = score(scenario, replace(policy, **changes), max(1, count // share), seed)
+            print(f"{name:17} {rule:8}{found}", flush=True)
+            if name in CORE:
+                core[rule].append(found)
+    if len(core["default"]) == len(CORE):
+        for rule, scores in core.items():
+            means = [fmean(column) for column in zip(*(vars(one).values() for one in scores), strict=True)]
+            print(f"{'core':17} {rule:8}{Score(*means)}")
 
 
-def error_rates(sweeps: int) -> None:
-    print("noise  variants a baseline  speedups covered  means covered  sweeps with a false verdict")
-    for noise, per_baseline in ((0.01, 1), (0.03, 1), (0.05, 1), (0.01, 5), (0.05, 5)):
-        first = round(noise * 1e8) + per_baseline * 10**5
-        runs = [simulate([1.0] * 100, noise, first + n, RepeatPolicy(), per_baseline) for n in range(sweeps)]
-        means, false = fmean(run.means_covered for run in runs), fmean(map(has_false_verdict, runs))
-        print(
-            f"{noise:5.0%}  {per_baseline:19}  {coverage(runs):16.1%}  {means:13.1%}  {false:27.1%}",
-            flush=True,
-        )
-    print("Targets: at least 93% covered; at most 5% of sweeps with a false verdict.\n")
+def race(sweeps: int, seed: int, racing: bool, configs: int = 50) -> dict[str, float]:
+    """Return how a sweep of configs within 10% of each other, with noise of 0.1% to 4%, finds the best."""
+    totals: Counter[str] = Counter()
+    for number in range(sweeps):
+        rng = random.Random(f"{seed} race {number}")
+        truth = {f"c{index}": rng.uniform(0, 0.1) for index in range(configs)}
+        spread = {key: log_uniform(rng, 0.001, 0.04) for key in truth}
+
+        def times(keys: list[str], rng=rng, truth=truth, spread=spread) -> list[float]:  # type: ignore[no-untyped-def]
+            shared = (
+                rng.gauss(0, BLOCK_SPREAD) if racing else 0
+            )  # only a race puts these configs in one block
+            return [math.exp(truth[key] + shared + rng.gauss(0, spread[key])) for key in keys]
+
+        state = run(plan_of(list(truth), {}, replace(DEFAULT, race=racing)), times, rng, gpus=1)
+        run_data = RunData(Folder(Path()), state.plan, tables.build(state))
+        assert state.plan.objective
+        winner, *ties = best(run_data, state.plan.objective, None)
+        low, high = winner.interval("ms") or (0, 0)
+        true_mean = math.exp(truth[winner.key] + (spread[winner.key] ** 2 + racing * BLOCK_SPREAD**2) / 2)
+        totals["within_2%"] += truth[winner.key] - min(truth.values()) <= ZONE
+        totals["within_4%"] += truth[winner.key] - min(truth.values()) <= 2 * ZONE
+        totals["tied"] += 1 + len(ties)
+        totals["trials"] += len(state.history.trials)
+        totals["covered"] += low <= true_mean <= high
+    return {name: total / sweeps for name, total in totals.items()} | {
+        "trials": totals["trials"] / sweeps / configs
+    }
 
 
-def power(sweeps: int) -> None:
-    speedups = [1.2] * 80 + [1.05] * 20
+def compare(tries: int, seed: int, policy: RepeatPolicy) -> dict[str, float]:
+    """Return `compare`'s errors on 20 configs of real H100 noise, five of each kind, with 3 repeats."""
+    rng = random.Random(f"{seed} compare")
+    processes = [[value for block in kind for value in block] for kind in h100_noise()]
+    policy = replace(policy, repeats=3, sequential=False)
 
-    def attempt(name: str, policy: RepeatPolicy) -> tuple[dict[float, float], float]:
-        runs = [simulate(speedups, 0.01, seed, policy) for seed in range(sweeps)]
-        shares, trials = found(runs), fmean(run.trials for run in runs)
-        print(
-            f"{name:12} {shares[1.2]:7.2%} of the 20% and {shares[1.05]:7.2%} of the 5% differences,", end=" "
-        )
-        print(f"{trials:5.0f} trials, {coverage(runs):.1%} covered", flush=True)
-        return shares, trials
+    def regressions(drift: float, slowed: str | None) -> set[str]:
+        pairs = {}
+        for index in range(20):
+            times = [math.exp(value) for value in rng.sample(processes[index % 4], 6)]
+            factor = drift * (1.2 if str(index) == slowed else 1)
+            pairs[str(index)] = times[:3], [ms * factor for ms in times[3:]]
+        return {key for key, one in speedups(pairs, False, policy).items() if one.verdict is Verdict.SLOWER}
 
-    adaptive, spent = attempt("adaptive", RepeatPolicy())
-    for repeats in range(6, 21):
-        shares, trials = attempt(f"{repeats} repeats", RepeatPolicy(repeats=repeats, sequential=False))
-        if min(shares.values()) >= 0.95:
-            print(f"  adaptive repeats need {spent / trials:.0%} of that (target 60%)")
-        if all(shares[truth] >= adaptive[truth] for truth in adaptive):
-            return
+    return {
+        "false_alarms": fmean(bool(regressions(1, None)) for _ in range(tries)),
+        "false_alarms_with_drift": fmean(bool(regressions(1.015, None)) for _ in range(tries)),
+        "misses": fmean(str(n % 20) not in regressions(1, str(n % 20)) for n in range(tries)),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sweeps", type=int, default=400, help="for each row")
-    sweeps = parser.parse_args().sweeps
-    error_rates(sweeps)
-    power(max(1, sweeps // 4))
+    parser.add_argument("part", nargs="?", choices=["rules", "race", "compare"])
+    parser.add_argument("--sweeps", type=int, default=300, help="for each row")
+    parser.add_argument("--seed", type=int, default=2027, help="the rules were tuned on 1 and 7")
+    parser.add_argument("--only", default="", help="these scenarios of the rules")
+    given = parser.parse_args()
+    if given.part in (None, "rules"):
+        rules(given.sweeps, given.seed, [name for name in given.only.split(",") if name])
+    if given.part in (None, "race"):
+        for name, racing in (("--best", True), ("without", False)):
+            found = race(given.sweeps * (3 if racing else 1), given.seed, racing)
+            print(f"race, {name:8}", *(f"{what}={value:.3f}" for what, value in found.items()), flush=True)
+    if given.part in (None, "compare"):
+        for name, policy in (("default", DEFAULT), ("strict", STRICT)):
+            found = compare(10 * given.sweeps, given.seed, policy)
+            print(f"compare, {name:8}", *(f"{what}={value:.1%}" for what, value in found.items()), flush=True)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,10 @@ class Sweep(SweepDefinition):
         baseline: A config's baseline is the config with these values in place of its own.
         minimize: The metric that decides the speedup, if less is better.
         maximize: The same, if more is better.
+        require: A constraint, such as "p95_ms<500 and accuracy>=0.99*baseline". A config that fails it
+            keeps its numbers, and never wins.
+        costs: The metrics to state beside a winner, each with "lower" or "higher" for what is better.
+        units: Each metric's unit, such as {"latency": "ms"}.
         quick: The small grid that `--quick` runs.
         needs_gpu: Refuse to run the full grid where there is no GPU.
         show: The metrics for the terminal's table.

@@ -32,6 +32,13 @@ sweep = Sweep(
     baseline={"method": "none"},
     maximize="overall_throughput",
     show=["time_to_first_token_ms", "time_per_token_ms", "memory_peak_gb", "kl_divergence"],
+    costs={
+        "kl_divergence": "lower",
+        "passkey_accuracy": "higher",
+        "memory_peak_gb": "lower",
+        "time_to_first_token_ms": "lower",
+    },
+    units={"overall_throughput": "tokens/s", "memory_peak_gb": "GiB", "kl_divergence": "nats"},
     plots=[
         plot.beside(
             plot.curves("time_to_first_token_ms", x="batch_size"),

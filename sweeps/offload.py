@@ -34,6 +34,8 @@ sweep = Sweep(
     baseline={"method": "resident"},
     minimize="time_ms",
     show=["peak_mib", "predicted_mib", "relative_error"],
+    costs={"peak_mib": "lower", "relative_error": "lower"},
+    units={"time_ms": "ms", "peak_mib": "MiB", "predicted_mib": "MiB"},
     plots=[plot.curves("peak_mib", x="seq_len", only={"workload": "linear"})],
     summary=summary,
 )

@@ -1,1 +1,1 @@
-"""Answering questions about results. Apart from `Run`, these are pure functions on rows."""
+"""Conclusions from a run's results, and the one wording of them."""

@@ -1,53 +1,120 @@
 """Comparing two runs, config by config."""
 
+from dataclasses import dataclass, replace
+
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.model.columns import Row
-from orchestrator.model.status import BROKEN
-from orchestrator.stats.verdict import ErrorBudget, is_ratio, unpaired
+from orchestrator.model.config import Config
+from orchestrator.model.plan import Objective, RepeatPolicy, VerdictRule
+from orchestrator.model.status import Status
+from orchestrator.results.between_runs import speedups
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.stats.verdict import Speedup, Verdict
+
+
+@dataclass(frozen=True)
+class Change:
+    """One config in two runs. Its speedup is above 1 if the new run is better."""
+
+    key: str
+    config: Config
+    metric: str
+    old: ConfigResult | None
+    new: ConfigResult | None
+    speedup: Speedup | None
+
+    @property
+    def is_regression(self) -> bool:
+        if not self.old or not self.new:
+            return False
+        has_broken = self.old.status is Status.OK and self.new.status.is_failure
+        return has_broken or (self.speedup is not None and self.speedup.verdict is Verdict.SLOWER)
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether the config is in both runs, and a regression is neither shown nor ruled out."""
+        if not self.old or not self.new or self.old.status.is_failure or self.is_regression:
+            return False
+        return not self.speedup or self.speedup.verdict is Verdict.UNCLEAR
+
+    @property
+    def note(self) -> str | None:
+        if not self.old or not self.new or not self.old.status is self.new.status is Status.OK:
+            return None
+        if not self.speedup:
+            return f"{self.metric} is not a positive number in every repeat of both runs"
+        before, after = (
+            side.values["gpu__name"] or side.values["cpu__name"] for side in (self.old, self.new)
+        )
+        return None if before == after else f"ran on {before}, and now on {after}"
+
+    def as_row(self) -> Row:
+        speedup = self.speedup
+        row = self.config | {
+            "speedup": speedup and speedup.ratio,
+            "speedup__low": speedup and speedup.low,
+            "speedup__high": speedup and speedup.high,
+            "verdict": speedup and speedup.verdict.value,
+            "speedup__note": self.note,
+            "config__id": self.key,
+            "compare__metric": self.metric,
+        }
+        for name, side in (("old", self.old), ("new", self.new)):
+            row[f"{name}__status"] = side and side.status.value
+            row[f"{name}__value"] = side and side.values.get(self.metric)
+        return row | {"compare__regression": self.is_regression, "compare__undecided": self.is_undecided}
 
 
 def compare(
-    old: RunData, new: RunData, minimize: str | None, maximize: str | None, tolerance: float | None = None
-) -> list[Row]:
-    """A row for each config of either run. `speedup` is above 1 where the new run is better."""
-    before, after = ({row["config__id"]: row for row in run.rows()} for run in (old, new))
+    old: RunData,
+    new: RunData,
+    minimize: str | None,
+    maximize: str | None,
+    tolerance: float | None = None,
+    strict: bool = False,
+) -> list[Change]:
+    """Return a change for each config of either run."""
+    before, after = ({result.key: result for result in run.results} for run in (old, new))
     if before.keys().isdisjoint(after):
         raise BadInput(f"the runs share no config; their axes are {old.plan.axes} and {new.plan.axes}")
-    # By the old run's columns: if all of the new one failed, it has none of the metrics.
-    named = old.plan.objective or minimize or maximize
-    objective = (old if named else new).objective(minimize, maximize)
-    values_before, values_after = old.repeats(objective.metric), new.repeats(objective.metric)
-    both = {key for key in before.keys() & after if before[key]["status"] == after[key]["status"] == "ok"}
-    budget = ErrorBudget(
-        comparisons=len(both),
-        tolerance=new.plan.policy.tolerance if tolerance is None else tolerance,
-        sequential=old.plan.policy.sequential or new.plan.policy.sequential,
-    )
+    for name, run in (("old", old), ("new", new)):
+        if not any(result.repeats for result in run.results):
+            raise BadInput(f"the {name} run, {run.folder.path}, has no trials yet")
+    objective = shared_objective(old, new, minimize, maximize)
+    both = [key for key in before if key in after and before[key].status is after[key].status is Status.OK]
+    values = [run.whole_series(objective.metric) for run in (old, new)]
+    pairs = {key: (values[0].get(key, []), values[1].get(key, [])) for key in both}
+    judged = speedups(pairs, objective.maximize, policy_for(old, new, tolerance, strict))
+    return [
+        Change(key, config, objective.metric, before.get(key), after.get(key), judged.get(key))
+        for key, config in (new.plan.configs | old.plan.configs).items()
+    ]
 
-    rows = []
-    for key, config in (new.plan.configs | old.plan.configs).items():
-        was, now = before.get(key, {}), after.get(key, {})
-        row = config | dict.fromkeys(["speedup", "speedup__low", "speedup__high", "verdict", "speedup__note"])
-        row |= {"config__id": key, "compare__metric": objective.metric}
-        for side, source in (("old", was), ("new", now)):
-            row |= {f"{side}__status": source.get("status"), f"{side}__value": source.get(objective.metric)}
-        sides = values_after.get(key, []), values_before.get(key, [])
-        if key in both and all(side and all(map(is_ratio, side)) for side in sides):
-            found = unpaired(*sides, objective.maximize, budget)
-            row["speedup__low"], row["speedup__high"] = found.interval
-            row |= {"speedup": found.speedup, "verdict": found.verdict}
-            if (models := [r["gpu__name"] or r["cpu__name"] for r in (was, now)])[0] != models[1]:
-                row["speedup__note"] = f"ran on {models[0]}, and now on {models[1]}"
-        elif key in both:
-            row["speedup__note"] = f"{objective.metric} is not a positive number in every repeat of both runs"
-        broke = was.get("status") == "ok" and now.get("status") in (*BROKEN, "oom", "skipped", "unsupported")
-        rows.append(row | {"compare__regression": broke or row["verdict"] == "slower"})
-    return rows
+
+def shared_objective(old: RunData, new: RunData, minimize: str | None, maximize: str | None) -> Objective:
+    """Go by the old run's columns where it names a metric: if all of the new one failed, that has none."""
+    is_named = old.plan.objective or minimize or maximize
+    return (old if is_named else new).objective(minimize, maximize)
+
+
+def policy_for(old: RunData, new: RunData, tolerance: float | None, strict: bool) -> RepeatPolicy:
+    """Return the rule to compare by. It is the new run's, but for format 1, whose rule was not a choice."""
+    theirs = new.plan.policy
+    rule = VerdictRule.STRICT if strict or theirs.rule is VerdictRule.STRICT else VerdictRule.FDR
+    if tolerance is None:
+        was_chosen = theirs.tolerance != theirs.rule.default_tolerance
+        tolerance = theirs.tolerance if was_chosen else rule.default_tolerance
+    return replace(
+        theirs, rule=rule, tolerance=tolerance, sequential=theirs.sequential or old.plan.policy.sequential
+    )
 
 
 def differences(old: RunData, new: RunData) -> dict[str, tuple[str, str]]:
-    """What differs in hardware, code and versions."""
-    names = sorted(old.environment.keys() | new.environment.keys())
-    both = {n: [", ".join(sorted(run.environment.get(n, ["-"]))) for run in (old, new)] for n in names}
-    return {name: (was, now) for name, (was, now) in both.items() if was != now}
+    """Return what differs in hardware, code and versions, as (before, after)."""
+    found = {}
+    for name in sorted(old.environment.keys() | new.environment.keys()):
+        before, after = (", ".join(sorted(run.environment.get(name, ["-"]))) for run in (old, new))
+        if before != after:
+            found[name] = before, after
+    return found

@@ -1,65 +1,101 @@
 """`Run`: a run folder's results in Python."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
-from orchestrator.analysis import effects, ranking
+from orchestrator.analysis import conclude, effects
 from orchestrator.analysis.compare import compare
+from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.run_data import RunData
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, unknown
 from orchestrator.model.columns import Row
+from orchestrator.model.plan import directions
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult
 from orchestrator.store.folder import Folder
 
 
 class Run:
-    """`results`, `trials` and `samples` are pyarrow tables. The methods give lists of dicts, and their
-    `where` is a constraint such as "memory_peak_gb<40 and dtype==bf16"."""
+    """A run's results.
+
+    `results`, `trials` and `samples` are pyarrow tables. Each method's `where` is a constraint such as
+    "memory_peak_gb<40 and dtype==bf16".
+    """
 
     def __init__(self, source: str | os.PathLike[str] | RunData) -> None:
-        self._run_data = source if isinstance(source, RunData) else RunData.read(Folder(source))
-        self.path: Path = self._run_data.folder.path
-        self.results: pa.Table = self._run_data.tables.results
-        self.trials: pa.Table = self._run_data.tables.trials
-        self.samples: pa.Table = self._run_data.tables.samples
+        self._data = source if isinstance(source, RunData) else RunData.read(Folder(source))
+        self.path: Path = self._data.folder.path
+        self.results: pa.Table = self._data.tables.results
+        self.trials: pa.Table = self._data.tables.trials
+        self.samples: pa.Table = self._data.tables.samples
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.results.num_rows} configs, {self.trials.num_rows} trials>"
 
+    def conclusion(
+        self,
+        where: str | None = None,
+        *,
+        minimize: str | None = None,
+        maximize: str | None = None,
+        costs: Mapping[str, str] | None = None,
+        each: Sequence[str] | None = None,
+    ) -> Conclusion:
+        """Return the answer: each workload's winner, its ties, the disqualified and the front.
+
+        It honours the sweep's `require` and a stored `--where`. Each argument takes the place of the sweep's
+        own, and `where`, `minimize` and `maximize` also ask for the best of all workloads. `each` names
+        the axes that make a workload, if they are not those that a config shares with its baseline.
+        """
+        self._data.matching(where)
+        objective = self._data.objective(minimize, maximize) if minimize or maximize else None
+        axes = [each] if isinstance(each, str) else each
+        for axis in axes or ():
+            if axis not in self._data.plan.axes:
+                raise unknown("axis", axis, self._data.plan.axes)
+        wanted_costs = None if costs is None else directions(costs)
+        return conclude.conclude(self._data, objective, where, wanted_costs, axes)
+
     def rows(self, where: str | None = None) -> list[Row]:
-        """The rows of `results`."""
-        return self._run_data.rows(where)
+        """Return the rows of `results`."""
+        return as_rows(self._data.matching(where))
 
     def best(
         self, where: str | None = None, *, minimize: str | None = None, maximize: str | None = None
     ) -> list[Row]:
-        """The best config, followed by those that cannot be told from it."""
-        run_data = self._run_data
-        objective = run_data.objective(minimize, maximize)
-        repeats = run_data.repeats(objective.metric)
-        return ranking.best(run_data.rows(where, "ok"), objective, repeats, run_data.plan.policy.sequential)
+        """Return the best config of all workloads, followed by its ties."""
+        return as_rows(conclude.best(self._data, self._data.objective(minimize, maximize), where))
 
     def pareto(
         self, where: str | None = None, *, minimize: Sequence[str] = (), maximize: Sequence[str] = ()
     ) -> list[Row]:
-        """The configs that no other beats in one of these metrics without losing in another."""
+        """Return the configs that no other beats in one of these metrics without losing in another."""
         less, more = ([names] if isinstance(names, str) else names for names in (minimize, maximize))
-        goals = [self._run_data.objective(minimize=name) for name in less]
-        goals += [self._run_data.objective(maximize=name) for name in more]
+        goals = [self._data.objective(minimize=name) for name in less]
+        goals += [self._data.objective(maximize=name) for name in more]
         if not goals:
             raise BadInput("a Pareto front needs metrics to minimize or maximize")
-        return ranking.pareto(self._run_data.rows(where, "ok"), goals)
+        candidates = conclude.candidates(self._data, where, [goal.metric for goal in goals])
+        return as_rows(conclude.pareto(self._data, candidates, goals))
 
     def slower(self, where: str | None = None) -> list[Row]:
-        """Every variant that is slower than its baseline, the worst first."""
-        return effects.slower(self._run_data.rows(where, "ok"))
+        """Return every variant that is slower than its baseline, the worst first."""
+        return as_rows(effects.slower(self._ok(where)))
 
     def by_axis(self, where: str | None = None) -> list[Row]:
-        """The share of beneficial cases and the geometric mean speedup, for each value of each axis."""
-        return effects.by_axis(self._run_data.rows(where, "ok"), self._run_data.plan.varying)
+        """Return the beneficial share and the geometric mean speedup, for each value of each axis."""
+        return effects.by_axis(self._ok(where), self._data.plan.varying)
 
     def compare(self, old: "Run", *, minimize: str | None = None, maximize: str | None = None) -> list[Row]:
-        """This run against an older one: a row for each config of either, with `speedup` and `verdict`."""
-        return compare(old._run_data, self._run_data, minimize, maximize)
+        """Return a row for each config of this run or an older one, with `speedup` and `verdict`."""
+        return [change.as_row() for change in compare(old._data, self._data, minimize, maximize)]
+
+    def _ok(self, where: str | None) -> list[ConfigResult]:
+        return [result for result in self._data.matching(where) if result.status is Status.OK]
+
+
+def as_rows(results: Iterable[ConfigResult]) -> list[Row]:
+    return [dict(result.values) for result in results]

@@ -3,20 +3,28 @@
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from typing_extensions import Self
 
-from orchestrator.analysis import where
 from orchestrator.analysis.space import Space
+from orchestrator.analysis.words import plural
 from orchestrator.errors import BadInput, unknown
+from orchestrator.model import constraint
 from orchestrator.model.columns import Row, is_metric
 from orchestrator.model.plan import Objective, Plan
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult, RaceRole
+from orchestrator.results.race import FRESH_REPEATS
+from orchestrator.results.ranking import Repeats
 from orchestrator.results.state import RunState
+from orchestrator.stats.difference import Series, is_number
 from orchestrator.store import journal, tables
+from orchestrator.store.columns import kinds
 from orchestrator.store.folder import Folder
-from orchestrator.store.results import result_rows
+from orchestrator.store.results import from_row
 from orchestrator.store.tables import Tables
 
 ENVIRONMENT = ("gpu__name", "cpu__name", "trial__device", "trial__start", "trial__code", "cpu__threads")
@@ -27,43 +35,58 @@ class RunData:
     folder: Folder
     plan: Plan
     tables: Tables
-    summary: str | None  # the study's own closing words
+    summary: str | None = None  # the study's own closing words
     finished: bool = True  # False while the sweep runs, and after it was killed
 
     @classmethod
     def read(cls, folder: Folder) -> Self:
         plan = folder.read_plan()
         if found := tables.read(folder):
-            return cls(
-                folder, plan, found, folder.summary.read_text("utf-8") if folder.summary.exists() else None
-            )
-        state = RunState(plan, journal.read(folder.journal)[0])  # still running, or killed
-        return cls(folder, plan, tables.build(state, result_rows(state)), None, finished=False)
+            summary = folder.summary.read_text("utf-8") if folder.summary.exists() else None
+            return cls(folder, plan, found, summary)
+        history, _ = journal.read(folder.journal)
+        return cls(folder, plan, tables.build(RunState(plan, history)), finished=False)
 
     @cached_property
-    def _rows(self) -> list[Row]:
-        return self.tables.results.to_pylist()
+    def results(self) -> list[ConfigResult]:
+        """Each config's result, in the grid's order."""
+        return [from_row(self.plan, row) for row in self.tables.results.to_pylist()]
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.plan, self._rows)
+        return Space(self.plan, self.results)
 
-    def rows(self, constraint: str | None = None, status: str | None = None) -> list[Row]:
-        rows = (
-            filter(where.parse(constraint, self.tables.results.schema), self._rows)
-            if constraint
-            else self._rows
-        )
-        return [dict(row) for row in rows if status in (None, row["status"])]
+    def matching(self, where: str | None) -> list[ConfigResult]:
+        """Return the results that meet a constraint. Raise `BadInput` if it cannot be evaluated."""
+        if not where:
+            return self.results
+        wanted = constraint.parse(where)
+        wanted.check(self.kinds)
+        return [result for result in self.results if not wanted.why_not(result.values)]
+
+    @cached_property
+    def kinds(self) -> dict[str, type]:
+        """The type of each column of the results."""
+        return kinds(self.tables.results.schema)
 
     @cached_property
     def numeric(self) -> list[str]:
-        return [
-            field.name for field in self.tables.results.schema if field.type in (pa.float64(), pa.int64())
-        ]
+        return [name for name, kind in self.kinds.items() if kind is float]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The columns that the task or the sweep made."""
+        return [name for name in self.kinds if is_metric(name, self.plan.axes)]
+
+    @cached_property
+    def leading_metrics(self) -> list[str]:
+        """The numeric metrics, starting with those that the sweep cares most about."""
+        own = [self.plan.objective.metric] if self.plan.objective else []
+        names = dict.fromkeys([*own, *self.plan.show, *self.plan.costs, *self.metrics])
+        return [name for name in names if name in self.numeric]
 
     def objective(self, minimize: str | None = None, maximize: str | None = None) -> Objective:
-        """The one that is asked for, or else the sweep's own."""
+        """Return the objective that is asked for, or else the sweep's own."""
         if minimize and maximize:
             raise BadInput("give one metric, either to minimize or to maximize")
         metric = minimize or maximize
@@ -71,58 +94,83 @@ class RunData:
         if not objective:
             raise BadInput("this sweep names no metric to minimize or maximize; give one")
         if objective.metric not in self.numeric:
-            raise unknown(
-                "numeric column", objective.metric, [name for name in self.numeric if "__" not in name]
-            )
+            raise unknown("numeric column", objective.metric, [n for n in self.numeric if "__" not in n])
         return objective
 
-    def counted(self, *columns: str) -> list[Row]:
-        """These columns of the trials behind the results."""
-        wanted = {"config__id", "status", "trial__excluded", *columns}
-        rows = self.tables.trials.select(
-            list(wanted.intersection(self.tables.trials.column_names))
-        ).to_pylist()
-        ours = (row for row in rows if row["config__id"] in self.plan.configs)
-        return [row for row in ours if row["status"] == "ok" and not row["trial__excluded"]]
+    @cached_property
+    def _good_trials(self) -> pa.Table:
+        trials = self.tables.trials
+        is_ours = pc.is_in(trials["config__id"], pa.array(list(self.plan.configs), pa.string()))
+        counts = pc.and_(pc.is_null(trials["trial__excluded"]), pc.equal(trials["status"], Status.OK.value))
+        return trials.filter(pc.and_(is_ours, counts))
 
-    def repeats(self, metric: str) -> dict[str, list[float]]:
-        """The metric in each process, by config."""
-        values = defaultdict(list)
-        for row in self.counted(metric):
-            if row.get(metric) is not None:
-                values[row["config__id"]].append(row[metric])
-        return values
+    def counted(self, *columns: str) -> list[Row]:
+        """Return the config's id and these columns, for each trial behind the results."""
+        wanted = {"config__id", *columns}.intersection(self._good_trials.column_names)
+        return self._good_trials.select(list(wanted)).to_pylist()
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        """Each metric in each process."""
+
+        @cache
+        def values(metric: str) -> dict[str, Series]:
+            found: dict[str, dict[int, float]] = defaultdict(dict)
+            for row in self.counted("trial__repeat", metric):
+                if is_number(row.get(metric)):
+                    found[row["config__id"]][row["trial__repeat"]] = row[metric]
+            return dict(found)
+
+        blocks: dict[str, dict[int, str]] = defaultdict(dict)
+        for row in self.counted("trial__repeat", "trial__block"):
+            blocks[row["config__id"]][row["trial__repeat"]] = row["trial__block"]
+        return Repeats(values, dict(blocks))
+
+    def whole_series(self, metric: str) -> dict[str, list[float]]:
+        """Return the values behind each config's estimate, if it gave the metric in every repeat."""
+        found = {}
+        for key, series in self.repeats.values(metric).items():
+            if len(series) == len(self.repeats.blocks[key]):
+                values = [series[repeat] for repeat in sorted(series)]
+                has_won = self.space.by_id[key].result.role is RaceRole.WINNER
+                found[key] = values[-FRESH_REPEATS:] if has_won else values
+        return found
 
     @cached_property
     def environment(self) -> dict[str, set[str]]:
         """The hardware, the code and the versions behind the results."""
         rows = self.counted(*ENVIRONMENT, "trial__versions")
-        found = defaultdict(set, {name: {row[name] for row in rows if row[name]} for name in ENVIRONMENT})
+        found = defaultdict(set)
+        for name in ENVIRONMENT:
+            found[name] = {row[name] for row in rows if row[name]}
         for versions in {row["trial__versions"] for row in rows}:
             for name, version in json.loads(versions or "{}").items():
                 found[name].add(version)
         return {name: values for name, values in found.items() if values}
 
-    def mixed(self) -> list[str]:
-        """The libraries whose version differs between the repeats of one config."""
+    def mixed_libraries(self) -> list[str]:
+        """Return the libraries whose version differs between the repeats of one config."""
         texts = defaultdict(set)
         for row in self.counted("trial__versions"):
             texts[row["config__id"]].add(row["trial__versions"] or "{}")
         found: set[str] = set()
         for several in {frozenset(versions) for versions in texts.values() if len(versions) > 1}:
-            pairs = {pair for text in several for pair in json.loads(text).items()}
-            found |= {name for name, count in Counter(name for name, _ in pairs).items() if count > 1}
+            versions = {pair for text in several for pair in json.loads(text).items()}
+            counts = Counter(name for name, _ in versions)
+            found |= {name for name, count in counts.items() if count > 1}
         return sorted(found)
 
-    @cached_property
-    def metrics(self) -> list[str]:
-        """The columns that the task or the sweep made."""
-        return [name for name in self.tables.results.column_names if is_metric(name, self.plan.axes)]
-
     def failure_logs(self) -> dict[str, str]:
-        """The log of each config's failure, relative to the folder."""
+        """Return the log of each config's failure, relative to the folder."""
         rows = self.tables.trials.select(
             ["config__id", "status", "trial__excluded", "trial__log"]
         ).to_pylist()
-        failed = (row for row in rows if row["status"] != "ok" and not row["trial__excluded"])
+        failed = [row for row in rows if Status(row["status"]).is_failure and not row["trial__excluded"]]
         return {row["config__id"]: row["trial__log"] for row in failed}
+
+    def tally(self) -> str:
+        """Return "8 configs (7 ok, 1 oom), 22 trials"."""
+        statuses = Counter(result.status for result in self.results)
+        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+        trials = plural(self.tables.trials.num_rows, "trial")
+        return f"{plural(len(self.results), 'config')} ({counts}), {trials}"

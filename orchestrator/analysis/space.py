@@ -3,64 +3,88 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from orchestrator.analysis.ranking import is_number
-from orchestrator.model.columns import Row
 from orchestrator.model.config import Config
 from orchestrator.model.plan import Plan
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.stats.difference import is_number
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
+    """A config's result, and its place in the grid."""
+
     index: int  # in results.parquet
-    row: Row
-    config: Config  # as the task got it; the row holds lists and mixed types as text
+    result: ConfigResult
     ranks: dict[str, int]  # of its values along the axes. Unlike the values, these always sort and hash.
 
-    def key(self, axes: Iterable[str]) -> tuple[int, ...]:
-        return tuple(map(self.ranks.__getitem__, axes))
+    @property
+    def config(self) -> Config:
+        return self.result.config
 
-    def value(self, metric: str) -> float | None:
-        """The metric, if the config has finished and it is a finite number."""
-        value = self.row.get(metric)
-        return value if self.row["status"] == "ok" and is_number(value) else None
+    @property
+    def status(self) -> Status:
+        return self.result.status
 
     @property
     def is_baseline(self) -> bool:
-        return bool(self.row.get("config__baseline") == self.row["config__id"])
+        return self.result.values.get("config__baseline") == self.result.key
+
+    def key(self, axes: Iterable[str]) -> tuple[int, ...]:
+        """Return what points share if they have the same values on these axes."""
+        return tuple(map(self.ranks.__getitem__, axes))
+
+    def value(self, metric: str) -> float | None:
+        """Return the metric, if the config is `ok` and it is a finite number."""
+        return self.result.number(metric) if self.status is Status.OK else None
 
     def label(self, axes: Sequence[str]) -> str:
-        """None stands for "does not apply", and is left out unless nothing else is left."""
+        """Return the point's name. An axis that is None does not apply, and is left out if others remain."""
         named = [axis for axis in axes if self.config[axis] is not None] or axes[:1]
         return " ".join(f"{axis}={self.config[axis]}" for axis in named)
 
 
 class Space:
-    def __init__(self, plan: Plan, rows: Sequence[Row]) -> None:
+    """A *variant* is what a config changes about its baseline, and a *workload* is what the two share."""
+
+    def __init__(self, plan: Plan, results: Sequence[ConfigResult]) -> None:
         self.plan = plan
         self._keys: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
         self._extents: dict[str, list[float]] = {}
-        configs = [plan.configs[row["config__id"]] for row in rows]
-        values = {axis: {repr(c[axis]): c[axis] for c in configs} for axis in plan.axes}
-        self.numeric = [axis for axis in plan.varying if are_numbers(values[axis].values())]
-        for axis in self.numeric:
-            values[axis] = dict(sorted(values[axis].items(), key=lambda v: (v[1] is not None, v[1] or 0)))
-        ranks = {axis: {text: rank for rank, text in enumerate(values[axis])} for axis in plan.axes}
+        self.numeric: list[str] = []  # the varying axes whose values are numbers
+        ranks = {}
+        for axis in plan.axes:
+            values = {repr(result.config[axis]): result.config[axis] for result in results}
+            texts = list(values)
+            if len(values) > 1 and are_numbers(values.values()):
+                self.numeric.append(axis)
+                texts.sort(key=lambda text: (values[text] is not None, values[text] or 0))
+            ranks[axis] = {text: rank for rank, text in enumerate(texts)}
         self.points = [
-            Point(index, row, config, {axis: ranks[axis][repr(config[axis])] for axis in plan.axes})
-            for index, (row, config) in enumerate(zip(rows, configs, strict=True))
+            Point(index, result, {axis: ranks[axis][repr(result.config[axis])] for axis in plan.axes})
+            for index, result in enumerate(results)
         ]
-        self.by_id = {point.row["config__id"]: point for point in self.points}
-        pairs = [(self.by_id[key], self.by_id[base]) for key, base in plan.pairs.items()]
-        # A variant is what a config changes about its baseline, and a workload is what the two share.
-        self.variant = [
-            axis for axis in plan.varying if any(a.ranks[axis] != b.ranks[axis] for a, b in pairs)
-        ]
+        self.by_id = {point.result.key: point for point in self.points}
+        workloads = [[self.by_id[key] for key in keys] for keys in plan.workloads.values()]
+        self.variant = [axis for axis in plan.varying if any(varies(points, axis) for points in workloads)]
         self.workload = [axis for axis in plan.varying if axis not in self.variant]
 
+    @cached_property
+    def variant_names(self) -> list[str]:
+        """The axes that name a variant."""
+        return label_axes(self.points, self.variant)
+
+    @cached_property
+    def workload_names(self) -> list[str]:
+        """The axes that name a workload: those on which baselines differ."""
+        baselines = [point for point in self.points if point.is_baseline]
+        return [axis for axis in self.plan.varying if axis in self.workload or varies(baselines, axis)]
+
     def variant_keys(self, axes: Sequence[str]) -> list[tuple[int, ...]]:
-        """What `axes` are among the configs that are not baselines, in order."""
+        """Return the distinct keys on `axes` of the configs that are not baselines, in order."""
         if (name := tuple(axes)) not in self._keys:
             self._keys[name] = sorted({point.key(axes) for point in self.points if not point.is_baseline})
         return self._keys[name]
@@ -78,11 +102,11 @@ class Space:
         return partners(points, [axis], sizes)
 
     def baseline(self, point: Point) -> Point | None:
-        return self.by_id.get(point.row.get("config__baseline", ""))
+        return self.by_id.get(self.plan.baselines.get(point.result.key, ""))
 
 
 def are_numbers(values: Iterable[Any]) -> bool:
-    return all(value is None or (is_number(value) and not isinstance(value, bool)) for value in values)
+    return all(value is None or is_number(value) for value in values)
 
 
 def groups(points: Iterable[Point], axes: Sequence[str]) -> list[list[Point]]:
@@ -105,8 +129,11 @@ def measured(points: Iterable[Point], metric: str) -> bool:
     return any(point.value(metric) is not None for point in points)
 
 
-def telling(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
-    """The axes worth naming. A number that all variants share, and that the words imply, is not one."""
+def label_axes(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
+    """Return the axes to print in labels.
+
+    Omit `factor` if every variant has factor=5 and `method` already identifies the baseline.
+    """
     kept = [axis for axis in axes if varies(points, axis)]
     words = [axis for axis in kept if any(isinstance(point.config[axis], str) for point in points)]
     variants = [point for point in points if not point.is_baseline] or points

@@ -1,43 +1,43 @@
-"""Each variant's record against its baselines, over all workloads."""
+"""Each variant against its baselines, over all workloads."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from orchestrator.analysis.space import Point, Space, groups, telling
-
-VERDICTS = ("faster", "same", "unclear", "slower")
+from orchestrator.analysis.space import Point, Space, groups
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.stats.verdict import Verdict
 
 
 @dataclass(frozen=True)
 class VariantSummary:
     label: str
-    compared: list[Point]  # never empty
-    others: int  # its configs that have no comparison
+    compared: list[ConfigResult]  # its configs that are `ok` and have a verdict; never empty
+    others: int  # how many of its configs are not among those
 
     @property
-    def verdicts(self) -> dict[str, int]:
-        found = Counter(point.row["verdict"] for point in self.compared)
-        return {verdict: found[verdict] for verdict in VERDICTS}
+    def verdicts(self) -> dict[Verdict, int]:
+        found = Counter(result.verdict for result in self.compared)
+        return {verdict: found[verdict] for verdict in Verdict}
 
     @property
     def speedups(self) -> list[float]:
-        return [point.row["speedup"] for point in self.compared]
+        return [result.values["speedup"] for result in self.compared]
 
     @property
     def mean(self) -> float:
+        """The geometric mean of the speedups, unclear ones included."""
         return geometric_mean(self.speedups) if min(self.speedups) > 0 else 0.0
 
 
-def is_compared(point: Point) -> bool:
-    return point.row["status"] == "ok" and bool(point.row.get("verdict"))
-
-
-def records(space: Space) -> list[VariantSummary]:
-    """The highest geometric mean first."""
-    axes = telling(space.points, space.variant)
-    found = []
+def variant_summaries(space: Space, candidates: Sequence[Point]) -> list[VariantSummary]:
+    """Summarise each variant from those of its configs that may win, the highest mean first."""
+    allowed, found = set(candidates), []
     for points in groups(space.points, space.variant):
-        if compared := list(filter(is_compared, points)):
-            found.append(VariantSummary(points[0].label(axes), compared, len(points) - len(compared)))
-    return sorted(found, key=lambda record: -record.mean)
+        compared = [p.result for p in points if p in allowed and p.status is Status.OK and p.result.verdict]
+        if compared:
+            label = points[0].label(space.variant_names)
+            found.append(VariantSummary(label, compared, len(points) - len(compared)))
+    return sorted(found, key=lambda summary: -summary.mean)

@@ -22,6 +22,9 @@ def main(argv: Sequence[str]) -> int:
     goal = own.add_mutually_exclusive_group()
     goal.add_argument("--minimize", metavar="METRIC", help="the metric that decides (default: wall_s)")
     goal.add_argument("--maximize", metavar="METRIC", help="the same, if more is better")
+    text = "state this metric beside the winner, such as kl=lower or accuracy=higher"
+    own.add_argument("--costs", metavar="METRIC=BETTER", action="append", default=[], help=text)
+    own.add_argument("--units", metavar="METRIC=UNIT", action="append", default=[], help="a metric's unit")
     for name, (title, text) in NEEDS.items():
         own.add_argument(f"--{name}", metavar=title, help=text)
     run.add_options(parser)
@@ -40,7 +43,15 @@ def main(argv: Sequence[str]) -> int:
             f"{{{missing[0]}}} has no values; add {missing[0]}=V1,V2, or write {{{{{missing[0]}}}}} for text"
         )
     baseline = {a: command.value(a, text) for a, text in pairs("--baseline", given.pop("baseline")).items()}
-    sweep = sweep_of(command, grid(**axes), baseline=baseline or None, minimize=minimize, maximize=maximize)
+    sweep = sweep_of(
+        command,
+        grid(**axes),
+        baseline=baseline or None,
+        minimize=minimize,
+        maximize=maximize,
+        costs=pairs("--costs", given.pop("costs")),
+        units=pairs("--units", given.pop("units")),
+    )
     return run.start(sweep, given)
 
 
@@ -48,7 +59,7 @@ def pairs(flag: str, arguments: Iterable[str]) -> dict[str, str]:
     found = {}
     for argument in arguments:
         name, equals, text = argument.partition("=")
-        if not equals or not name.isidentifier():
+        if not equals or not name.replace(".", "_").isidentifier():
             raise BadInput(f"{flag} {argument!r} must begin with a name and '='")
         if name in found:
             raise BadInput(f"{flag} gives {name!r} twice")

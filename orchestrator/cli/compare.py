@@ -12,18 +12,28 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("new", metavar="NEW")
     for flag in ("--minimize", "--maximize"):
         parser.add_argument(flag, metavar="METRIC", help="compare this metric in place of the sweep's own")
-    parser.add_argument("--tolerance", metavar="SHARE", help="a smaller difference counts as the same")
+    parser.add_argument("--tolerance", metavar="SHARE", help="the bound that `same` proves")
+    parser.add_argument("--strict", action="store_true", help="judge by the strict rule")
+    parser.add_argument("--fail-if-unclear", action="store_true", help="exit 3 if a config is undecided, too")
+    parser.add_argument(
+        "--format", choices=["json", "csv", "markdown"], help="print this in place of a table"
+    )
     given = parser.read(argv)
 
     from orchestrator.analysis.compare import compare
     from orchestrator.analysis.run_data import RunData
     from orchestrator.plan.options import Options
     from orchestrator.store.folder import Folder
-    from orchestrator.terminal import comparison
-    from orchestrator.terminal.text import console
+    from orchestrator.terminal.comparison import Comparison
+    from orchestrator.terminal.text import console, write_for_a_program
 
     tolerance = Options.checked(tolerance=given.tolerance).tolerance if given.tolerance else None
     old, new = RunData.read(Folder(given.old)), RunData.read(Folder(given.new))
-    rows = compare(old, new, given.minimize, given.maximize, tolerance)
-    comparison.show(console(), old, new, rows)
-    return 3 if any(row["compare__regression"] for row in rows) else 0
+    changes = compare(old, new, given.minimize, given.maximize, tolerance, given.strict)
+    comparison = Comparison(old, new, changes)
+    if given.format:
+        write_for_a_program(comparison.render(given.format))
+    else:
+        comparison.show(console())
+    is_unclear = given.fail_if_unclear and any(change.is_undecided for change in changes)
+    return 3 if is_unclear or any(change.is_regression for change in changes) else 0

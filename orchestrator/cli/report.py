@@ -16,16 +16,18 @@ def main(argv: Sequence[str]) -> int:
         "--plots", choices=FORMATS, action="append", default=[], help="also write every picture to plots/"
     )
     parser.add_argument("--out", metavar="DIR", help="write into this folder in place of the run's own")
+    text = "answer with the best config that meets this"
+    parser.add_argument("--where", metavar="CONSTRAINT", action="append", default=[], help=text)
     given = parser.read(argv)
     gc.disable()  # a large run is millions of objects that all stay alive, and scanning them is wasted time
     try:
-        rebuild(given.folder, given.out, given.plots)
+        return rebuild(given.folder, given.out, given.plots, " and ".join(given.where))
     finally:
         gc.enable()
-    return 0
 
 
-def rebuild(folder: str, elsewhere: str | None, formats: Sequence[str]) -> None:
+def rebuild(folder: str, elsewhere: str | None, formats: Sequence[str], where: str) -> int:
+    from orchestrator.analysis.conclude import conclude
     from orchestrator.analysis.run_data import RunData
     from orchestrator.errors import BadInput
     from orchestrator.report import export, page
@@ -35,13 +37,15 @@ def rebuild(folder: str, elsewhere: str | None, formats: Sequence[str]) -> None:
 
     run_data, out = RunData.read(Folder(folder)), console()
     target = Path(elsewhere).expanduser().absolute() if elsewhere else run_data.folder.path
-    drawn = figures(run_data)
+    run_data.matching(where)  # a mistake in it is bad input, unlike one that was stored with the run
+    conclusion = conclude(run_data, where=where)
+    drawn = figures(run_data, conclusion)
     for figure in drawn:
         if figure.problem:
             say(console(stderr=True), f"Cannot draw {figure.title!r}: {figure.problem}")
     try:
         target.mkdir(parents=True, exist_ok=True)
-        page.write(run_data, drawn, target / run_data.folder.report.name)
+        page.write(run_data, conclusion, drawn, target / run_data.folder.report.name)
         say(out, f"Report: {target / run_data.folder.report.name}")
         for path in export.write(drawn, target / "plots", formats):
             say(out, f"Plot: {path}")
@@ -49,3 +53,6 @@ def rebuild(folder: str, elsewhere: str | None, formats: Sequence[str]) -> None:
         raise
     except OSError as error:
         raise BadInput(f"cannot write to {target}: {error.strerror}; --out names another folder") from None
+    if conclusion.problem:
+        say(console(stderr=True), f"The report names no winner: {conclusion.problem}")
+    return 1 if conclusion.problem and run_data.finished else 0

@@ -8,11 +8,11 @@ from typing import Any
 
 from orchestrator.cli.arguments import Parser, overrides, unquoted
 from orchestrator.cli.sweep_file import find, python_sweep
-from orchestrator.errors import BadInput
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import FIELDS, Options, flag, over
 
-MOST_ROWS = 60
+MOST_ROWS = 40
+CONSTRAINTS = ("require", "where")  # these flags can be given several times, and then all must hold
 
 
 def add_options(parser: Parser) -> None:
@@ -22,10 +22,12 @@ def add_options(parser: Parser) -> None:
             continue
         text += f" (default: {field.default})" if type(field.default) in (int, float) else ""
         takes = field.metadata["takes"]
-        how: dict[str, Any] = {"metavar": takes, "action": "append" if field.default == () else "store"}
+        how: dict[str, Any] = {
+            "metavar": takes,
+            "action": "append" if field.default == () or name in CONSTRAINTS else "store",
+        }
         how = how if takes else {"action": "store_true"}
         parser.add_argument(flag(name), default=argparse.SUPPRESS, help=text, **how)
-    parser.add_argument("--where", metavar="CONSTRAINT", help="end with the best config that meets it")
     parser.add_argument("--debug", action="store_true", help="run the first config in this process")
     parser.epilog = "@FILE stands for the arguments in that file."
 
@@ -63,43 +65,38 @@ def axis_values(task: object, arguments: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def start(sweep: SweepDefinition, given: dict[str, Any]) -> int:
-    where, debugging = given.pop("where"), given.pop("debug")
+    debugging = given.pop("debug")
+    given |= {name: " and ".join(given[name]) for name in CONSTRAINTS if name in given}
     options = Options.checked(**over(sweep.origin.limits, given))
     if debugging:
         from orchestrator.driver.debug import debug
 
         return debug(sweep, options)
-    return execute(sweep, options, where)
+    return execute(sweep, options)
 
 
-def execute(sweep: SweepDefinition, options: Options, where: str | None) -> int:
-    from orchestrator.analysis.where import clauses
+def execute(sweep: SweepDefinition, options: Options) -> int:
+    from orchestrator.analysis.conclude import conclude
+    from orchestrator.cli.outcome import exit_status
     from orchestrator.cluster.launched import fetch_command, missing_module_hint
     from orchestrator.driver.session import run
-    from orchestrator.model.status import BROKEN
     from orchestrator.terminal import results
     from orchestrator.terminal.text import console, say
 
-    if where:
-        clauses(where)
     run_data, out = run(sweep, options), console()
     if options.dry_run:
         results.preview(out, run_data, MOST_ROWS)
         if options.search:
             say(out, f"Optuna would then choose more configs, up to {options.search:,} in all.")
         return 0
-    try:
-        run_data.rows(where)
-    except BadInput as error:  # which metrics there are is known only now
-        say(console(stderr=True), f"Ignoring --where: {error}")
-        where = None
-    results.show(out, run_data, where=where, limit=MOST_ROWS)
-    if hint := missing_module_hint("\n".join(row["error"] or "" for row in run_data.rows())):
+    results.details(out, run_data, limit=MOST_ROWS)
+    if hint := missing_module_hint("\n".join(result.error or "" for result in run_data.results)):
         say(out, f"\n{hint}")
     say(out, f"\nResults: {run_data.folder.path}")
     if run_data.folder.report.exists():
         say(out, f"Report: {run_data.folder.report}")
     if fetch := fetch_command(run_data.folder.path):
         say(out, f"To bring them to your own machine: {fetch}")
-    statuses = {row["status"] for row in run_data.rows()}
-    return 0 if "ok" in statuses and statuses.isdisjoint(BROKEN) else 1
+    conclusion = conclude(run_data)
+    results.answer(out, run_data, conclusion, is_cut=True)
+    return exit_status(run_data, conclusion)

@@ -1,6 +1,5 @@
 """`raysweep show`."""
 
-import sys
 from collections.abc import Sequence
 
 from orchestrator.cli.arguments import Parser
@@ -18,19 +17,22 @@ def main(argv: Sequence[str]) -> int:
     )
     given = parser.read(argv)
 
+    from orchestrator.analysis.conclude import conclude
     from orchestrator.analysis.run_data import RunData
     from orchestrator.store.folder import Folder
     from orchestrator.terminal import formats, results
-    from orchestrator.terminal.text import console
+    from orchestrator.terminal.text import console, write_for_a_program
 
     run_data = RunData.read(Folder(given.folder))
     goals = [run_data.objective(minimize=name) for name in given.minimize]
     goals += [run_data.objective(maximize=name) for name in given.maximize]
     where = given.where and " and ".join(given.where)
-    if not given.format:
-        results.show(console(), run_data, goals, where)
-        return 0
-    if hasattr(sys.stdout, "reconfigure"):  # what goes to a file must not depend on the locale
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    sys.stdout.write(formats.render(run_data, given.format, goals, where))
-    return 0
+    run_data.matching(where)  # a mistake in it is bad input, unlike one that was stored with the run
+    conclusion = conclude(run_data, goals[0] if len(goals) == 1 else None, where)
+    if given.format:
+        write_for_a_program(formats.render(run_data, given.format, goals, where, conclusion))
+    else:
+        out = console()
+        results.details(out, run_data, goals, where)
+        results.answer(out, run_data, conclusion)
+    return 1 if conclusion.problem and run_data.finished else 0

@@ -13,6 +13,8 @@ from orchestrator.cli.yaml_grid import Values, own_grid, without
 from orchestrator.command import metrics
 from orchestrator.command.task import WALL_TIME, Command
 from orchestrator.errors import BadInput
+from orchestrator.model import constraint
+from orchestrator.model.plan import directions
 from orchestrator.plan.axes import WORDS
 from orchestrator.plan.definition import Origin, SweepDefinition
 from orchestrator.plan.grid import grid
@@ -21,9 +23,21 @@ from orchestrator.plan.options import Options, valid
 GOALS = ("minimize", "maximize")
 KEYS = (
     *("task", "command", "metrics", "grid", "zipped", "exclude", "baseline", *GOALS),
-    *("limits", "show", "needs_gpu", *NEEDS),
+    *("require", "costs", "units", "limits", "show", "needs_gpu", *NEEDS),
 )
-LIMITS = ("timeout", "repeats", "max_repeats", "budget", "precision", "tolerance", "sample", "search", "seed")
+LIMITS = (
+    "timeout",
+    "repeats",
+    "max_repeats",
+    "budget",
+    "precision",
+    "tolerance",
+    "sample",
+    "search",
+    "seed",
+    "strict",
+    "best",
+)
 
 
 def from_yaml(path: Path) -> SweepDefinition:
@@ -52,6 +66,7 @@ def build(written: Mapping[str, Node], path: Path) -> SweepDefinition:
     if "baseline" in written:
         given = keys["baseline"].mapping("baseline") if "baseline" in keys else {}
         changes["baseline"] = {axis: values.one(axis, node) for axis, node in given.items()} or None
+    changes |= question(written)
     if "show" in keys:
         changes["show"] = [node.text("show") for node in keys["show"].items()]
     if "needs_gpu" in keys:
@@ -62,6 +77,25 @@ def build(written: Mapping[str, Node], path: Path) -> SweepDefinition:
     sweep = replace(base, grid=configs, **changes)
     sweep.origin = Origin(base.origin.python_file, path, limits(keys["limits"]) if "limits" in keys else {})
     return sweep
+
+
+def question(written: Mapping[str, Node]) -> dict[str, Any]:
+    """Return `require`, `costs` and `units`, where the file has them. Null drops a study's own."""
+    found: dict[str, Any] = {}
+    if node := written.get("require"):
+        clauses = [] if node.is_null else [item.text("require") for item in node.items()]
+        found["require"] = " and ".join(clauses) or None
+        if clauses:
+            with node.blamed():
+                constraint.parse(found["require"], may_name_baseline=True)
+    for key in ("costs", "units"):
+        if node := written.get(key):
+            entries = {} if node.is_null else node.mapping(key)
+            found[key] = {name: value.text(name) for name, value in entries.items()}
+    if found.get("costs"):
+        with written["costs"].blamed():
+            directions(found["costs"])
+    return found
 
 
 def of_task(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:

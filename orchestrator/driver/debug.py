@@ -7,6 +7,7 @@ from dataclasses import replace
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.config import label
+from orchestrator.model.status import Status
 from orchestrator.model.task import declared
 from orchestrator.plan.definition import SweepDefinition, sweep_name
 from orchestrator.plan.expand import expand
@@ -38,7 +39,7 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
     for warning in recorder.warnings:
         say(console(stderr=True), f"The trial warned: {warning}.")
     out = console()
-    if result["status"] != "ok":
+    if result["status"] is not Status.OK:
         say(console(stderr=True), result["error"])
         return 1
     for name, value in result["metrics"].items():

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from orchestrator.driver.cluster_state import EXPLAIN_AFTER_S, ClusterState, Flight
 from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency
+from orchestrator.driver.metric_check import MetricCheck
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.needs import Needs
@@ -33,7 +34,9 @@ class Dispatcher:
         consistency: Consistency,
         progress: Progress,
         config_source: ConfigSource,
+        metric_check: MetricCheck,
     ) -> None:
+        self._metric_check = metric_check
         self._config_source = config_source
         self.interrupted = threading.Event()
         self._writer, self._planner, self._cluster = writer, planner, cluster
@@ -102,7 +105,7 @@ class Dispatcher:
     def is_over(self) -> bool:
         cluster = self._cluster
         fewest = self._writer.state.plan.policy.fewest
-        self._progress.update(lambda: self._planner.remaining() + self._config_source.left() * fewest)
+        self._progress.update(lambda: len(self._planner.remaining()) + self._config_source.left() * fewest)
         idle_s = cluster.idle_s()
         active = [flight for flight in cluster.flights.values() if not flight.parked_at]
         if self.interrupted.is_set() or not (active or self._planner.has_work or self._config_source.left()):
@@ -135,6 +138,7 @@ class Dispatcher:
         if not exclusion:
             self._consistency.accept(trial)
             self._show_warnings(trial)
+            self._metric_check.see(trial)
         self._planner.observe(trial.columns.get("trial__wall_s") or 0.0)
         self._progress.finished(trial, exclusion)
         if exclusion and not exclusion.gave_up:

@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from orchestrator.analysis.conclude import conclude
 from orchestrator.analysis.run import Run
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model.columns import metric_column
+from orchestrator.model.status import Status
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.results.state import RunState
 from orchestrator.store import tables
@@ -18,27 +20,14 @@ Notice = Callable[[str], None]
 
 
 def finish(sweep: SweepDefinition, folder: Folder, state: RunState, notice: Notice) -> RunData:
-    """A fault in the report, or in the sweep's own `derive` or `summary`, is reported and costs no result."""
+    """Write everything. A fault in the report, `derive` or `summary` is reported, and costs no result."""
     # If the new ones fail, the old ones must not pass for them.
     folder.summary.unlink(missing_ok=True)
     folder.report.unlink(missing_ok=True)
 
-    rows = result_rows(state)
-    built = tables.build(state, rows)
-    if sweep.derive:
-        try:
-            more = derived(sweep.derive, Run(RunData(folder, state.plan, built, None)))
-            rows = [
-                row | {metric_column(name, state.plan.axes): scalar(value) for name, value in own.items()}
-                for row, own in zip(rows, more, strict=True)
-            ]
-            built = built._replace(results=results_table(state, rows))
-        except Exception as error:
-            notice(f"The sweep's derive= failed, so its columns are missing: {error!r}")
-    run_data = RunData(folder, state.plan, built, None)
-    tables.write(folder, built)
-
-    if sweep.summary and run_data.rows(status="ok"):
+    run_data = judged(sweep, folder, state, notice)
+    tables.write(folder, run_data.tables)
+    if sweep.summary and any(result.status is Status.OK for result in run_data.results):
         try:
             run_data.summary = str(sweep.summary(Run(run_data)))
         except Exception as error:
@@ -53,8 +42,24 @@ def finish(sweep: SweepDefinition, folder: Folder, state: RunState, notice: Noti
     return run_data
 
 
+def judged(sweep: SweepDefinition, folder: Folder, state: RunState, notice: Notice) -> RunData:
+    """Return the run's results, with the columns from the sweep's `derive`. Nothing is written."""
+    plan, rows = state.plan, result_rows(state)
+    plain = RunData(folder, plan, tables.build(state, rows))
+    if not sweep.derive:
+        return plain
+    try:
+        for row, more in zip(rows, derived(sweep.derive, Run(plain)), strict=True):
+            row |= {metric_column(name, plan.axes): scalar(value) for name, value in more.items()}
+        results = results_table(plan, rows)
+    except Exception as error:
+        notice(f"The sweep's derive= failed, so its columns are missing: {error!r}")
+        return plain
+    return RunData(folder, plan, plain.tables._replace(results=results))
+
+
 def derived(derive: Callable[..., Mapping[str, Any]], run: Run) -> list[Mapping[str, Any]]:
-    """A function that cannot be called with the row alone gets the run too."""
+    """Call `derive` for each row. If it cannot be called with the row alone, it gets the run too."""
     try:
         inspect.signature(derive).bind({})
     except TypeError:
@@ -67,8 +72,9 @@ def report(run_data: RunData, notice: Notice) -> None:
     from orchestrator.report import page
     from orchestrator.report.figures import figures
 
-    drawn = figures(run_data)
-    page.write(run_data, drawn, run_data.folder.report)
+    conclusion = conclude(run_data)
+    drawn = figures(run_data, conclusion)
+    page.write(run_data, conclusion, drawn, run_data.folder.report)
     for figure in drawn:
         if figure.problem:
             notice(f"The report cannot draw {figure.title!r}: {figure.problem}")

@@ -9,14 +9,16 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.analysis.answer import plural
 from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.words import plural
 from orchestrator.driver import slot_settings
 from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency, check_borrowed_ids
 from orchestrator.driver.dispatcher import Dispatcher
-from orchestrator.driver.finish import finish
+from orchestrator.driver.finish import finish, judged
+from orchestrator.driver.metric_check import MetricCheck
+from orchestrator.driver.resume import continued
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.search import Search
 from orchestrator.errors import BadInput, SweepStopped
@@ -31,7 +33,6 @@ from orchestrator.slot.masking import Secrets
 from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
-from orchestrator.store.results import result_rows
 from orchestrator.terminal.progress import Progress
 from orchestrator.trial import loading
 
@@ -62,12 +63,12 @@ class Session:
         possible = replace(plan, configs=self.search.survey.configs | plan.configs) if self.search else plan
         self.needs = needs(declared(sweep.task), possible)
         self.settings = slot_settings.settings(sweep, possible, self.needs, options)
-        self.plan = continued(plan, earlier)
+        self.plan = continued(plan, earlier, options)
         self.progress = Progress(self.plan)
 
     def preview(self) -> RunData:
         state = self._open()[0].state
-        return RunData(self.folder, self.plan, tables.build(state, result_rows(state)), None)
+        return RunData(self.folder, self.plan, tables.build(state))
 
     def run(self) -> RunData:
         if not self.sweep.callbacks:
@@ -82,6 +83,12 @@ class Session:
 
     def _run(self) -> RunData:
         writer, consistency = self._open()
+        if self._missing_from_journal:
+            kept = tables.set_aside(self.folder)
+            lost = plural(self._missing_from_journal, "trial")
+            self.progress.notice(
+                f"The journal lacks {lost} that the tables hold. Those tables are kept in {kept}."
+            )
         collected: list[Trial] = []
         with closing(writer):
             self._reopen_failures(writer)
@@ -93,6 +100,10 @@ class Session:
             try:
                 if planner.has_work or config_source.left():
                     collected = self._execute(writer, planner, consistency, config_source)
+                else:
+                    self.progress.notice(
+                        "Nothing ran: this folder already has every trial. A new --out measures afresh."
+                    )
             except BaseException:
                 if writer.changed:
                     with suppress(OSError):
@@ -106,6 +117,7 @@ class Session:
         plan, notice = self.plan, self.progress.notice
         writer = RunWriter(self.folder, plan, before_first_change=self._write_plan)
         earlier = writer.state.history
+        self._missing_from_journal = tables.check_journal(self.folder, earlier)
         if declared(self.sweep.task).identify:
             check_borrowed_ids(earlier.counted(), plan.configs)
         consistency = Consistency(earlier.counted(), self.options.allow_changes)
@@ -167,6 +179,7 @@ class Session:
                 consistency,
                 self.progress,
                 config_source,
+                MetricCheck(writer.state, lambda: judged(self.sweep, self.folder, writer.state, notice)),
             )
             with signals_set(dispatcher.interrupted):
                 collected = tuner.fit(dispatcher, self.settings, self.options.verbose)
@@ -191,19 +204,6 @@ class Session:
             held.accelerator for s, held in cluster.reserved.items() if held.accelerator != s.accelerator
         }:
             notice(f"Using only the {model} GPUs, so that models are not mixed; accelerator= picks others.")
-
-
-def continued(plan: Plan, earlier: Plan | None) -> Plan:
-    if not earlier:
-        return plan
-    if earlier.task != plan.task:
-        raise BadInput(
-            f"that folder holds a sweep of {earlier.task}, not of {plan.task}; choose another --out"
-        )
-    # Whoever comes back for more repeats has looked at the results.
-    looked = earlier.policy.sequential or earlier.policy.repeats != plan.policy.repeats
-    shared = not earlier.configs.keys().isdisjoint(plan.configs)
-    return replace(plan, policy=replace(plan.policy, sequential=True)) if looked and shared else plan
 
 
 @contextmanager

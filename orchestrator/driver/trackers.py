@@ -9,10 +9,11 @@ from typing import Any
 from orchestrator.analysis.run_data import RunData
 from orchestrator.cluster import callbacks
 from orchestrator.cluster.connect import connected
-from orchestrator.model.columns import Row
 from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
+from orchestrator.model.status import Status
 from orchestrator.plan.options import Options
+from orchestrator.results.config_result import ConfigResult
 from orchestrator.store.folder import replacing
 
 
@@ -24,7 +25,7 @@ def notify(
     sent: dict[str, dict[str, str]] = {}
     with suppress(OSError, ValueError):
         sent = json.loads(file.read_bytes())
-    entries = {row["config__id"]: entry(plan, row) for row in run_data.rows() if row["status"] != "pending"}
+    entries = {r.key: entry(plan, r) for r in run_data.results if r.status is not Status.PENDING}
     digests = {key: identity(value[1:]) for key, value in entries.items()}
 
     kinds = [type(listener).__name__ for listener in listeners]
@@ -54,9 +55,9 @@ def notify(
                     part.write_text(json.dumps(sent))
 
 
-def entry(plan: Plan, row: Row) -> callbacks.Entry:
+def entry(plan: Plan, result: ConfigResult) -> callbacks.Entry:
     """Trackers keep only numbers as metrics, so the status and the verdict go with the axes."""
-    config = plan.configs[row["config__id"]]
+    config, row = result.config, result.values
     outcome = {name: row[name] for name in ("status", "verdict") if row.get(name)}
-    result = {name: value for name, value in row.items() if name not in config and value is not None}
-    return plan.label(config), config | outcome, result
+    metrics = {name: value for name, value in row.items() if name not in config and value is not None}
+    return plan.label(config), config | outcome, metrics

@@ -6,6 +6,7 @@ from typing import Any
 Row = dict[str, Any]  # of a table, by column name
 
 RESERVED = frozenset({"status", "error", "repeats", "speedup", "verdict"})
+PROVENANCE = ("trial__device", "trial__start", "gpu__name", "cpu__name")  # where a config ran
 # Measured for every trial, and averaged into the results like a task's own metrics.
 TELEMETRY = (
     "trial__task_s",
@@ -30,5 +31,5 @@ def metric_column(name: str, axes: Container[str]) -> str:
 
 def is_metric(column: str, axes: Container[str]) -> bool:
     if column.startswith("metric__"):
-        return not column.endswith(("__low", "__high"))
+        return not column.endswith(("__low", "__high", "__repeats"))
     return not is_engines(column) and column not in axes

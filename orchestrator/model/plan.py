@@ -1,22 +1,52 @@
 """A plan: what a run consists of, as plain data. It is what a run folder's run.json holds."""
 
-from __future__ import annotations
-
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from orchestrator.errors import BadInput
 from orchestrator.model.config import Config, label
 from orchestrator.model.plots import Plot
+from orchestrator.model.status import TextEnum
 
 FIRST_REPEATS = 3
 
 
 @dataclass(frozen=True)
 class Objective:
+    """A metric, and which direction is better."""
+
     metric: str  # the name of its column
     maximize: bool
+
+
+class Better(TextEnum):
+    LOWER = "lower"
+    HIGHER = "higher"
+
+
+def directions(costs: Mapping[str, str]) -> dict[str, Better | None]:
+    """Read a sweep's `costs`."""
+    if not isinstance(costs, Mapping):
+        raise BadInput(f"costs= takes a dict such as {{'kl': 'lower'}}, not {costs!r}")
+    for name, better in costs.items():
+        if not isinstance(name, str) or better not in list(Better):
+            raise BadInput(f"the cost {name!r} is better if 'lower' or 'higher', not {better!r}")
+    return {name: Better(better) for name, better in costs.items()}
+
+
+class VerdictRule(TextEnum):
+    """How a run is judged. docs/statistics.md describes each."""
+
+    FDR = "fdr"  # the default: it limits the share of verdicts that are false
+    STRICT = "strict"  # it limits the chance that any verdict is false
+    FORMAT_1 = "format1"  # the strict rule as folders of format 1 have it, which keep their every value
+
+    @property
+    def default_tolerance(self) -> float:
+        return 0.04 if self is VerdictRule.FDR else 0.02
 
 
 @dataclass(frozen=True)
@@ -27,14 +57,17 @@ class RepeatPolicy:
     max_repeats: int = 20
     budget: float | None = None
     precision: float = 0.05
-    tolerance: float = 0.02
+    tolerance: float = VerdictRule.FDR.default_tolerance
     skip_larger: bool = True
     # Whether the number of repeats may depend on results that were seen: always if they adapt, and also if
     # somebody came back for more.
     sequential: bool = True
+    rule: VerdictRule = VerdictRule.FDR
+    race: bool = False  # spend repeats only on configs that may still be the best
 
     @property
     def fewest(self) -> int:
+        """The repeats that every config gets."""
         return self.repeats or FIRST_REPEATS
 
 
@@ -51,7 +84,7 @@ class Plan:
     name: str
     task: str
     axes: list[str]
-    configs: dict[str, Config]  # by identity, in the grid's order
+    configs: dict[str, Config]  # by id, in the grid's order
     # A config's baseline, which is itself for a baseline. It may be missing from `configs`.
     baselines: dict[str, str] = field(default_factory=dict)
     objective: Objective | None = None
@@ -60,6 +93,12 @@ class Plan:
     show: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
     draw: Draw | None = None
+    require: str | None = None  # a config that fails this never wins
+    where: str | None = None  # the last start asked for the best config that meets this
+    # The metrics to state beside a winner. Format 1 did not store which direction is better.
+    costs: dict[str, Better | None] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    seed: int = 0  # the trials' seeds come from this
 
     @cached_property
     def pairs(self) -> dict[str, str]:
@@ -70,10 +109,44 @@ class Plan:
     def baselines_in_use(self) -> frozenset[str]:
         return frozenset(self.pairs.values())
 
+    def workload_of(self, key: str) -> str:
+        """Return the id of a config's workload, which is its baseline's id, or else its own."""
+        return self.baselines.get(key, key)
+
+    @cached_property
+    def workloads(self) -> dict[str, list[str]]:
+        """The configs of each workload."""
+        found = defaultdict(list)
+        for key in self.configs:
+            found[self.workload_of(key)].append(key)
+        return dict(found)
+
+    @property
+    def is_search(self) -> bool:
+        return bool(self.draw and self.draw.points)
+
+    def contest_of(self, key: str) -> str:
+        """Return an id that configs share if their repeats are planned together.
+
+        That is the workload, except in a race for the best of all configs.
+        """
+        is_one_race = self.policy.race and (self.is_search or not self.baselines)
+        return "all" if is_one_race else self.workload_of(key)
+
+    @cached_property
+    def contests(self) -> dict[str, list[str]]:
+        """The configs of each contest."""
+        found = defaultdict(list)
+        for key in self.configs:
+            found[self.contest_of(key)].append(key)
+        return dict(found)
+
     @cached_property
     def varying(self) -> list[str]:
         """The axes that tell configs apart."""
         return [a for a in self.axes if len({repr(config[a]) for config in self.configs.values()}) > 1]
 
     def label(self, config: Mapping[str, Any]) -> str:
-        return label(config, self.varying or self.axes)
+        """Return a config's name. An axis that is None does not apply, and is left out."""
+        axes = self.varying or self.axes
+        return label(config, [axis for axis in axes if config.get(axis) is not None] or axes)

@@ -15,6 +15,7 @@ class Status(TextEnum):
     PENDING = "pending"  # a config that has yet to get its first repeats
     OOM = "oom"
     SKIPPED = "skipped"  # a smaller config ran out of memory
+    WRONG = "wrong"  # it ran, and its output differs from its baseline's
     UNSUPPORTED = "unsupported"
     TIMEOUT = "timeout"
     CRASHED = "crashed"
@@ -28,11 +29,8 @@ class Status(TextEnum):
     @property
     def is_broken(self) -> bool:
         """Whether the failure is a fault that somebody must fix, and not just a limit of the hardware."""
-        return self in (Status.TIMEOUT, Status.CRASHED, Status.ERROR)
+        return self in (Status.TIMEOUT, Status.CRASHED, Status.ERROR, Status.WRONG)
 
     @property
     def lacks_memory(self) -> bool:
         return self in (Status.OOM, Status.SKIPPED)
-
-
-BROKEN = tuple(status for status in Status if status.is_broken)

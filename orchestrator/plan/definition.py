@@ -33,6 +33,9 @@ class SweepDefinition:
     baseline: Mapping[str, Any] | None = None
     minimize: str | None = None
     maximize: str | None = None
+    require: str | None = None
+    costs: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
     quick: Grid | None = None
     needs_gpu: bool = False
     show: Sequence[str] = ()

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import secrets
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.errors import BadInput
+from orchestrator.model import constraint
 from orchestrator.model.columns import metric_column
 from orchestrator.model.config import Config, differing, identity
-from orchestrator.model.plan import FIRST_REPEATS, Draw, Objective, Plan, RepeatPolicy
+from orchestrator.model.plan import (
+    FIRST_REPEATS,
+    Draw,
+    Objective,
+    Plan,
+    RepeatPolicy,
+    VerdictRule,
+    directions,
+)
 from orchestrator.model.task import declared
 from orchestrator.plan import points
 from orchestrator.plan.axes import Axes
@@ -43,6 +53,12 @@ class Expansion:
         }
         self.grid = override(written, overrides)
         self.objective = objective(sweep, axes)
+        if options.best and not self.objective:
+            raise BadInput("--best needs minimize= or maximize=, to name the metric that decides the race")
+        self._require = requirement(sweep, options)
+        if options.where:
+            constraint.parse(options.where)
+        self._seed = secrets.randbits(63)
         self._by_key: dict[str, Config] = {}
 
     def plan(self) -> Plan:
@@ -115,6 +131,7 @@ class Expansion:
         sweep, axes = self._sweep, self._axes
         if not configs:
             raise BadInput("the grid is empty: its filters leave no config")
+        refuse_missing_baseline(self._require, sweep, configs.values())
         return Plan(
             name=self._name,
             task=getattr(sweep.task, "__name__", type(sweep.task).__name__),
@@ -127,6 +144,11 @@ class Expansion:
             show=[column(metric, axes) for metric in sweep.show],
             plots=checked_plots(sweep.plots, axes, configs.values()),
             draw=draw,
+            require=self._require,
+            where=self.options.where,
+            costs={column(name, axes): better for name, better in directions(sweep.costs).items()},
+            units={column(name, axes): unit for name, unit in units(sweep).items()},
+            seed=self._seed,
         )
 
 
@@ -163,6 +185,34 @@ def objective(sweep: SweepDefinition, axes: Axes) -> Objective | None:
     return Objective(column(metric, axes), maximize=bool(sweep.maximize)) if metric else None
 
 
+def requirement(sweep: SweepDefinition, options: Options) -> str | None:
+    """Return the flag's constraint, or else the sweep's, once it is known to be well formed."""
+    text = options.require or sweep.require
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise BadInput(f"require= takes text such as 'p95_ms<500 and accuracy>=0.99*baseline', not {text!r}")
+    constraint.parse(text, may_name_baseline=True)
+    return text
+
+
+def refuse_missing_baseline(require: str | None, sweep: SweepDefinition, configs: Collection[Config]) -> None:
+    if not require or sweep.baseline:
+        return
+    for clause in constraint.parse(require, may_name_baseline=True).clauses:
+        # On an axis of text, `baseline` is a value like any other.
+        is_text = any(isinstance(config.get(clause.column), str) for config in configs)
+        if clause.factor is not None and not is_text:
+            raise BadInput(f"require has {clause}, and this sweep has no baseline")
+
+
+def units(sweep: SweepDefinition) -> Mapping[str, str]:
+    given = sweep.units
+    if not isinstance(given, Mapping) or not all(isinstance(text, str) for text in (*given, *given.values())):
+        raise BadInput(f"units= takes a dict such as {{'latency': 'ms'}}, not {given!r}")
+    return given
+
+
 def column(metric: str, axes: Axes) -> str:
     return metric if metric.startswith((*MEASURED, "metric__")) else metric_column(metric, axes.names)
 
@@ -170,12 +220,15 @@ def column(metric: str, axes: Axes) -> str:
 def policy(options: Options) -> RepeatPolicy:
     adaptive = bool(ADAPTIVE & options.given)
     repeats = options.repeats or (FIRST_REPEATS if options.quick and not adaptive else None)
+    rule = VerdictRule.STRICT if options.strict else VerdictRule.FDR
     return RepeatPolicy(
         repeats=repeats,
         max_repeats=options.max_repeats,
         budget=options.budget,
         precision=options.precision,
-        tolerance=options.tolerance,
+        tolerance=rule.default_tolerance if options.tolerance is None else options.tolerance,
         skip_larger=not options.no_skip,
         sequential=repeats is None,
+        rule=rule,
+        race=repeats is None and bool(options.best or options.search),
     )

@@ -12,7 +12,7 @@ from orchestrator.errors import BadInput, unknown
 
 MOST_CONFIGS = 1_000_000
 MOST_SEARCHED = 10_000  # Optuna's time for a suggestion grows with the number before it
-ADAPTIVE = {"max_repeats", "budget", "precision"}
+ADAPTIVE = {"max_repeats", "budget", "precision", "best"}
 
 
 def option(default: Any, takes: str | None, text: str, **bounds: float) -> Any:
@@ -37,7 +37,13 @@ class Options:
     max_repeats: int = option(20, "N", "cap on adaptive repeats", ge=3)
     budget: float | None = option(None, "SECONDS", "add no more repeats after this long", gt=0)
     precision: float = option(0.05, "SHARE", "repeat until the interval is within this share", gt=0, lt=1)
-    tolerance: float = option(0.02, "SHARE", "a smaller difference counts as the same", ge=0, lt=1)
+    tolerance: float | None = option(
+        None, "SHARE", "the bound that `same` proves (default: 0.04, or 0.02 with --strict)", ge=0, lt=1
+    )
+    strict: bool = switch("limit the chance of any false verdict, in place of their share")
+    best: bool = switch("race: drop configs that cannot win, and measure the winner again")
+    require: str | None = option(None, "CONSTRAINT", "a config that fails this never wins")
+    where: str | None = option(None, "CONSTRAINT", "end with the best config of all that meets this")
     timeout: float = option(3600, "SECONDS", "time limit of one trial", gt=0)
     retry_failed: bool = switch("run the failed configs again")
     no_skip: bool = switch("run configs even if a smaller one ran out of memory")
@@ -49,8 +55,10 @@ class Options:
 
     @staticmethod
     def checked(**given: Any) -> "Options":
-        options = Options(frozenset(given), **{name: valid(name, value) for name, value in given.items()})
-        if options.repeats and (clash := ADAPTIVE & set(given) - ({"budget"} if options.search else set())):
+        values = {name: valid(name, value) for name, value in given.items()}
+        options = Options(frozenset(name for name in values if values[name] is not False), **values)
+        clash = ADAPTIVE & options.given - ({"budget"} if options.search else set())
+        if options.repeats and clash:
             raise BadInput(f"--repeats fixes the repeats, so {flag(min(clash))} would have no effect")
         if options.sample and options.search:
             raise BadInput("give either --sample or --search, not both")

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from orchestrator.analysis.answer import leading_metrics
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, Space, count, groups, measured, partners
@@ -20,7 +19,7 @@ FEWEST_TIMINGS = 10
 
 def choose(run_data: RunData, samples: Samples) -> Iterator[Choice]:
     space, points, objective = run_data.space, run_data.space.points, run_data.plan.objective
-    metrics = [m for m in leading_metrics(run_data) or ["trial__task_s"] if measured(points, m)]
+    metrics = [m for m in run_data.leading_metrics or ["trial__task_s"] if measured(points, m)]
     sizes = scaling_axes(space)
     if space.variant and measured(points, "speedup"):
         across = [axis for axis in sizes if axis in space.workload] or by_size(space, space.workload)
@@ -90,7 +89,7 @@ def scaling(space: Space, metric: str, sizes: list[str]) -> Iterator[Choice]:
 
 
 def memory_metric(run_data: RunData, space: Space) -> str | None:
-    own = [name for name in leading_metrics(run_data) if MEMORY.search(name) and not NOT_A_SIZE.search(name)]
+    own = [name for name in run_data.leading_metrics if MEMORY.search(name) and not NOT_A_SIZE.search(name)]
     names = [*own, "gpu__framework_peak_gb", "gpu__memory_peak_gb", "host__memory_peak_gb"]
     objective = run_data.plan.objective
     for name in names:

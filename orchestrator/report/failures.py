@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.analysis.answer import and_more
 from orchestrator.analysis.run_data import RunData
-from orchestrator.analysis.space import Point, telling
-from orchestrator.model.status import BROKEN
+from orchestrator.analysis.space import Point, label_axes
+from orchestrator.analysis.words import and_more
+from orchestrator.model.status import Status
 from orchestrator.report.text import as_on_a_terminal, short
 
 MOST_CAUSES, MOST_LOGS, MOST_NAMES = 50, 3, 8
@@ -25,7 +25,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Cause:
-    status: str
+    status: Status
     message: str
     count: int
     configs: str
@@ -36,24 +36,26 @@ def causes(run_data: RunData) -> tuple[list[Cause], int]:
     """The causes, faults before limits, and how many more there are."""
     found: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for point in run_data.space.points:
-        if (status := point.row["status"]) not in ("ok", "pending"):
-            found[status, re.sub(r"\d+(\.\d+)?( [KMG]iB)?", "0", point.row["error"] or "")].append(point)
-    ordered = sorted(found.values(), key=lambda points: (points[0].row["status"] not in BROKEN, -len(points)))
+        if point.status.is_failure:
+            found[point.status, re.sub(r"\d+(\.\d+)?( [KMG]iB)?", "0", point.result.error or "")].append(
+                point
+            )
+    ordered = sorted(found.values(), key=lambda points: (not points[0].status.is_broken, -len(points)))
     logs = run_data.failure_logs() if found else {}
-    axes = telling(run_data.space.points, run_data.plan.varying)
+    axes = label_axes(run_data.space.points, run_data.plan.varying)
 
     def name(point: Point) -> str:
         return short(point.label(axes) or "the only config", 300)
 
     def example(point: Point) -> Example:
-        path = logs.get(point.row["config__id"])
-        error = as_on_a_terminal(point.row["error"] or "")[:HEAD]
+        path = logs.get(point.result.key)
+        error = as_on_a_terminal(point.result.error or "")[:HEAD]
         return Example(name(point), error, path, read(run_data.folder.path, path) if path else None)
 
     return [
         Cause(
-            status=points[0].row["status"],
-            message=short(as_on_a_terminal(points[0].row["error"] or ""), 240),
+            status=points[0].status,
+            message=short(as_on_a_terminal(points[0].result.error or ""), 240),
             count=len(points),
             configs=and_more(list(map(name, points)), MOST_NAMES),
             examples=list(map(example, points[:MOST_LOGS])),

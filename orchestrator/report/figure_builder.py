@@ -6,19 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from orchestrator.analysis.ranking import is_number
+from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, count, groups, measured, varies
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model.columns import metric_column
 from orchestrator.model.plots import Plot
+from orchestrator.model.status import Status
 from orchestrator.report import provenance, theme
 from orchestrator.report.charts import bars, curves, heatmap, pareto, series
 from orchestrator.report.charts.common import Drawing, Spec
 from orchestrator.report.layout import Sheet, sheets
 from orchestrator.report.picture import Figure, Picture
 from orchestrator.report.text import short
+from orchestrator.stats.difference import is_number
 
 CHARTS = {"heatmap": heatmap, "curves": curves, "bars": bars, "pareto": pareto, "series": series}
 WIDTH = 1100
@@ -28,8 +30,10 @@ MOST_PICTURES, MOST_MARKS = 100, 20_000
 
 
 class FigureBuilder:
-    def __init__(self, run_data: RunData) -> None:
+    def __init__(self, run_data: RunData, conclusion: Conclusion) -> None:
         self.run_data, self.space, self.samples = run_data, run_data.space, Samples(run_data)
+        left_out = [one.result for standing in conclusion.standings for one in standing.disqualified]
+        self._disqualified = frozenset(self.space.by_id[r.key] for r in left_out if r.status is Status.OK)
         self.source = provenance.one_line(run_data)
 
     def topic(self, plot: Plot) -> tuple[str, frozenset[str]]:
@@ -80,7 +84,7 @@ class FigureBuilder:
         for group in groups(points, plot.each):
             columns = [sheets(part, self.space, own) for part in parts if (own := allowed(part, group))]
             for row in zip_longest(*columns):
-                page = [sheet for sheet in row if sheet]
+                page = [replace(sheet, disqualified=self._disqualified) for sheet in row if sheet]
                 yield f"{self._shared(plot, group, page)} {page[0].label}".strip(), page
 
     def _shared(self, plot: Plot, group: list[Point], page: list[Sheet]) -> str:
@@ -114,6 +118,8 @@ class FigureBuilder:
             return series.draw(
                 sheet, drawing, self.samples.kinds[sheet.metric], self.samples.named(sheet.metric)
             )
+        if sheet.plot.kind == "pareto":
+            return pareto.draw(sheet, drawing, self.run_data)
         return CHARTS[sheet.plot.kind].draw(sheet, drawing)
 
 

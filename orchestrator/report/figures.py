@@ -1,16 +1,18 @@
 """Which figures a report has, and in what order."""
 
+from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.run_data import RunData
+from orchestrator.model.status import Status
 from orchestrator.report import automatic
 from orchestrator.report.figure_builder import FigureBuilder
 from orchestrator.report.picture import Figure
 
 
-def figures(run_data: RunData) -> list[Figure]:
+def figures(run_data: RunData, conclusion: Conclusion) -> list[Figure]:
     """The heatmap, then the sweep's own plots, then the automatic ones that they do not replace."""
-    builder, points = FigureBuilder(run_data), run_data.space.points
+    builder, points = FigureBuilder(run_data, conclusion), run_data.space.points
     # Until something has run, every metric would look like a mistyped one.
-    declared = run_data.plan.plots if any(point.row["status"] == "ok" for point in points) else []
+    declared = run_data.plan.plots if any(point.status is Status.OK for point in points) else []
     own = [builder.figure(plot, points) for plot in declared]
     replaced = {
         builder.topic(part)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.analysis.space import Point, Space, count, groups, partners, telling, varies
+from orchestrator.analysis.space import Point, Space, count, groups, label_axes, partners, varies
 from orchestrator.model.plots import Plot
 
 MOST_PANELS = 6
@@ -27,6 +27,7 @@ class Sheet:
     panels: list[Panel]
     label: str  # tells it from the plot's other sheets
     in_step: list[str]  # axes that move with x, and so are not held fixed along it
+    disqualified: frozenset[Point] = frozenset()  # the run's configs that are `ok`, and may not win
 
     @property
     def points(self) -> list[Point]:
@@ -51,7 +52,7 @@ def sheets(plot: Plot, space: Space, points: Sequence[Point]) -> list[Sheet]:
         plot = replace(plot, by=[*plot.by, *(joined or ([] if plot.by else free[-1:]))])
     plot = replace(plot, by=[*plot.by, *partners(points, plot.by, free)])
     free = [axis for axis in free if axis not in plot.by]
-    named = telling(points, free)
+    named = label_axes(points, free)
     panels = [
         Panel(group[0].label(named), piece) for group in groups(points, free) for piece in pieces(plot, group)
     ]

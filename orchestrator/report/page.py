@@ -11,8 +11,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from orchestrator.analysis import answer, story, variants
+from orchestrator.analysis import words
+from orchestrator.analysis.caveats import caveats
+from orchestrator.analysis.conclusion import Conclusion
+from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
+from orchestrator.model.status import Status
 from orchestrator.report import export, failures, library, provenance, table
 from orchestrator.report.picture import Figure
 from orchestrator.report.text import printable, short
@@ -22,15 +26,16 @@ from orchestrator.version import VERSION
 ASSETS = Path(__file__).parent / "assets"
 SCRIPTS = ("cells.js", "table.js", "figures.js", "main.js")
 MOST_VARIANTS = 12
+MOST_LISTED = 200  # workloads
 
 
-def write(run_data: RunData, figures: Sequence[Figure], path: Path) -> None:
-    html = render(run_data, figures)
+def write(run_data: RunData, conclusion: Conclusion, figures: Sequence[Figure], path: Path) -> None:
+    html = render(run_data, conclusion, figures)
     with replacing(path, locked=False) as part:
         part.write_text(html, "utf-8")
 
 
-def render(run_data: RunData, figures: Sequence[Figure]) -> str:
+def render(run_data: RunData, conclusion: Conclusion, figures: Sequence[Figure]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
@@ -39,22 +44,23 @@ def render(run_data: RunData, figures: Sequence[Figure]) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
-    templates.filters |= {"ratio": answer.ratio, "plural": answer.plural}
+    templates.filters |= {"ratio": words.ratio, "plural": words.plural}
     script = "\n".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS)
     # Nothing in an inline script may look like the end of it, or like the start of a comment.
     vega = library.script().replace("</script", "<\\/script").replace("<!--", "\\x3c!--")
-    records = variants.records(run_data.space)
+    variants = conclusion.variants
     causes, more_causes = failures.causes(run_data)
     return templates.get_template("page.html").render(
         name=run_data.plan.name,
-        tally=answer.tally(run_data),
+        tally=run_data.tally(),
         hardware=provenance.hardware(run_data),
-        finished=run_data.finished and all(p.row["status"] != "pending" for p in run_data.space.points),
-        story=story.tell(run_data),
+        finished=run_data.finished and all(p.status is not Status.PENDING for p in run_data.space.points),
+        answer=describe(conclusion, run_data),
+        most_listed=MOST_LISTED,
         fixed=short(provenance.fixed_axes(run_data.plan), 340),
-        caveats=answer.caveats(run_data),
-        records=records[:MOST_VARIANTS] if any(len(record.compared) > 1 for record in records) else [],
-        more_records=max(0, len(records) - MOST_VARIANTS),
+        caveats=caveats(run_data),
+        variants=variants[:MOST_VARIANTS] if any(len(one.compared) > 1 for one in variants) else [],
+        more_variants=max(0, len(variants) - MOST_VARIANTS),
         summary=run_data.summary,
         figures=figures,
         causes=causes,

@@ -8,8 +8,8 @@ from pathlib import PurePath
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.analysis.answer import and_more, plural
 from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.words import and_more, plural
 from orchestrator.model.config import label
 from orchestrator.model.plan import Plan
 from orchestrator.report.text import short
@@ -65,6 +65,7 @@ def facts(run_data: RunData) -> dict[str, str]:
         "Task": plan.task + "".join(f", code {digest}" for digest in distinct(table, "trial__code")),
         "Processes started by": ", ".join(distinct(table, "trial__start")),
         "Repeats": repeats(plan),
+        "Verdicts": f"the {plan.policy.rule} rule, with a tolerance of {100 * plan.policy.tolerance:g}%",
         "Trials not counted": and_more([f"{n:,}: {why}" for why, n in left_out.most_common()], 5),
         "Fixed axes": fixed_axes(plan),
     }
@@ -75,6 +76,8 @@ def repeats(plan: Plan) -> str:
     policy = plan.policy
     if policy.repeats:
         return f"{plural(policy.repeats, 'repeat')} of each config"
+    if policy.race:
+        return f"a race of {policy.fewest} to {policy.max_repeats}, and then fresh repeats of the winner"
     return f"{policy.fewest} to {policy.max_repeats} of each config, aiming at ±{100 * policy.precision:g}%"
 
 

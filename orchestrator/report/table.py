@@ -16,7 +16,17 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
     plan, results = run_data.plan, run_data.tables.results
     lead = [plan.objective.metric] if plan.objective else []
     metrics = [name for name in plan.show or run_data.metrics[:MOST_METRICS] if name not in lead]
-    main = [*plan.varying, "status", *lead, "speedup", "verdict", *metrics, "repeats"]
+    main = [
+        *plan.varying,
+        "status",
+        *lead,
+        "speedup",
+        "verdict",
+        *metrics,
+        *plan.costs,
+        "repeats",
+        "require__failed",
+    ]
     found = []
     for name in dict.fromkeys([*main, *results.column_names]):
         if name not in results.column_names or name in UNLISTED or name.endswith(("__low", "__high")):

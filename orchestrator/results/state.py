@@ -3,10 +3,9 @@
 from collections import defaultdict
 
 from orchestrator.model.config import Config, at_least_as_large, identity, label
-from orchestrator.model.plan import Plan
+from orchestrator.model.plan import Plan, VerdictRule
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, History, Trial
-from orchestrator.stats.verdict import Comparison, ErrorBudget, is_ratio, paired
 
 
 class RunState:
@@ -16,6 +15,7 @@ class RunState:
         self.plan = plan
         self.history = History()
         self.elapsed = 0.0
+        self.changes: list[str] = []  # the config of each change so far, so that a reader can catch up
         self._counted: dict[str, dict[int, Trial]] = defaultdict(dict)  # by config and repeat
         self._given_up: dict[str, Exclusion] = {}  # by config
         self._ooms: dict[str, list[Trial]] = defaultdict(list)  # by the axes that do not grow
@@ -27,6 +27,7 @@ class RunState:
         if not exclusion and trial.repeat in self.counted(trial.key):
             exclusion = Exclusion("another trial had already filled this repeat")
         self.history.add(trial, exclusion)
+        self.changes.append(trial.key)
         self.elapsed = max(self.elapsed, trial.elapsed)
         if exclusion:
             if exclusion.gave_up:
@@ -44,10 +45,17 @@ class RunState:
         elif earlier.gave_up:
             self._given_up.pop(trial.key, None)
         self.history.exclude(trial.id, reason)
+        self.changes.append(trial.key)
 
     def counted(self, key: str) -> dict[int, Trial]:
         """Return the config's trials that count, failed ones included, by repeat."""
         return self._counted.get(key, {})
+
+    def measured(self, key: str) -> dict[int, Trial]:
+        """Return the trials that the config's estimates rest on: its good ones, by repeat."""
+        if self.plan.policy.rule is VerdictRule.FORMAT_1 and self.failure(key):
+            return {}
+        return {repeat: trial for repeat, trial in self.counted(key).items() if trial.status is Status.OK}
 
     def failure(self, key: str) -> Trial | None:
         """Return the config's first failed trial."""
@@ -65,7 +73,14 @@ class RunState:
 
     def halted(self, key: str) -> bool:
         """Return whether more repeats of the config would be wasted."""
-        return key in self._given_up or bool(self.failure(key) or self._smaller_oom(key))
+        if key in self._given_up or self._smaller_oom(key):
+            return True
+        failures = [trial.status for trial in self.counted(key).values() if trial.status.is_failure]
+        if not failures:
+            return False
+        # One fault of a config that has worked may be bad luck. Running out of time or memory is not.
+        may_be_bad_luck = failures in ([Status.ERROR], [Status.CRASHED]) and self.measured(key)
+        return not may_be_bad_luck
 
     def status(self, key: str) -> tuple[Status, str | None]:
         """Return the config's status and its message."""
@@ -79,30 +94,6 @@ class RunState:
             reason = f"{given_up.reason} in every attempt at a repeat (--retry-failed tries again)"
             return (Status.OK if done else Status.ERROR), reason
         return (Status.OK if done >= self.plan.policy.fewest else Status.PENDING), None
-
-    def values(self, key: str) -> dict[int, float]:
-        """The objective by repeat, where a speedup can be formed from it."""
-        if not self.plan.objective or self.failure(key):
-            return {}
-        found = (
-            (repeat, trial.value(self.plan.objective.metric)) for repeat, trial in self.counted(key).items()
-        )
-        return {repeat: value for repeat, value in found if is_ratio(value)}
-
-    def comparison(self, key: str) -> Comparison | None:
-        """The variant against its baseline, repeat by repeat."""
-        plan = self.plan
-        if key not in plan.pairs or not plan.objective:
-            return None
-        ours, theirs = self.values(key), self.values(plan.pairs[key])
-        # Leaving out the repeats with a zero or a NaN would bias the rest.
-        if len(ours) < len(self.counted(key)) or len(theirs) < len(self.counted(plan.pairs[key])):
-            return None
-        pairs = [(ours[repeat], theirs[repeat]) for repeat in ours if repeat in theirs]
-        # A look at a fixed sweep that is still running is a look like any other.
-        sequential = plan.policy.sequential or len(pairs) != plan.policy.repeats
-        budget = ErrorBudget(len(plan.pairs), plan.policy.tolerance, sequential)
-        return paired(pairs, plan.objective.maximize, budget) if pairs else None
 
     def _without_sizes(self, config: Config) -> str:
         """Return an id that configs share if they differ only on the axes along which memory grows."""

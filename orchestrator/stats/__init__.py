@@ -1,1 +1,1 @@
-"""Statistics: pure functions on lists that hold one number per process."""
+"""Statistics, on one number for each process. This is the only test of a difference."""

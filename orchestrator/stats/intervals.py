@@ -15,19 +15,35 @@ EARLY_LOOKS = {2: 0.01, 3: 0.11, 4: 0.30, 5: 0.14, 6: 0.09, 7: 0.07, 8: 0.06}
 
 
 def look_share(n: int) -> float:
+    """Return the share of the strict rule's error rate that the look after `n` repeats may spend."""
     left, last = 1 - sum(EARLY_LOOKS.values()), max(EARLY_LOOKS)
     return EARLY_LOOKS.get(n) or left * last / (n * (n - 1))
 
 
 def interval_alpha(sequential: bool) -> float:
+    """Return the error rate at which an interval covers the truth 95% of the time."""
     return ALPHA * (ADAPTIVE_SHARE if sequential else 1)
 
 
 @lru_cache(maxsize=4096)
 def quantile(alpha: float, degrees: float) -> float:
+    """Return how many standard errors a two-sided interval at this error rate reaches."""
     from scipy.special import stdtrit  # here, so that a mistyped axis is refused without this import
 
     return -float(stdtrit(degrees, alpha / 2))
+
+
+def tail(distance: float, error: float, degrees: float) -> float:
+    """Return the chance that noise alone carries a mean further than `distance` in one direction."""
+    from scipy.special import stdtr
+
+    if not degrees:
+        return 1.0
+    if not error:
+        return 0.0 if distance > 0 else 1.0
+    if math.isinf(degrees):
+        return math.erfc(distance / error / math.sqrt(2)) / 2
+    return float(stdtr(degrees, -distance / error))
 
 
 @dataclass(frozen=True)
@@ -43,8 +59,17 @@ class Estimate:
         half = self.half_width(alpha)
         return (self.mean - half, self.mean + half) if math.isfinite(half) else (None, None)
 
+    def positive_interval(self, alpha: float) -> tuple[float, float] | tuple[None, None]:
+        """Return the interval of a mean that cannot be negative: Student's, for the mean's logarithm."""
+        half = self.half_width(alpha)
+        if not half or not math.isfinite(half):
+            return self.interval(alpha)
+        factor = math.exp(half / self.mean)
+        return self.mean / factor, self.mean * factor
+
 
 def estimate(values: Sequence[float]) -> Estimate:
+    """Return the mean of independent values, with its standard error."""
     n = len(values)
     if not all(map(math.isfinite, values)):
         return Estimate(sum(values) / n, math.nan, 0)
@@ -54,8 +79,8 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(mean, math.hypot(*(value - mean for value in values)) / math.sqrt(n * (n - 1)), n - 1)
 
 
-def difference(a: Estimate, b: Estimate) -> Estimate:
-    """a - b for independent samples, with Welch's degrees of freedom."""
+def welch(a: Estimate, b: Estimate) -> Estimate:
+    """Return a - b for independent samples, with Welch's degrees of freedom."""
     error = math.hypot(a.error, b.error)
     if not a.degrees or not b.degrees or not error:
         return Estimate(a.mean - b.mean, error, min(a.degrees, b.degrees))

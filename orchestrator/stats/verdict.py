@@ -1,81 +1,222 @@
-"""Whether one config is really faster than another."""
+"""Whether a difference is real. Every verdict and every tie in raysweep comes from an `ErrorBudget`."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeGuard
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from statistics import median
 
-from orchestrator.stats.intervals import ALPHA, Estimate, difference, estimate, interval_alpha, look_share
+from orchestrator.model.plan import FIRST_REPEATS, RepeatPolicy, VerdictRule
+from orchestrator.model.status import TextEnum
+from orchestrator.stats.difference import Difference
+from orchestrator.stats.intervals import ALPHA, interval_alpha, look_share, quantile, tail
 
 HORIZON = 1000  # repeats beyond which a question counts as out of reach
+# The share of the error rate for each look under the default rule. Looks at nested data are correlated, so
+# 18 such shares spend about the whole rate.
+FLAT_LOOK = 0.1
+FEWEST_TO_GIVE_UP = 5  # repeats
+# With fewer repeats than this, a comparison may look quiet by luck, as when processes come in two speeds.
+TRUSTED_REPEATS = 12
+TYPICAL_MARGIN = 1.5  # on the variance that is typical of the sweep
+
+
+class Verdict(TextEnum):
+    FASTER = "faster"
+    SAME = "same"
+    UNCLEAR = "unclear"
+    SLOWER = "slower"
+
+    @property
+    def is_tie(self) -> bool:
+        return self in (Verdict.SAME, Verdict.UNCLEAR)
+
+    @property
+    def opposite(self) -> "Verdict":
+        """The verdict on the same two configs, seen from the other."""
+        return {Verdict.FASTER: Verdict.SLOWER, Verdict.SLOWER: Verdict.FASTER}.get(self, self)
+
+
+def direction(difference: Difference) -> Verdict:
+    return Verdict.FASTER if difference.gain.mean > 0 else Verdict.SLOWER
 
 
 @dataclass(frozen=True)
-class ErrorBudget:
-    """What it takes to be called faster, slower or the same."""
+class Speedup:
+    """A judged comparison. The ratio is above 1 if the config is better than its reference."""
 
-    comparisons: int  # the error rate is shared among them
-    tolerance: float
-    sequential: bool
-
-    def alpha(self, n: int) -> float:
-        return ALPHA / max(1, self.comparisons) * (look_share(max(2, n)) if self.sequential else 1)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    gain: Estimate  # of the logarithm of the speedup
-    n: int
-    budget: ErrorBudget
+    ratio: float | None  # None unless the metric is positive throughout
+    low: float | None  # the 95% interval; None with one repeat
+    high: float | None
+    verdict: Verdict
 
     @property
-    def speedup(self) -> float:
-        return exp(self.gain.mean)
+    def inverse(self) -> "Speedup":
+        """The reference against the config."""
+        ratio, low, high = (invert(value) for value in (self.ratio, self.high, self.low))
+        return Speedup(ratio, low, high, self.verdict.opposite)
 
-    @property
-    def interval(self) -> tuple[float, float] | tuple[None, None]:
-        """The 95% interval of this one speedup. The verdict asks for more, as it is one of many."""
-        half = self.gain.half_width(interval_alpha(self.budget.sequential))
-        return (exp(self.gain.mean - half), exp(self.gain.mean + half)) if self.n > 1 else (None, None)
 
-    @property
-    def verdict(self) -> str:
-        size, half = abs(self.gain.mean), self.gain.half_width(self.budget.alpha(self.n))
-        if size + half <= math.log1p(self.budget.tolerance):
-            return "same"
-        if size > half:
-            return "faster" if self.gain.mean > 0 else "slower"
-        return "unclear"
-
-    def repeats_needed(self) -> int | None:
-        """How many repeats would give a verdict, if mean and spread stayed as they are."""
-        n = self.n
-        while 1 < n < HORIZON:
-            n += 1 + n // 20
-            gain = Estimate(self.gain.mean, self.gain.error * math.sqrt(self.n / n), n - 1)
-            if Comparison(gain, n, replace(self.budget, sequential=True)).verdict != "unclear":
-                return n
-        return None
+def invert(value: float | None) -> float | None:
+    return None if value is None else 1 / value if value else math.inf
 
 
 def exp(value: float) -> float:
     return math.exp(value) if value < 700 else math.inf
 
 
-def is_ratio(value: Any) -> TypeGuard[float]:
-    """Whether a speedup can be formed from `value`."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
+class ErrorBudget(ABC):
+    """What it takes to be called faster, slower or the same, among comparisons that share an error rate."""
+
+    def __init__(self, policy: RepeatPolicy, comparisons: int) -> None:
+        self.policy = policy
+        self.comparisons = max(1, comparisons)
+
+    @abstractmethod
+    def verdict(self, difference: Difference) -> Verdict:
+        """Judge one of the comparisons."""
+
+    def is_hopeless(self, difference: Difference) -> bool:
+        """Return whether an unclear comparison should get no more repeats."""
+        return False
+
+    def is_sequential(self, difference: Difference) -> bool:
+        """Return whether this is one look among several. A look at a fixed sweep that still runs is one."""
+        return self.policy.sequential or difference.repeats != self.policy.repeats
+
+    def speedup(self, difference: Difference) -> Speedup:
+        """Return the verdict with the interval, which is for this one comparison and so asks for less."""
+        verdict, gain = self.verdict(difference), difference.gain
+        if not difference.is_ratio:
+            return Speedup(None, None, None, verdict)
+        if not gain.degrees:
+            return Speedup(exp(gain.mean), None, None, verdict)
+        half = gain.half_width(interval_alpha(self.is_sequential(difference)))
+        if difference.is_noiseless:  # no number of equal values tells where in a step the truth lies
+            half = max(half, difference.rounding)
+        return Speedup(exp(gain.mean), exp(gain.mean - half), exp(gain.mean + half), verdict)
+
+    def repeats_needed(self, difference: Difference) -> int | None:
+        """Return how many repeats would give a verdict, if the mean and the spread stayed as they are."""
+        repeats = difference.repeats
+        while difference.gain.degrees and repeats < HORIZON:
+            repeats += 1 + repeats // 20
+            if self.verdict(difference.with_repeats(repeats)) is not Verdict.UNCLEAR:
+                return repeats
+        return None
+
+    def room_for_same(self, difference: Difference) -> float:
+        """Return the gain within which `same` must show the truth. Rounding can hide a step of it."""
+        return math.log1p(self.policy.tolerance) - difference.rounding
 
 
-def paired(pairs: Sequence[tuple[float, float]], maximize: bool, budget: ErrorBudget) -> Comparison:
-    """From (variant, baseline) values that share a GPU and a moment, which then cancel."""
-    sign = 1 if maximize else -1
-    gains = [sign * (math.log(variant) - math.log(baseline)) for variant, baseline in pairs]
-    return Comparison(estimate(gains), len(gains), budget)
+class StrictBudget(ErrorBudget):
+    """Limits the chance of any false verdict: each comparison gets an equal part of the rate (Bonferroni)."""
+
+    def verdict(self, difference: Difference) -> Verdict:
+        look = look_share(max(2, difference.repeats)) if self.is_sequential(difference) else 1
+        size = abs(difference.gain.mean)
+        half = difference.gain.half_width(ALPHA / self.comparisons * look)
+        if size + half <= self.room_for_same(difference):
+            return Verdict.SAME
+        return direction(difference) if size > half else Verdict.UNCLEAR
 
 
-def unpaired(new: Sequence[float], old: Sequence[float], maximize: bool, budget: ErrorBudget) -> Comparison:
-    better, worse = (
-        estimate([math.log(v) for v in side]) for side in ((new, old) if maximize else (old, new))
-    )
-    return Comparison(difference(better, worse), min(len(new), len(old)), budget)
+class DiscoveryBudget(ErrorBudget):
+    """Limits the share of false verdicts (Benjamini–Hochberg), for `same` and for differences apart.
+
+    The estimate picks the claim to test: `same` within half the tolerance, and a difference beyond it.
+    """
+
+    def __init__(self, policy: RepeatPolicy, comparisons: int, differences: Collection[Difference]) -> None:
+        super().__init__(policy, comparisons)
+        self.zone = math.log1p(policy.tolerance / 2)
+        variances = [d.gain.error**2 * (d.repeats - d.strays) for d in differences if d.gain.degrees]
+        self._typical_variance = median(variances) if variances else 0.0
+        small = [self.p_same(d) for d in differences if abs(d.gain.mean) <= self.zone]
+        large = [self.p_different(d) for d in differences if abs(d.gain.mean) > self.zone]
+        self._same_level, same_count = benjamini_hochberg(small, self.comparisons)
+        self._different_level, different_count = benjamini_hochberg(large, self.comparisons)
+        self._unclear_share = 1 - (same_count + different_count) / self.comparisons
+
+    def verdict(self, difference: Difference) -> Verdict:
+        if abs(difference.gain.mean) <= self.zone:
+            return Verdict.SAME if self.p_same(difference) <= self._same_level else Verdict.UNCLEAR
+        is_shown = self.p_different(difference) <= self._different_level
+        return direction(difference) if is_shown else Verdict.UNCLEAR
+
+    def look(self, difference: Difference) -> float:
+        """Return the share of the error rate that this look may spend."""
+        if not self.is_sequential(difference):
+            return 1.0
+        return FLAT_LOOK if difference.repeats >= FIRST_REPEATS else look_share(2)
+
+    def p_same(self, difference: Difference) -> float:
+        """Return the p-value of "the truth is outside the tolerance"."""
+        margin = self.room_for_same(difference) - abs(difference.gain.mean)
+        return tail(margin, difference.gain.error, difference.gain.degrees) / self.look(difference)
+
+    def p_different(self, difference: Difference) -> float:
+        """Return the p-value of "there is no difference"."""
+        size = abs(difference.gain.mean)
+        one_sided = tail(size, difference.gain.error, difference.gain.degrees)
+        if difference.repeats < TRUSTED_REPEATS and self.is_sequential(difference):
+            typical_error = math.sqrt(TYPICAL_MARGIN * self._typical_variance / difference.repeats)
+            one_sided = max(one_sided, tail(size, typical_error, math.inf))
+        return 2 * one_sided / self.look(difference)
+
+    def is_hopeless(self, difference: Difference) -> bool:
+        """Return whether even the most repeats would give no verdict, with some luck granted.
+
+        The luck is half a standard error in the helpful direction, and a verdict for every open comparison.
+        """
+        most = self.policy.max_repeats
+        if difference.repeats < FEWEST_TO_GIVE_UP or not difference.gain.degrees:
+            return False
+        size, luck = abs(difference.gain.mean), difference.gain.error / 2
+        final_error = difference.with_repeats(most).gain.error
+        looser = ALPHA * self._unclear_share
+        to_differ = quantile((self._different_level + looser) * FLAT_LOOK, most - 1) * final_error
+        to_be_same = quantile(2 * (self._same_level + looser) * FLAT_LOOK, most - 1) * final_error
+        may_differ = size + luck >= to_differ
+        may_be_same = max(0, size - luck) + to_be_same < self.room_for_same(difference)
+        if difference.is_noiseless and size <= self.zone:  # equal values will never move out of the zone
+            return not may_be_same
+        return not may_differ and not may_be_same
+
+
+class BetweenRunsBudget(DiscoveryBudget):
+    """For two runs, which were not interleaved and so may have drifted apart as a whole.
+
+    A difference must be shown to exceed half the tolerance. Each direction has its own error rate.
+    """
+
+    def look(self, difference: Difference) -> float:
+        return 1.0  # neither run was stopped for how it compares with the other
+
+    def p_different(self, difference: Difference) -> float:
+        gain = difference.gain
+        if not gain.degrees:
+            return 1.0
+        # Few repeats say little about the noise, so the typical config counts as one more degree of freedom.
+        typical = self._typical_variance / difference.repeats
+        variance = (gain.degrees * gain.error**2 + typical) / (gain.degrees + 1)
+        error = max(math.sqrt(variance), difference.rounding / 2 / math.sqrt(difference.repeats))
+        borrowed = 1 if self.comparisons > 2 else 0
+        return tail(abs(gain.mean) - self.zone, error, gain.degrees + borrowed)
+
+
+def benjamini_hochberg(p_values: Iterable[float], comparisons: int) -> tuple[float, int]:
+    """Return the level at or below which a p-value is a verdict, and how many are."""
+    count = 0
+    for rank, p_value in enumerate(sorted(p_values), 1):
+        if p_value <= ALPHA * rank / comparisons:
+            count = rank
+    return ALPHA * max(1, count) / comparisons, count
+
+
+def error_budget(policy: RepeatPolicy, comparisons: int, differences: Collection[Difference]) -> ErrorBudget:
+    """Return the policy's budget for a family of comparisons, of which `differences` have been measured."""
+    if policy.rule is VerdictRule.FDR:
+        return DiscoveryBudget(policy, comparisons, differences)
+    return StrictBudget(policy, comparisons)

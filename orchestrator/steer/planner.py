@@ -4,25 +4,27 @@ import heapq
 import math
 import random
 import secrets
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.model.needs import Resources
 from orchestrator.model.trial import Block, TrialSpec
+from orchestrator.results.judge import Judge
 from orchestrator.results.state import RunState
-from orchestrator.steer.stopping import target
+from orchestrator.steer.stopping import stopping_rule
 
 # A Tune trial costs the driver time that grows with their number, so very short trials share one.
 SHORT_BLOCK_S, LARGEST_PACK = 2.0, 200
 
 
 @dataclass
-class Group:
-    """A baseline and its variants, or one config that has neither."""
+class Contest:
+    """Configs whose repeats are planned together: as a rule, a baseline and its variants."""
 
-    order: int
-    keys: list[str]
-    flying: set[TrialSpec] = field(default_factory=set)
+    number: int
+    keys: list[str] = field(default_factory=list)
+    running: set[TrialSpec] = field(default_factory=set)
 
 
 class Planner:
@@ -31,19 +33,25 @@ class Planner:
     def __init__(
         self, state: RunState, demands: Mapping[str, Resources], rng: random.Random | None = None
     ) -> None:
-        self._state, self._rng = state, rng or random.Random()
+        """`demands` holds what a trial of each config needs."""
+        self._state = state
+        self._rng = rng or random.Random()
+        self._judge = Judge(state)
+        self._rule = stopping_rule(self._judge)
         self._demands: dict[str, Resources] = {}
-        self._groups: list[Group] = []
-        self._group_of: dict[str, Group] = {}
+        self._contests: list[Contest] = []
+        self._by_id: dict[str, Contest] = {}
+        self._running_contests: dict[int, Contest] = {}
+        # For each demand, a heap of (repeat, contest's number). An entry may be stale by the time it is due.
         self._queues: dict[Resources, list[tuple[int, int]]] = {}
         self._queued: set[tuple[Resources, int, int]] = set()
-        self._pieces: list[Block] = []  # the rest of a block that was split
-        self._flying_groups: dict[int, Group] = {}
-        self._seconds: float | None = None  # what a trial has taken lately
+        self._pieces: list[Block] = []  # the rest of a round that was split
+        self._trial_s: float | None = None  # what a trial has taken lately
+        self._changes_at_review = len(state.changes)
         self.add(demands)
 
     def add(self, demands: Mapping[str, Resources]) -> None:
-        """Take on these configs of the ledger's plan."""
+        """Take on these configs of the plan."""
         plan = self._state.plan
 
         def size(key: str) -> list[float]:
@@ -51,132 +59,181 @@ class Planner:
             return [value if isinstance(value, int | float) else 0 for value in values]
 
         for key in sorted(demands, key=size):  # small ones first: their oom spares the larger ones
-            if (base := plan.pairs.get(key, key)) not in self._group_of:
-                self._groups.append(Group(len(self._groups), []))
-                self._group_of[base] = self._groups[-1]
-            self._group_of[key] = self._group_of[base]
-            self._group_of[key].keys.append(key)
+            if plan.contest_of(key) not in self._by_id:
+                self._contests.append(Contest(len(self._contests)))
+                self._by_id[plan.contest_of(key)] = self._contests[-1]
+            self._contest_of(key).keys.append(key)
             self._demands[key] = demands[key]
             self._queues.setdefault(demands[key], [])
         self.reconsider(demands)
 
     def reconsider(self, keys: Iterable[str]) -> None:
-        """Queue whatever these configs' groups now want."""
-        for order in {self._group_of[key].order for key in keys if key in self._group_of}:
-            for spec in self._wanted(self._groups[order]):
-                if (entry := (self._demands[spec.key], spec.repeat, order)) not in self._queued:
-                    self._queued.add(entry)
-                    heapq.heappush(self._queues[entry[0]], entry[1:])
+        """Queue whatever these configs' contests now want."""
+        for number in {self._contest_of(key).number for key in keys if key in self._demands}:
+            for spec in self._wanted(self._contests[number]):
+                demand = self._demands[spec.key]
+                if (demand, spec.repeat, number) not in self._queued:
+                    self._queued.add((demand, spec.repeat, number))
+                    heapq.heappush(self._queues[demand], (spec.repeat, number))
 
     def next_block(
         self, slots: Callable[[Resources], int], has_room: Callable[[Resources], bool]
     ) -> Block | None:
         """Return the next block that there is room for. `slots` says how many such blocks run at once."""
-        if piece := next((block for block in self._pieces if has_room(block.resources)), None):
-            self._pieces.remove(piece)
-            return piece
-        if not (roomy := [resources for resources in self._queues if has_room(resources)]):
+        for piece in self._pieces:
+            if has_room(piece.resources):
+                self._pieces.remove(piece)
+                return piece
+        with_room = [demand for demand in self._queues if has_room(demand)]
+        if not with_room:
             return None
-        while waiting := [resources for resources in roomy if self._queues[resources]]:
-            # In a round, one demand after the other: an actor is reused only for the same resources.
-            resources = min(waiting, key=lambda resources: self._queues[resources][0][0])
-            if specs := self._take(resources):
-                return self._fit(resources, specs, slots(resources))
-        for group in list(self._flying_groups.values()):
-            if ahead := [
-                spec for spec in self._wanted(group, ahead=True) if self._demands[spec.key] in roomy
-            ]:
-                first = min(ahead, key=lambda spec: spec.repeat)
-                resources = self._demands[first.key]
-                return block_of(resources, self._launch(group, ahead, resources, first.repeat))
-        return None
+        if self.has_work:
+            while waiting := [demand for demand in with_room if self._queues[demand]]:
+                # In a round, one demand after the other: an actor is reused only for the same resources.
+                demand = min(waiting, key=lambda demand: self._queues[demand][0][0])
+                if specs := self._take(demand):
+                    return self._fit(demand, specs, slots(demand))
+        return self._block_ahead(with_room)
 
     def release(self, block: Block) -> None:
-        """The block has ended. Jobs of it that left no trial are wanted again."""
+        """Take note that a block has ended. Whatever left no trial is wanted again."""
         for spec in block.specs:
-            group = self._group_of[spec.key]
-            group.flying.discard(spec)
-            if not group.flying:
-                self._flying_groups.pop(group.order, None)
+            contest = self._contest_of(spec.key)
+            contest.running.discard(spec)
+            if not contest.running:
+                self._running_contests.pop(contest.number, None)
         self.reconsider(spec.key for spec in block.specs)
 
     def observe(self, seconds: float) -> None:
+        """Take note of how long a trial took."""
         # Quick to rise: packing long trials would leave GPUs idle at the end.
-        self._seconds = max(seconds, 0.9 * (self._seconds or 0) + 0.1 * seconds)
+        self._trial_s = max(seconds, 0.9 * (self._trial_s or 0) + 0.1 * seconds)
 
     @property
     def has_work(self) -> bool:
         """Whether a block is waiting to be handed out."""
-        for resources, queue in self._queues.items():
-            while queue and not self._due(resources, *queue[0]):
-                self._queued.remove((resources, *heapq.heappop(queue)))
-        return bool(self._pieces) or any(self._queues.values())
+        if self._has_queued_work():
+            return True
+        if self._running_contests or self._changes_at_review == len(self._state.changes):
+            return False
+        # Verdicts share an error rate, so the last trials may have reopened a contest that had stopped.
+        self._changes_at_review = len(self._state.changes)
+        self._judge.refresh()
+        self.reconsider(self._demands)
+        return self._has_queued_work()
 
     @property
     def has_first_trials(self) -> bool:
         """Whether a config is waiting for its first trial."""
-        return self.has_work and any(queue and queue[0][0] == 0 for queue in self._queues.values())
+        if not self.has_work:
+            return False
+        in_pieces = any(piece.specs[0].repeat == 0 for piece in self._pieces)
+        return in_pieces or any(queue and queue[0][0] == 0 for queue in self._queues.values())
 
-    def remaining(self) -> int:
-        """The specs that are known to be needed. It visits every config."""
-        counted = self._state.counted
-        flying = sum(
-            spec.repeat not in counted(spec.key) for g in self._flying_groups.values() for spec in g.flying
-        )
-        return flying + sum(len(self._wanted(group)) for group in self._groups)
+    def remaining(self) -> list[TrialSpec]:
+        """Return the trials that are known to be needed, running ones included. It visits every config."""
+        found = []
+        for contest in self._contests:
+            found += [spec for spec in contest.running if spec.repeat not in self._state.counted(spec.key)]
+            found += self._wanted(contest)
+        return found
 
-    def _wanted(self, group: Group, ahead: bool = False) -> list[TrialSpec]:
-        state, pairs = self._state, self._state.plan.pairs
-        targets = {key: target(state, key, ahead) for key in group.keys if not state.halted(key)}
-        for key, count in targets.items():
-            if (base := pairs.get(key)) in targets:
-                targets[base] = max(targets[base], count)
-        specs = []
-        for key, count in targets.items():
-            done = state.counted(key)
-            free = (repeat for repeat in range(count) if repeat not in done)
-            specs += [
-                TrialSpec(key, repeat) for repeat, _ in zip(free, range(count - len(done)), strict=False)
-            ]
-        return [spec for spec in specs if spec not in group.flying]
+    def _contest_of(self, key: str) -> Contest:
+        return self._by_id[self._state.plan.contest_of(key)]
 
-    def _due(self, resources: Resources, repeat: int, order: int) -> bool:
-        return any(
-            j.repeat == repeat and self._demands[j.key] == resources
-            for j in self._wanted(self._groups[order])
-        )
+    def _wanted(self, contest: Contest, ahead: bool = False) -> list[TrialSpec]:
+        wanted = self._rule.wanted(contest.keys, contest.running, ahead)
+        return [spec for spec in wanted if spec not in contest.running]
 
-    def _take(self, resources: Resources) -> list[TrialSpec]:
-        repeat, order = heapq.heappop(self._queues[resources])
-        self._queued.remove((resources, repeat, order))
-        return self._launch(self._groups[order], self._wanted(self._groups[order]), resources, repeat)
+    def _has_queued_work(self) -> bool:
+        """Drop the stale entries at the head of each queue, and return whether anything is left."""
+        for demand, queue in self._queues.items():
+            while queue and not self._is_due(demand, *queue[0]):
+                self._queued.remove((demand, *heapq.heappop(queue)))
+        return bool(self._pieces) or any(self._queues.values())
 
-    def _launch(
-        self, group: Group, wanted: list[TrialSpec], resources: Resources, repeat: int
+    def _is_due(self, demand: Resources, repeat: int, number: int) -> bool:
+        wanted = self._wanted(self._contests[number])
+        return any(spec.repeat == repeat and self._demands[spec.key] == demand for spec in wanted)
+
+    def _take(self, demand: Resources) -> list[TrialSpec]:
+        """Start the round at the head of a queue."""
+        repeat, number = heapq.heappop(self._queues[demand])
+        self._queued.remove((demand, repeat, number))
+        contest = self._contests[number]
+        return self._start_round(contest, self._wanted(contest), demand, repeat)
+
+    def _block_ahead(self, with_room: list[Resources]) -> Block | None:
+        """Return a block that is not needed yet but very likely will be, for hardware that would idle."""
+        for contest in list(self._running_contests.values()):
+            wanted = self._wanted(contest, ahead=True)
+            if runnable := [spec for spec in wanted if self._demands[spec.key] in with_room]:
+                first = min(runnable, key=lambda spec: spec.repeat)
+                demand = self._demands[first.key]
+                return block_of(demand, self._start_round(contest, wanted, demand, first.repeat))
+        return None
+
+    def _start_round(
+        self, contest: Contest, wanted: list[TrialSpec], demand: Resources, repeat: int
     ) -> list[TrialSpec]:
-        specs = [spec for spec in wanted if spec.repeat == repeat and self._demands[spec.key] == resources]
-        self._rng.shuffle(specs)
-        if specs:
-            group.flying.update(specs)
-            self._flying_groups[group.order] = group
+        """Mark one repeat of a contest as running, and return its trials that have this demand, shuffled."""
+        by_demand = defaultdict(list)
+        for spec in self._shuffled([spec for spec in wanted if spec.repeat == repeat]):
+            by_demand[self._demands[spec.key]].append(spec)
+        specs = by_demand.pop(demand, [])
+        if not specs:
+            return []
+        contest.running.update(specs)
+        self._running_contests[contest.number] = contest
+        # A later round is decided as a whole, so its other parts must run too. The first ones stay wanted.
+        if repeat >= self._state.plan.policy.fewest:
+            for other, rest in by_demand.items():
+                contest.running.update(rest)
+                self._pieces.append(block_of(other, rest))
         return specs
 
-    def _fit(self, resources: Resources, specs: list[TrialSpec], slots: int) -> Block:
-        """Split a block if slots would idle, or add to it if it is very short."""
-        queue, repeat = self._queues[resources], specs[0].repeat
-        # Only when every block of the sweep runs at once: then no two pieces share a GPU, and the GPUs'
-        # differences are noise that the interval sees. Otherwise they could pass for a speedup.
-        policy = self._state.plan.policy
-        parts = min(len(specs), slots // (len(self._groups) * policy.fewest)) if policy.repeats else 1
-        if parts > 1:
-            self._pieces += [block_of(resources, specs[index::parts]) for index in range(1, parts)]
-            return block_of(resources, specs[::parts])
-        fitting = math.floor(SHORT_BLOCK_S / self._seconds) if self._seconds else 0
+    def _by_workload(self, specs: list[TrialSpec]) -> list[list[TrialSpec]]:
+        found = defaultdict(list)
+        for spec in specs:
+            found[self._state.plan.workload_of(spec.key)].append(spec)
+        return list(found.values())
+
+    def _shuffled(self, specs: list[TrialSpec]) -> list[TrialSpec]:
+        """Return the trials in random order, with those of one workload next to each other."""
+        workloads = self._by_workload(specs)
+        # In the first round the order of size stays, so that an oom spares the larger configs.
+        if not (self._state.plan.grows and specs and specs[0].repeat == 0):
+            self._rng.shuffle(workloads)
+        for workload in workloads:
+            self._rng.shuffle(workload)
+        return [spec for workload in workloads for spec in workload]
+
+    def _fit(self, demand: Resources, specs: list[TrialSpec], slots: int) -> Block:
+        """Split a round if slots would idle, or add to it if it is very short."""
+        first, *others = self._split(specs, slots)
+        if others:
+            self._pieces += [block_of(demand, piece) for piece in others]
+            return block_of(demand, first)
+        queue, repeat = self._queues[demand], specs[0].repeat
+        fitting = math.floor(SHORT_BLOCK_S / self._trial_s) if self._trial_s else 0
         wanted = min(fitting, LARGEST_PACK, len(queue) // (4 * max(1, slots)))
         # Within one round only, so that a config that fails is not run again in the same block.
         while len(specs) < wanted and queue and queue[0][0] == repeat:
-            specs += self._take(resources)
-        return block_of(resources, specs)
+            specs += self._take(demand)
+        return block_of(demand, specs)
+
+    def _split(self, specs: list[TrialSpec], slots: int) -> list[list[TrialSpec]]:
+        policy = self._state.plan.policy
+        if policy.repeats:
+            # A workload is split only when every block of the sweep runs at once. Then no two pieces share
+            # a GPU, and the GPUs' differences are noise that the interval sees, not a false speedup.
+            units = [[spec] for spec in specs]
+            count = slots // (len(self._contests) * policy.fewest)
+        else:  # only a race among several workloads has more than one unit
+            units = self._by_workload(specs)
+            count = slots
+        count = max(1, min(count, len(units)))
+        return [[spec for unit in units[index::count] for spec in unit] for index in range(count)]
 
 
 def block_of(resources: Resources, specs: list[TrialSpec]) -> Block:

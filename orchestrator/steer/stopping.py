@@ -1,37 +1,134 @@
-"""The stopping rule: how many repeats a config should have, given those that it has."""
+"""Stopping rules: which trials a contest wants next, given those that it has.
+
+A contest is a workload, or all configs in a race for the best of them.
+"""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
 
-from orchestrator.results.state import RunState
+from orchestrator.model.trial import TrialSpec
+from orchestrator.results.judge import Judge
+from orchestrator.stats.difference import Difference
 from orchestrator.stats.intervals import estimate, interval_alpha
+from orchestrator.stats.verdict import Verdict
+
+SEQUENTIAL_ALPHA = interval_alpha(sequential=True)
 
 
-def target(state: RunState, key: str, ahead: bool = False) -> int:
-    """One more than now while its question is open. A baseline also follows its variants; see the planner.
+class StoppingRule(ABC):
+    def __init__(self, judge: Judge) -> None:
+        self.judge, self.state = judge, judge.state
 
-    `ahead` asks for the repeats that will very likely be needed too, for GPUs that would idle.
-    """
-    policy, done = state.plan.policy, len(state.counted(key))
-    if policy.repeats or done < policy.fewest:
-        return policy.fewest
-    if done >= policy.max_repeats or (policy.budget and state.elapsed >= policy.budget):
-        return done
-    needed = projected(state, key, done, far=ahead)
-    # A projection from a few repeats is rough, so it is followed only part of the way.
-    return min(needed, policy.max_repeats, done + (1 + done // 3 if ahead else 1))
+    @abstractmethod
+    def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
+        """Return the trials that one contest needs now. Those with equal `repeat` are run as one block.
+
+        The planner drops any that are in `running`. With `ahead`, hardware would idle otherwise, so trials
+        that will very likely be needed are welcome too.
+        """
+
+    def first_repeats(self, keys: Iterable[str]) -> list[TrialSpec]:
+        """Return what is missing of the repeats that every config gets."""
+        fewest, specs = self.state.plan.policy.fewest, []
+        for key in keys:
+            done = self.state.counted(key)
+            if len(done) < fewest and not self.state.halted(key):
+                missing = [repeat for repeat in range(fewest) if repeat not in done]
+                specs += [TrialSpec(key, repeat) for repeat in missing[: fewest - len(done)]]
+        return specs
 
 
-def projected(state: RunState, key: str, done: int, far: bool) -> int:
-    plan, alpha = state.plan, interval_alpha(sequential=True)
-    if comparison := state.comparison(key):
-        if comparison.n < done:  # its baseline has yet to catch up, or cannot
-            return done
-        if comparison.verdict == "unclear":
-            return (comparison.repeats_needed() or plan.policy.max_repeats) if far else done + 1
-        width = comparison.gain.half_width(alpha) / math.log1p(plan.policy.precision)
-    elif len(values := state.values(key)) == done and key not in plan.baselines_in_use:
-        own = estimate(list(values.values()))
-        width = own.half_width(alpha) / own.mean / plan.policy.precision
-    else:
-        return done
-    return done if width <= 1 else max(done + 1, math.floor(done * min(width, 10)))
+class FixedRepeats(StoppingRule):
+    def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
+        return self.first_repeats(keys)
+
+
+class UntilSettled(StoppingRule):
+    """One more repeat while a verdict is within reach, or an interval is too wide."""
+
+    def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
+        state, policy = self.state, self.state.plan.policy
+        first = self.first_repeats(keys)
+        is_out_of_time = policy.budget and state.elapsed >= policy.budget
+        if first or is_out_of_time or (running and not ahead):
+            return first
+
+        repeats = {key: set(state.counted(key)) for key in keys}
+        for spec in running:
+            repeats[spec.key].add(spec.repeat)
+        # A config that comes back after a pause takes a new repeat, so that its baseline runs beside it.
+        next_repeat = 1 + max((repeat for own in repeats.values() for repeat in own), default=-1)
+        specs: dict[TrialSpec, None] = {}
+        for key in keys:
+            if state.halted(key) or len(repeats[key]) >= self._target(key, ahead):
+                continue
+            baseline = state.plan.pairs.get(key) if self.judge.difference(key) else None
+            if not baseline:
+                specs[TrialSpec(key, next_repeat)] = None
+            elif len(repeats[baseline]) < policy.max_repeats:
+                specs |= dict.fromkeys([TrialSpec(key, next_repeat), TrialSpec(baseline, next_repeat)])
+            elif self._ran_apart(key, baseline) and (spare := repeats[baseline] - repeats[key]):
+                specs[TrialSpec(key, min(spare))] = None
+        return list(specs)
+
+    def _ran_apart(self, key: str, baseline: str) -> bool:
+        """Return whether the variant never shared a block with its baseline, as when it was added later."""
+        blocks = {trial.block for trial in self.state.counted(baseline).values()}
+        return all(trial.block not in blocks for trial in self.state.counted(key).values())
+
+    def _target(self, key: str, ahead: bool) -> int:
+        """Return how many repeats the config should have, the running ones included."""
+        done = len(self.state.counted(key))
+        # A projection from a few repeats is rough, so it is followed only part of the way.
+        step = 1 + done // 3 if ahead else 1
+        return min(self._projected(key, done, ahead), self.state.plan.policy.max_repeats, done + step)
+
+    def _projected(self, key: str, done: int, ahead: bool) -> int:
+        """Return how many repeats the config is likely to need in all."""
+        plan = self.state.plan
+        if difference := self.judge.difference(key):
+            if self.state.halted(plan.pairs[key]):
+                return done
+            if self._is_open(difference):
+                needed = self.judge.budget().repeats_needed(difference) if ahead else done
+                return max(done + 1, needed or plan.policy.max_repeats)
+            if difference.is_noiseless:  # rounding sets the width, and more repeats would not narrow it
+                return done
+            width = difference.gain.half_width(SEQUENTIAL_ALPHA) / math.log1p(plan.policy.precision)
+        else:
+            values = self.judge.objective_values(self.state.measured(key))
+            if not values or key in plan.baselines_in_use:
+                return done
+            own = estimate(list(values.values()))
+            width = own.half_width(SEQUENTIAL_ALPHA) / own.mean / plan.policy.precision
+        return done if width <= 1 else max(done + 1, math.floor(done * min(width, 10)))
+
+    def _is_open(self, difference: Difference) -> bool:
+        budget = self.judge.budget()
+        return budget.verdict(difference) is Verdict.UNCLEAR and not budget.is_hopeless(difference)
+
+
+class Racing(StoppingRule):
+    """Repeats go only to configs that may still be the best, and then to the leader alone."""
+
+    def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
+        if first := self.first_repeats(keys):
+            return first
+        state, race = self.state, self.judge.race(keys[0])
+        assert race
+        runners, repeats = (race.live[:1], race.fresh) if race.fresh else (race.live, range(race.rounds))
+        # A baseline runs beside its variants even when it cannot win, so that they have a speedup.
+        baselines = [state.plan.pairs[key] for key in runners if key in state.plan.pairs]
+        specs = []
+        for key in dict.fromkeys([*runners, *baselines]):
+            if not state.halted(key):
+                specs += [TrialSpec(key, repeat) for repeat in repeats if repeat not in state.counted(key)]
+        return specs
+
+
+def stopping_rule(judge: Judge) -> StoppingRule:
+    policy = judge.state.plan.policy
+    if policy.repeats:
+        return FixedRepeats(judge)
+    return Racing(judge) if policy.race else UntilSettled(judge)

@@ -58,3 +58,9 @@ def table(rows: Sequence[Row], axes: Sequence[str], fixed: Mapping[str, pa.DataT
     return pa.table(
         columns | {name: pa.array([row.get(name) for row in rows], kind) for name, kind in fixed.items()}
     )
+
+
+def kinds(schema: pa.Schema) -> dict[str, type]:
+    """Return whether each column holds text, booleans or numbers."""
+    python_types = {pa.string(): str, pa.bool_(): bool}
+    return {field.name: python_types.get(field.type, float) for field in schema}

@@ -12,10 +12,11 @@ from filelock import FileLock, Timeout
 from orchestrator.errors import BadInput
 from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
-from orchestrator.store import format1
+from orchestrator.store import format1, format2
 from orchestrator.version import VERSION
 
-FORMAT = 1
+FORMAT = 2
+READERS = {1: format1.read_plan, 2: format2.read_plan}
 LOCK = ".lock"
 # What a file manager, a file system, or a start that was killed at once may leave in an unused folder.
 HARMLESS = {LOCK, ".run.json.part", ".DS_Store", "lost+found"}
@@ -34,7 +35,7 @@ class Folder:
             data = json.loads(self.manifest.read_bytes())
             if data["raysweep_format"] > FORMAT:
                 raise BadInput(f"{self.path} was written by raysweep {data['version']}; upgrade to open it")
-            return format1.read_plan(data["plan"])
+            return READERS[data["raysweep_format"]](data["plan"])
         except BadInput:
             raise
         except OSError as error:
@@ -49,6 +50,9 @@ class Folder:
     def plan_digest(self) -> str:
         """Return a digest of the plan as run.json spells it, which no later release can change."""
         return identity(json.loads(self.manifest.read_bytes())["plan"])
+
+    def journal_size(self) -> int:
+        return self.journal.stat().st_size if self.journal.exists() else 0
 
     def earlier_plan(self) -> Plan | None:
         """The plan that last ran here; None for a new or empty folder. Any other folder is refused."""
@@ -82,7 +86,7 @@ class Folder:
             lock.release()
 
     def write_plan(self, plan: Plan, **notes: Any) -> None:
-        data = {"raysweep_format": FORMAT, "version": VERSION, **notes, "plan": format1.write_plan(plan)}
+        data = {"raysweep_format": FORMAT, "version": VERSION, **notes, "plan": format2.write_plan(plan)}
         with replacing(self.manifest) as part:
             part.write_text(json.dumps(data))
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from orchestrator.model.plan import Draw, Objective, Plan, RepeatPolicy
+from orchestrator.model.plan import Draw, Objective, Plan, RepeatPolicy, VerdictRule
 from orchestrator.model.plots import Plot
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, Trial
@@ -24,6 +24,7 @@ def read_plan(data: Json) -> Plan:
         show=data["show"],
         plots=[read_plot(plot) for plot in data.get("plots", ())],
         draw=draw and Draw(draw["size"], draw["points"]),
+        costs=dict.fromkeys(data["show"]),  # the nearest that format 1 has to what matters beside a winner
     )
 
 
@@ -56,6 +57,7 @@ def read_policy(data: Json) -> RepeatPolicy:
         tolerance=data["tolerance"],
         skip_larger=data["skip_larger"],
         sequential=data["sequential"],
+        rule=VerdictRule.FORMAT_1,
     )
 
 

@@ -1,22 +1,24 @@
-"""results.parquet: one row per config, with estimates, intervals and the verdict."""
+"""results.parquet: a row for each `ConfigResult`, and the way back."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
 
-from orchestrator.model.columns import TELEMETRY, Row
-from orchestrator.model.trial import Trial
+from orchestrator.model.columns import PROVENANCE, TELEMETRY, Row
+from orchestrator.model.plan import Plan
+from orchestrator.model.status import Status
+from orchestrator.results import requirements
+from orchestrator.results.config_result import ConfigResult, NoteCode, RaceRole
 from orchestrator.results.state import RunState
-from orchestrator.stats.intervals import estimate, interval_alpha
-from orchestrator.stats.verdict import HORIZON, Comparison
-from orchestrator.store.columns import table
+from orchestrator.results.summary import config_results
+from orchestrator.stats.verdict import Speedup, Verdict
+from orchestrator.store.columns import kinds, table
 
-PROVENANCE = ("trial__device", "trial__start", "gpu__name", "cpu__name")
 COLUMNS = {
     "status": pa.string(),
     "error": pa.string(),
     "repeats": pa.int64(),
+    "repeats__failed": pa.int64(),
     **dict.fromkeys(["config__id", *PROVENANCE], pa.string()),
     **{name + end: pa.float64() for name in TELEMETRY for end in ("", "__low", "__high")},
 }
@@ -25,89 +27,70 @@ WITH_BASELINE = {
     **dict.fromkeys(["verdict", "speedup__note", "verdict__note", "config__baseline"], pa.string()),
     "verdict__repeats_needed": pa.int64(),
 }
-
-
-def results_table(state: RunState, rows: Sequence[Row]) -> pa.Table:
-    return table(rows, state.plan.axes, (WITH_BASELINE if state.plan.baselines else {}) | COLUMNS)
+WITH_RACE = {"best__role": pa.string()}
 
 
 def result_rows(state: RunState) -> list[Row]:
-    return [row(state, key) for key in state.plan.configs]
+    """Judge a run, and return a row for each config."""
+    return [to_row(state.plan, result) for result in config_results(state)]
 
 
-def row(state: RunState, key: str) -> Row:
-    plan, trials = state.plan, list(state.counted(key).values())
-    status, error = state.status(key)
-    found = {
-        **plan.configs[key],
-        "status": status.value,
-        "error": error,
-        "repeats": len(trials),
-        "config__id": key,
+def results_table(plan: Plan, rows: Sequence[Row]) -> pa.Table:
+    """Return the rows as a table, with `require__failed` if the sweep has a requirement."""
+    fixed = (WITH_BASELINE if plan.baselines else {}) | COLUMNS | (WITH_RACE if plan.policy.race else {})
+    built = table(rows, plan.axes, fixed)
+    if not plan.require:
+        return built
+    reasons = requirements.unmet(plan.require, built.to_pylist(), kinds(built.schema))
+    return built.append_column("require__failed", pa.array(reasons, pa.string()))
+
+
+def to_row(plan: Plan, result: ConfigResult) -> Row:
+    row = {
+        **result.config,
+        **result.values,
+        "status": result.status.value,
+        "error": result.error,
+        "repeats": result.repeats,
+        "repeats__failed": result.failed_repeats,
+        "config__id": result.key,
     }
-    for name in PROVENANCE:
-        found[name] = " | ".join(sorted({t.columns[name] for t in trials if t.columns.get(name)})) or None
-    if status in ("ok", "pending"):  # what the other repeats of a failed config gave is in trials.parquet
-        alpha = interval_alpha(plan.policy.sequential)
-        for name in dict.fromkeys([*(name for trial in trials for name in trial.metrics), *TELEMETRY]):
-            found |= summarise(name, [v for t in trials if (v := t.value(name)) is not None], alpha)
+    if result.role:
+        row["best__role"] = result.role.value
     if plan.baselines:
-        found |= {"config__baseline": plan.baselines[key]} | against_baseline(state, key, status)
-    return found
+        notes = result.notes
+        row["config__baseline"] = result.workload
+        row["speedup__note"] = notes.get(NoteCode.NO_SPEEDUP) or notes.get(NoteCode.SPEEDUP_CAVEAT)
+        row["verdict__note"] = notes.get(NoteCode.OUTLOOK)
+        row["verdict__repeats_needed"] = result.repeats_needed
+    if speedup := result.speedup:
+        row |= {"speedup": speedup.ratio, "speedup__low": speedup.low, "speedup__high": speedup.high}
+        row["verdict"] = speedup.verdict.value
+    return row
 
 
-def summarise(name: str, values: list[Any], alpha: float) -> Row:
-    """The mean and its interval. Text or booleans that differ between repeats are all shown."""
-    numbers = [value for value in values if not isinstance(value, bool | str)]
-    if numbers:
-        found = estimate(numbers)
-        low, high = found.interval(alpha)
-        return {name: found.mean, f"{name}__low": low, f"{name}__high": high}
-    if len(set(values)) > 1:
-        return {name: " | ".join(sorted(set(map(str, values))))}
-    return {name: values[0] if values else None}
-
-
-def against_baseline(state: RunState, key: str, status: str) -> Row:
-    plan = state.plan
-    if status not in ("ok", "pending") or not state.counted(key):
-        return {}
-    if plan.baselines[key] == key:
-        return {"speedup": 1.0} if state.values(key) else {}
-    if not (comparison := state.comparison(key)):
-        return {"speedup__note": why_no_speedup(state, key)}
-    low, high = comparison.interval
-    found: Row = {"speedup": comparison.speedup, "speedup__low": low, "speedup__high": high}
-    found["speedup__note"] = caveat(state.counted(key), state.counted(plan.pairs[key]))
-    return found | {"verdict": comparison.verdict} | outlook(comparison)
-
-
-def why_no_speedup(state: RunState, key: str) -> str:
-    plan = state.plan
-    if key not in plan.pairs:
-        return "its baseline is not in the grid"
-    status, error = state.status(plan.pairs[key])
-    if status != "ok":
-        return f"its baseline is {status}" + (f": {error}" if error else "")
-    return f"{plan.objective and plan.objective.metric} is not a positive number in every repeat of both"
-
-
-def caveat(ours: dict[int, Trial], theirs: dict[int, Trial]) -> str | None:
-    pairs = [(trial, theirs[repeat]) for repeat, trial in ours.items() if repeat in theirs]
-    if other := next(((a, b) for a, b in pairs if a.hardware != b.hardware), None):
-        return f"ran on {other[0].hardware}, and its baseline on {other[1].hardware}"
-    if apart := sum(a.block != b.block for a, b in pairs):
-        return f"{apart} of {len(pairs)} repeats ran on another GPU or at another time than the baseline's"
-    return None
-
-
-def outlook(comparison: Comparison) -> Row:
-    if comparison.verdict != "unclear":
-        return {}
-    if comparison.n == 1:
-        return {"verdict__note": "one repeat shows no noise; run at least 3"}
-    if needed := comparison.repeats_needed():
-        return {"verdict__repeats_needed": needed, "verdict__note": f"about {needed} repeats could settle it"}
-    return {
-        "verdict__note": f"not even {HORIZON} repeats would settle it; lower the noise or raise --tolerance"
-    }
+def from_row(plan: Plan, row: Row) -> ConfigResult:
+    """Return the result that a row holds. Every column of the row is among its `values`."""
+    key, speedup, notes = row["config__id"], None, {}
+    if row.get("verdict"):
+        speedup = Speedup(row["speedup"], row["speedup__low"], row["speedup__high"], Verdict(row["verdict"]))
+    if row.get("speedup__note"):
+        code = NoteCode.NO_SPEEDUP if row["speedup"] is None else NoteCode.SPEEDUP_CAVEAT
+        notes[code] = row["speedup__note"]
+    if row.get("verdict__note"):
+        notes[NoteCode.OUTLOOK] = row["verdict__note"]
+    return ConfigResult(
+        key=key,
+        config=plan.configs[key],
+        workload=plan.workload_of(key),
+        status=Status(row["status"]),
+        error=row["error"],
+        repeats=row["repeats"],
+        failed_repeats=row.get("repeats__failed") or 0,
+        values=row,
+        speedup=speedup,
+        repeats_needed=row.get("verdict__repeats_needed"),
+        notes=notes,
+        unmet=row.get("require__failed"),
+        role=RaceRole(row["best__role"]) if row.get("best__role") else None,
+    )

@@ -1,50 +1,99 @@
-"""Two runs side by side on the terminal."""
+"""Two runs side by side."""
 
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from orchestrator.analysis.answer import plural, speedup
-from orchestrator.analysis.compare import differences
+from orchestrator.analysis import formats, words
+from orchestrator.analysis.compare import Change, differences
 from orchestrator.analysis.run_data import RunData
-from orchestrator.model.columns import Row
+from orchestrator.analysis.words import and_more, number, plural
 from orchestrator.model.config import label
-from orchestrator.terminal.results import Column, axis, field, table
-from orchestrator.terminal.text import say
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.terminal import columns
+from orchestrator.terminal.formats import markdown_paragraphs, markdown_table
+from orchestrator.terminal.table import Column, print_table
+from orchestrator.terminal.text import say, say_wrapped
 
 
-def show(out: Console, old: RunData, new: RunData, rows: Sequence[Row]) -> None:
-    axes = dict.fromkeys([*old.plan.axes, *new.plan.axes])
-    varying = [name for name in axes if len({repr(row.get(name)) for row in rows}) > 1]
-    matched = [row for row in rows if row["old__status"] and row["new__status"]]
+class Comparison:
+    def __init__(self, old: RunData, new: RunData, changes: Sequence[Change]) -> None:
+        self._old, self._new, self._changes = old, new, changes
+        self._matched = [change for change in changes if change.old and change.new]
+        axes = dict.fromkeys([*old.plan.axes, *new.plan.axes])
+        self._axes = [name for name in axes if len({repr(c.config.get(name)) for c in changes}) > 1]
+        self._title = f"{changes[0].metric}: {old.folder.path} (old) against {new.folder.path} (new)"
 
-    def side(name: str) -> Column:
-        value = field(f"{name}__value")[1]
-        return name, lambda row: value(row) if row[f"{name}__status"] == "ok" else row[f"{name}__status"]
+    def show(self, out: Console) -> None:
+        say(out, f"{self._title}\n", "bold")
+        print_table(out, self._table())
+        for title, lines in self._lists().items():
+            say(out, f"\n{title}", "bold")
+            say(out, "\n".join(lines))
+        out.print()
+        for line in self._answer():
+            say_wrapped(out, line)
 
-    say(
-        out,
-        f"{rows[0]['compare__metric']}: {old.folder.path} (old) against {new.folder.path} (new)\n",
-        "bold",
-    )
-    columns = [
-        side("old"),
-        side("new"),
-        ("speedup", speedup),
-        field("verdict"),
-        field("speedup__note", "note"),
-    ]
-    table(out, matched, [*map(axis, varying), *columns], None)
-    for name, other in (("old", "new"), ("new", "old")):
-        if alone := [row for row in rows if not row[f"{other}__status"]]:
-            say(out, f"\nOnly in the {name} run", "bold")
-            say(out, "\n".join(label(row, varying) for row in alone))
-    if changes := differences(old, new):
-        say(out, "\nWhat differs in the environments", "bold")
-        say(out, "\n".join(f"{name}: {was} → {now}" for name, (was, now) in changes.items()))
-    regressions = sum(row["compare__regression"] for row in rows)
-    undecided = sum(row["verdict"] in ("unclear", None) and not row["compare__regression"] for row in matched)
-    say(
-        out,
-        f"\n{plural(regressions, 'regression')} in {plural(len(matched), 'config')}; {undecided} undecided.",
-    )
+    def render(self, kind: str) -> str:
+        """Return the comparison as JSON, CSV or Markdown."""
+        rows = [change.as_row() for change in self._changes]
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        if kind == "json":
+            return formats.as_json(rows)
+        if kind == "csv":
+            return formats.as_csv([dict.fromkeys(names) | row for row in rows], names)
+        lists = [f"{title}: {'; '.join(lines)}." for title, lines in self._lists().items()]
+        opening = markdown_paragraphs([*self._answer(), self._title]).lstrip()
+        return f"{opening}\n{markdown_table(self._table())}{markdown_paragraphs(lists)}"
+
+    def _table(self) -> list[Column]:
+        rows = [change.as_row() for change in self._matched]
+
+        def cell(result: ConfigResult | None, metric: str) -> str:
+            assert result
+            return number(result.values.get(metric)) if result.status is Status.OK else str(result.status)
+
+        return [
+            *(columns.axis(rows, name) for name in self._axes),
+            Column("old", [cell(change.old, change.metric) for change in self._matched]),
+            Column("new", [cell(change.new, change.metric) for change in self._matched]),
+            columns.speedups(rows),
+            columns.plain(rows, "verdict"),
+            columns.plain(rows, "speedup__note", "note"),
+        ]
+
+    def _lists(self) -> dict[str, list[str]]:
+        changed = differences(self._old, self._new)
+        lists = {
+            "Only in the old run": [label(c.config, self._axes) for c in self._changes if not c.new],
+            "Only in the new run": [label(c.config, self._axes) for c in self._changes if not c.old],
+            "What differs in the environments": [
+                f"{name}: {was} → {now}" for name, (was, now) in changed.items()
+            ],
+        }
+        return {title: lines for title, lines in lists.items() if lines}
+
+    def _answer(self) -> list[str]:
+        regressions = [change for change in self._matched if change.is_regression]
+        undecided = [change for change in self._matched if change.is_undecided]
+        counts = f"{plural(len(regressions), 'regression')} in {plural(len(self._matched), 'config')}"
+        lines = [f"{counts}; {len(undecided)} undecided."]
+        if regressions:
+            lines.append(f"Worse now: {and_more([self._sentence(change) for change in regressions])}.")
+        if undecided:
+            undecided.sort(key=lambda change: (change.speedup and change.speedup.low) or 0)
+            lines.append(
+                f"Could not decide: {and_more([self._sentence(change) for change in undecided])}. "
+                "More repeats in both runs would help."
+            )
+        return lines
+
+    def _sentence(self, change: Change) -> str:
+        assert change.old and change.new
+        name = label(change.config, self._axes)
+        if change.speedup:
+            return f"{name} is {words.known(change.speedup)}"
+        if change.note:
+            return f"{name}: {change.note}"
+        return f"{name} was {change.old.status}, and is {change.new.status}"

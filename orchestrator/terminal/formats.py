@@ -1,49 +1,63 @@
 """`raysweep show --format`: the same results, for other programs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from orchestrator.analysis import answer, formats, ranking
+from orchestrator.analysis import conclude, formats
+from orchestrator.analysis.caveats import caveats
+from orchestrator.analysis.conclusion import Conclusion
+from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
-from orchestrator.model.columns import Row
 from orchestrator.model.plan import Objective
-from orchestrator.terminal import results
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.terminal import columns, results
+from orchestrator.terminal.table import Column
 from orchestrator.terminal.text import clean
 
 
-def render(run_data: RunData, kind: str, goals: Sequence[Objective], where: str | None) -> str:
-    rows = chosen(run_data, goals, where)
+def render(
+    run_data: RunData, kind: str, goals: Sequence[Objective], where: str | None, conclusion: Conclusion
+) -> str:
+    shown = chosen(run_data, goals, where)
+    rows = [dict(result.values) for result in shown]
     if kind == "json":
         return formats.as_json(rows)
     if kind == "csv":
         return formats.as_csv(rows, run_data.tables.results.column_names)
-    return markdown(run_data, rows, results.goals_or_own(run_data, goals), where)
+
+    table = markdown_table(columns.config_columns(run_data, shown, results.lead_metrics(run_data, goals)))
+    answer = describe(conclusion, run_data)
+    lines = [f"{results.title(run_data)}.", f"{answer.headline}."]
+    lines += [" ".join(sentences) for sentences in answer.parts.values()]
+    for title, entries in answer.lists.items():
+        lines += [f"{title}:", *(f"{name}: {text}. {costs}".strip() for name, text, costs in entries)]
+    return table + markdown_paragraphs([*lines, *(f"Note: {note}" for note in caveats(run_data))])
 
 
-def chosen(run_data: RunData, goals: Sequence[Objective], where: str | None) -> list[Row]:
-    """In the grid's order; with one goal the best first; with several, only the Pareto front."""
+def chosen(run_data: RunData, goals: Sequence[Objective], where: str | None) -> list[ConfigResult]:
+    """Return the configs in the grid's order; with one goal the best first; with several, their front."""
     if len(goals) > 1:
-        return ranking.pareto(run_data.rows(where, "ok"), goals)
+        return conclude.pareto(
+            run_data, conclude.candidates(run_data, where, [g.metric for g in goals]), goals
+        )
     if not goals:
-        return run_data.rows(where)
-    metric, sign = goals[0].metric, -1 if goals[0].maximize else 1
+        return run_data.matching(where)
 
-    def rank(row: Row) -> tuple[bool, float]:
-        ranked = row["status"] == "ok" and ranking.is_number(row[metric])
-        return not ranked, sign * row[metric] if ranked else 0
+    def rank(result: ConfigResult) -> tuple[bool, float]:
+        value = result.number(goals[0].metric)
+        if value is None or result.status is not Status.OK:
+            return True, 0
+        return False, -value if goals[0].maximize else value
 
-    return sorted(run_data.rows(where), key=rank)
+    return sorted(run_data.matching(where), key=rank)
 
 
-def markdown(run_data: RunData, rows: Sequence[Row], goals: Sequence[Objective], where: str | None) -> str:
-    """The terminal's table and its conclusions, to paste into a pull request."""
-    main, extra = results.config_columns(run_data, [goal.metric for goal in goals])
-    columns = [(clean(title), [clean(cell(row)) for row in rows]) for title, cell in [*main, *extra]]
-    columns = [(title, cells) for title, cells in columns if any(cells) or not rows]
-    table = formats.markdown_table(
-        [title for title, _ in columns],
-        [results.are_numbers(cells) for _, cells in columns],
-        zip(*(cells for _, cells in columns), strict=True),
-    )
-    notes = [f"Note: {line}" for line in answer.caveats(run_data)]
-    lines = [results.title(run_data) + ".", *results.conclusions(run_data, goals, where), *notes]
-    return table + "".join(f"\n{formats.markdown_text(clean(line))}\n" for line in lines)
+def markdown_table(table: Sequence[Column]) -> str:
+    """Return the columns that are not empty, to paste into a pull request."""
+    shown = [column for column in table if any(column.cells) or not column.cells]
+    lines = zip(*([clean(cell) for cell in column.cells] for column in shown), strict=True)
+    return formats.markdown_table([clean(c.title) for c in shown], [c.is_numeric for c in shown], lines)
+
+
+def markdown_paragraphs(lines: Iterable[str]) -> str:
+    return "".join(f"\n{formats.markdown_text(clean(line))}\n" for line in lines)

@@ -1,49 +1,54 @@
 """What to deploy: for each workload the best config, and the best under each latency and memory limit."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-Row = dict[str, Any]
-# What the user's application fixes. Every other axis is a choice.
+Row = Mapping[str, Any]
+# What the user's application fixes. Every other axis is a choice, the batch size too.
 _WORKLOAD = ("model", "texts", "text_column", "max_texts", "step", "seq_len")
 _CHOICES = ("batch_size", "dtype", "mode", "attention", "padding", "pad_multiple")
 _LIMITS = {"p99_ms": ("a p99 latency", "ms"), "memory_peak_gb": ("a peak memory", "GiB")}
 
 
 def summary(run: Any) -> str:
+    """Return the advice for each workload. The engine's conclusion picks every config that it names."""
     rows = run.rows("status==ok")
-    workloads = defaultdict(list)
-    for row in rows:
-        workloads[_label(row, _varying(rows, _WORKLOAD) or ["seq_len"])].append(row)
-    return "\n\n".join("\n".join(_advice(name, group)) for name, group in workloads.items())
+    workload_axes = _varying(rows, _WORKLOAD) or ["seq_len"]
+    choices = _varying(rows, _CHOICES) or _CHOICES[:3]
+    by_limit = {}
+    for limit in _LIMITS:
+        conclusion = run.conclusion(maximize="tokens_per_s", each=_WORKLOAD, costs={limit: "lower"})
+        by_limit[limit] = conclusion.workloads
+    paragraphs = []
+    for standings in zip(*by_limit.values(), strict=True):
+        if standings[0].winner:
+            lines = _advice(dict(zip(_LIMITS, standings, strict=True)), workload_axes, choices)
+            paragraphs.append("\n".join(lines))
+    return "\n\n".join(paragraphs)
 
 
-def ladder(rows: Sequence[Row], limit: str) -> list[Row]:
-    """The fastest config, then each one that becomes the fastest as the limit on `limit` tightens."""
+def ladder(front: Sequence[Row], limit: str) -> list[Row]:
+    """Return the configs of a front, the fastest first, that each meet a tighter limit than the last."""
     steps: list[Row] = []
-    for row in sorted(rows, key=lambda row: -row["tokens_per_s"]):
+    for row in front:
         if row.get(limit) is not None and (not steps or row[limit] < steps[-1][limit]):
             steps.append(row)
     return steps
 
 
-def _advice(workload: str, rows: list[Row]) -> Iterator[str]:
-    axes = _varying(rows, _CHOICES) or _CHOICES[:3]
-    best = max(rows, key=lambda row: row["tokens_per_s"])
-    yield f"Best for {workload}: {_describe(best, axes)}"
-    if close := [row for row in rows if row is not best and not _clearly_slower(row, best)]:
-        yield f"  Its interval is not apart from those of {len(close)} other configs."
+def _advice(
+    by_limit: Mapping[str, Any], workload_axes: Sequence[str], choices: Sequence[str]
+) -> Iterator[str]:
+    standing = next(iter(by_limit.values()))
+    best = standing.winner.values
+    yield f"Best for {_label(best, workload_axes)}: {_describe(best, choices)}"
+    if standing.ties:
+        yield f"  Tied with it: {'; '.join(_label(tie.values, choices) for tie in standing.ties)}"
     for limit, (words, unit) in _LIMITS.items():
-        steps = ladder(rows, limit)
-        for above, row in pairwise(steps):
-            yield f"  With {words} under {above[limit]:.4g} {unit}: {_describe(row, axes)}"
-
-
-def _clearly_slower(row: Row, best: Row) -> bool:
-    high, low = row.get("tokens_per_s__high"), best.get("tokens_per_s__low")
-    return high is not None and low is not None and high < low
+        front = [best, *(result.values for result in by_limit[limit].front)]
+        for above, row in pairwise(ladder(front, limit)):
+            yield f"  With {words} under {above[limit]:.4g} {unit}: {_describe(row, choices)}"
 
 
 def _describe(row: Row, axes: Sequence[str]) -> str:

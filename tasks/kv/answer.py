@@ -1,7 +1,4 @@
-"""The study's own conclusions, from a run's results. The driver imports this: no torch here.
-
-The engine reports where a method is slower, and the share of wins and the mean speedup along each axis.
-"""
+"""The study's closing words, from the engine's conclusion. The driver imports this: no torch here."""
 
 import math
 from collections import defaultdict
@@ -27,83 +24,64 @@ def derive(row: Row) -> Row:
     return {"speedup_vs_baseline": row.get("speedup"), "is_beneficial": verdict == "faster"}
 
 
-def break_even(row: Row, baseline: Row) -> int | str:
-    """The output length from which `row` finishes no later than `baseline`, or "never" or "unclear".
+def break_even(row: Row, baseline: Row, per_token: str | None) -> int | str:
+    """Return the output length from which `row` finishes no later than `baseline`, or "never" or "unclear".
 
-    It extends the measured times per token in a straight line, and only if their intervals are apart.
+    `per_token` is the engine's verdict on their times per token, which are extended in a straight line.
     """
-    first, later = "time_to_first_token_ms", "time_per_token_ms"
-    if not (_interval(row, later) and _interval(baseline, later)):
-        return "unclear"
-    if _below(row, baseline, later):
-        return 1 + max(0, math.ceil((row[first] - baseline[first]) / (baseline[later] - row[later])))
-    return "never" if _below(baseline, row, later) and row[first] >= baseline[first] else "unclear"
-
-
-def front(rows: list[Row]) -> list[Row]:
-    """The rows of one workload that no other beats in speed, memory or quality without losing in another.
-
-    Figures whose intervals overlap are a tie, so that noise puts no row on the front. Where some rows have a
-    quality figure, those without one are left out: they could be arbitrarily bad.
-    """
-    judged = [row for row in rows if row.get("kl_divergence") is not None]
-    costs = ["memory_peak_gb", "kl_divergence"] if judged else ["memory_peak_gb"]
-    rows = judged or rows
-
-    def wins(row: Row, other: Row) -> bool:
-        return _below(other, row, "overall_throughput") or any(_below(row, other, cost) for cost in costs)
-
-    kept = [row for row in rows if not any(wins(other, row) and not wins(row, other) for other in rows)]
-    # Ties are not transitive, so rows can beat each other in a circle. None is then better than the rest.
-    return sorted(kept or rows, key=lambda row: -row["overall_throughput"])
-
-
-def _interval(row: Row, name: str) -> tuple[float, float] | None:
-    low, high = row.get(f"{name}__low"), row.get(f"{name}__high")
-    return None if low is None or high is None or math.isnan(low + high) else (low, high)
-
-
-def _below(row: Row, other: Row, name: str) -> bool:
-    """With a single repeat there is no interval, and the figures themselves decide."""
-    ours, theirs = (_interval(side, name) or (side[name], side[name]) for side in (row, other))
-    return ours[1] < theirs[0]
+    behind_ms = row["time_to_first_token_ms"] - baseline["time_to_first_token_ms"]
+    saved_ms = baseline["time_per_token_ms"] - row["time_per_token_ms"]
+    if per_token == "faster" and saved_ms > 0:
+        return 1 + max(0, math.ceil(behind_ms / saved_ms))
+    return "never" if per_token == "slower" and behind_ms >= 0 else "unclear"
 
 
 def summary(run: Any) -> str:
+    """Return when each method breaks even, what fits only with compression, and each workload's front."""
     rows = run.rows()
-    by_id = {row["config__id"]: row for row in rows}
     workload, method = _labels(rows)
-    even, only, done = defaultdict(list), defaultdict(list), defaultdict(list)
-    for row in sorted(rows, key=lambda row: (row["batch_size"], row["input_len"])):
-        if row["status"] != "ok":
-            continue
-        done[workload(row)].append(row)
-        baseline = by_id.get(row.get("config__baseline"), row)
-        if baseline is not row and baseline["status"] == "ok":
-            even[workload(row)].append(f"{method(row)} {break_even(row, baseline)}")
-        elif baseline["status"] in ("oom", "skipped"):
-            inferred = " (inferred from a smaller baseline)" if baseline["status"] == "skipped" else ""
-            only[workload(row) + inferred].append(f"{method(row)} {row['memory_peak_gb']:.1f} GiB")
-    fronts = {
-        name: [f"{method(row)} ({_point(row)})" for row in front(group)] for name, group in done.items()
-    }
-    judged = any(row.get("kl_divergence") is not None for row in rows)
+    costs = {"memory_peak_gb": "lower", "kl_divergence": "lower"}
+    fronts, only = {}, {}
+    for standing in _standings(run, maximize="overall_throughput", costs=costs):
+        name, baseline = workload(standing.winner.values), standing.baseline
+        fronts[name] = [f"{method(result.values)} ({_point(result.values)})" for result in standing.front]
+        if baseline and baseline.status.lacks_memory:
+            inferred = "" if baseline.repeats else " (inferred from a smaller baseline)"
+            fitting = [result.values for result in (standing.winner, *standing.ties, *standing.beaten)]
+            only[name + inferred] = [f"{method(row)} {row['memory_peak_gb']:.1f} GiB" for row in fitting]
+
+    even = defaultdict(list)
+    by_id = {row["config__id"]: row for row in rows}
+    has_decoded = any(row.get("time_per_token_ms") is not None for row in rows)
+    for standing in _standings(run, minimize="time_per_token_ms", costs={}) if has_decoded else ():
+        for key, speedup in standing.speedups.items():
+            tokens = break_even(by_id[key], standing.baseline.values, speedup.verdict)
+            even[workload(by_id[key])].append(f"{method(by_id[key])} {tokens}")
+
+    has_quality = any(row.get("kl_divergence") is not None for row in rows)
+    front_title = f"Front of speed{', memory and quality' if has_quality else ' and memory'}"
     sections = [
         _section("Output tokens until a method breaks even", even, "no method has a baseline that ran"),
         _section("Fits only with compression", only, "no such config"),
-        _section(
-            f"Front of speed{', memory and quality' if judged else ' and memory'}", fronts, "nothing ran"
-        ),
+        _section(front_title, fronts, "nothing may win"),
     ]
-    if any(row["status"] == "ok" and row.get("repeats") == 1 for row in rows):
+    if any(row["repeats"] == 1 for row in run.rows("status==ok")):
         sections.append("With one repeat, noise can decide the front; run at least 3.")
     if any(row.get("model_weights") == "random" or row.get("compressor_weights") == "random" for row in rows):
-        sections.append("Rows with random weights have no quality figure.")
+        sections.append("Quality was not measured for rows with random weights.")
     return "\n\n".join(sections)
 
 
+def _standings(run: Any, **question: Any) -> list[Any]:
+    """Return the engine's standing of each workload that has a winner."""
+    standings = run.conclusion(**question).workloads
+    if not standings:  # the sweep has dropped the study's baseline
+        standings = run.conclusion(each=["batch_size", "input_len", *_WORKLOAD_AXES], **question).workloads
+    return [standing for standing in standings if standing.winner]
+
+
 def _labels(rows: list[Row]) -> tuple[Callable[[Row], str], Callable[[Row], str]]:
-    """Functions that name a row's workload and its method, by the axes that vary in this run."""
+    """Return functions that name a row's workload and its method, by the axes that vary in this run."""
     varying = {axis for axis in _WORKLOAD_AXES if len({row.get(axis) for row in rows}) > 1}
     compressing = [row for row in rows if row["method"] != "none"]
     varying |= {axis for axis in _METHOD_AXES if len({row.get(axis) for row in compressing}) > 1}

@@ -1,12 +1,16 @@
+import csv
+import io
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid, load
-from orchestrator.analysis.ranking import pareto
+from orchestrator.analysis.run import Run
 from orchestrator.cli.main import main
-from orchestrator.model.plan import Objective
-from tests.kit import folder_with
+from tests.kit import ROOT, folder_with
+from tests.report.kit import run_data_of
 
 TIMES = {("a", 1): 10, ("a", 2): 20, ("b", 1): 5, ("b", 2): 40, ("[red]c", 1): 5.001, ("[red]c", 2): 10}
 MEMORY = {"a": 10, "b": 50, "[red]c": 60}
@@ -61,9 +65,11 @@ def test_losses_shares_and_the_front(run):
     assert names(run.pareto(minimize=["ms", "gb"])) == [("b", 1), ("a", 1)]
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), max_size=12))
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=12))
 def test_the_front_is_what_nothing_dominates(points):
-    front = pareto([{"x": x, "y": y} for x, y in points], [Objective("x", False), Objective("y", True)])
+    sweep = Sweep(lambda n: {}, grid(n=range(len(points))))
+    run = Run(run_data_of(sweep, lambda config, _: dict(zip("xy", points[config["n"]], strict=True))))
+    front = run.pareto(minimize="x", maximize="y")
     expected = [p for p in points if not any(q != p and q[0] <= p[0] and q[1] >= p[1] for q in points)]
     assert sorted((row["x"], row["y"]) for row in front) == sorted(expected)
 
@@ -71,9 +77,10 @@ def test_the_front_is_what_nothing_dominates(points):
 def test_show_prints_the_answer_and_keeps_users_text(run, capsys):
     assert main(["show", str(run.path)]) == 0
     text = capsys.readouterr().out
-    assert "Lowest ms: method=b batch=1" in text
-    assert "cannot tell it from: method=[red]c batch=1" in text
-    assert "Largest loss: method=b batch=2, 0.500×" in text
+    assert (
+        "batch=1: method=b at 5, 2.0× faster than the baseline; tied with method=[red]c (within 4%)" in text
+    )
+    assert "the worst is method=b at batch=2, 2.0× slower" in text
     assert "\x1b" not in text
     assert main(["show", str(run.path), "--minimize", "ms", "--minimize", "gb", "--where", "batch=1"]) == 0
     assert "Pareto front of ms, gb" in capsys.readouterr().out
@@ -87,3 +94,32 @@ def test_compare_exits_3_when_a_config_is_slower_or_broken(run, tmp_path, capsys
     assert ("batch=2" in only_old, "batch=3" in only_new) == (True, True)
     (row,) = (row for row in load(new).compare(run) if names([row]) == [("b", 1)])
     assert row["speedup"] == (ms and pytest.approx(5 / ms))
+
+
+def test_compare_says_what_it_could_not_decide_and_can_fail_on_that(tmp_path, capsys):
+    def folder(name, times):
+        sweep = Sweep(lambda n: {}, grid(n=["=1"]), minimize="ms")
+        return str(folder_with(tmp_path / name, sweep, lambda _, repeat: {"ms": times[repeat]}))
+
+    runs = folder("old", [10.1, 11.3, 9.2]), folder("new", [10.9, 12.4, 9.9])
+    assert main(["compare", *runs]) == 0
+    assert "Could not decide: the only config is between" in capsys.readouterr().out
+    assert main(["compare", *runs, "--fail-if-unclear", "--format", "json"]) == 3
+    (row,) = json.loads(capsys.readouterr().out)
+    assert (row["verdict"], row["compare__undecided"], row["compare__regression"]) == ("unclear", True, False)
+    assert main(["compare", *runs, "--format", "csv"]) == 0
+    assert next(csv.DictReader(io.StringIO(capsys.readouterr().out)))["n"] == "'=1"
+    assert main(["compare", *runs, "--format", "markdown"]) == 0
+    assert capsys.readouterr().out.startswith("0 regressions in 1 config; 1 undecided.")
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+@pytest.mark.parametrize("example", ["kv", "offload"])
+def test_the_table_and_the_answer_fit_the_terminal(example, width, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    folder = ROOT / "examples" / f"{example}-h100"
+    assert main(["show", str(folder)]) == 0
+    text = capsys.readouterr().out.replace((folder / "summary.txt").read_text(), "")
+    own_lines = [line for line in text.splitlines() if not line.startswith(("oom: ", "  log: "))]
+    assert max(map(len, own_lines)) <= width
+    assert "…" not in "".join(own_lines)

@@ -10,16 +10,15 @@ from orchestrator.plan.options import Options
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
-from orchestrator.store.results import result_rows
 from tests.kit import state_with, trial_of
 
 MARKUP = '</script><img src=x onerror="window.ran=1">'
 ODD_METRIC = "a.b[0] \"q\" 'r' \\"
 
 
-def state_of(sweep, outcome, repeats=3):
+def state_of(sweep, outcome, repeats=3, **options):
     """`outcome(config, repeat)` gives the metrics, and may add `status`, `error`, `log` and `series`."""
-    plan, trials = expand(sweep, Options.checked(repeats=repeats), "made"), []
+    plan, trials = expand(sweep, Options.checked(repeats=repeats, **options), "made"), []
     for key, config in plan.configs.items():
         for repeat in range(repeats):
             if (metrics := outcome(config, repeat)) is None:
@@ -40,12 +39,12 @@ def state_of(sweep, outcome, repeats=3):
 
 def run_data_of(sweep, outcome, repeats=3):
     state = state_of(sweep, outcome, repeats)
-    return RunData(Folder("nowhere"), state.plan, tables.build(state, result_rows(state)), None)
+    return RunData(Folder("nowhere"), state.plan, tables.build(state), None)
 
 
-def finished(path, sweep, outcome, repeats=3):
+def finished(path, sweep, outcome, repeats=3, **options):
     """The folder, and what the run had to say about it."""
-    state, folder, notices = state_of(sweep, outcome, repeats), Folder(path), []
+    state, folder, notices = state_of(sweep, outcome, repeats, **options), Folder(path), []
     folder.path.mkdir(exist_ok=True)
     folder.write_plan(state.plan, command="sweeps/made.py batch=1,8")
     journal = Journal(folder.journal, 0)

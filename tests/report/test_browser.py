@@ -69,7 +69,7 @@ def assert_readable(page):
 
 def test_it_opens_with_the_answer_and_has_every_part(visit, report):
     page = visit(report)
-    assert page.text_content("h1").startswith("method=fast beats method=base by up to 4.00× in ms, but loses")
+    assert page.text_content("h1").startswith("method=fast is up to 4.0× faster than method=base in ms, in 7")
     assert page.locator("#answer").bounding_box()["height"] < 600
     assert page.locator("figure h2").all_text_contents() == [
         "Speedup over the baseline",

@@ -32,7 +32,7 @@ def test_a_run_ends_with_a_report_that_the_folder_alone_rebuilds(tmp_path):
     assert f"Report: {report}" in ran.stdout, ran.stderr
     first = report.read_text()
     for text in (
-        "mode=quick beats mode=slow by 2.00× in ms",
+        "mode=quick is 2.0× faster than mode=slow in ms",
         "My loss",
         "about to train",
         f"raysweep run {file}",

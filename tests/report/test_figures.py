@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid, plot, zipped
-from orchestrator.analysis.story import tell
+from orchestrator.analysis.conclude import conclude
+from orchestrator.analysis.describe import describe
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.report import builder
@@ -27,7 +28,7 @@ def all_marks(figure):
 
 
 def titled(run_data):
-    return {figure.title: figure for figure in figures(run_data)}
+    return {figure.title: figure for figure in figures(run_data, conclude(run_data))}
 
 
 values = st.none() | st.booleans() | st.integers(-2, 2000) | st.floats(-1e3, 1e3) | st.text("ab1", max_size=2)
@@ -53,8 +54,8 @@ def test_any_sweep_gets_plots_and_every_mark_is_its_own_configs(a, b, c, with_ba
 
     run_data = run_data_of(sweep, outcome, repeats=2)
     points, shown = run_data.space.points, set()
-    assert tell(run_data).headline
-    for figure in figures(run_data):
+    assert describe(conclude(run_data), run_data).headline
+    for figure in figures(run_data, conclude(run_data)):
         assert figure.problem is None
         json.dumps([picture.spec for picture in figure.pictures], allow_nan=False)
         own = [mark for mark in all_marks(figure) if isinstance(mark["tip"], int)]
@@ -70,7 +71,7 @@ def test_any_sweep_gets_plots_and_every_mark_is_its_own_configs(a, b, c, with_ba
 def test_a_curve_has_its_intervals_and_breaks_at_a_failure():
     sweep = Sweep(lambda n: {}, grid(n=[1, 2, 3, 4]), minimize="ms")
     run_data = run_data_of(sweep, lambda c, r: {"status": "crashed"} if c["n"] == 3 else {"ms": c["n"] + r})
-    (figure,) = figures(run_data)
+    (figure,) = figures(run_data, conclude(run_data))
     rows = run_data.rows(status="ok")
     assert [(m["low"], m["high"]) for m in all_marks(figure)] == [(r["ms__low"], r["ms__high"]) for r in rows]
     assert [mark["segment"] for mark in all_marks(figure)] == [0, 0, 1]

@@ -1,13 +1,12 @@
 import random
 from collections import Counter
+from itertools import count
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.verdicts import coverage, found, has_false_verdict, simulate
 from orchestrator import Sweep, grid, task
 from orchestrator.model.needs import Resources
-from orchestrator.model.plan import RepeatPolicy
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
@@ -67,7 +66,7 @@ def test_whatever_is_lost_each_config_gets_exactly_its_repeats(repeats, slots, r
 
 def test_repeats_go_only_where_the_question_is_open():
     rng = random.Random(1)
-    state, planner = start(grid(method=["a", "clear", "noisy"]), max_repeats=9)
+    state, planner = start(grid(method=["a", "clear", "noisy"]), max_repeats=9, strict=True)
     spread = {"a": (1, 1e-5), "clear": (0.5, 1e-5), "noisy": (1, 0.1)}
     drain(state, planner, lambda c: {"ms": rng.gauss(*spread[c["method"]])})
     assert [len(state.counted(key)) for key in state.plan.configs] == [9, 3, 9]
@@ -101,14 +100,26 @@ def test_only_configs_at_least_as_large_as_an_oom_are_skipped():
     assert statuses_after_oom(no_skip=True)["a", 4, 2][0] == "oom"
 
 
-def test_identical_configs_rarely_get_a_verdict_and_intervals_cover():
-    runs = [simulate([1.0] * 4, 0.03, seed, RepeatPolicy()) for seed in range(400)]
-    assert sum(map(has_false_verdict, runs)) <= 0.05 * len(runs)
-    assert coverage(runs) >= 0.93
+def test_one_late_fault_does_not_end_a_configs_repeats_and_a_second_does():
+    def counts(failing):
+        state, planner = start(grid(method=["a", "b"]), repeats=6)
+        calls = count()
+        drain(
+            state,
+            planner,
+            lambda c: {"status": "error"} if c["method"] == "b" and next(calls) in failing else {},
+        )
+        return [len(state.counted(key)) for key in state.plan.configs]
+
+    assert [counts(failing) for failing in ({0}, {2}, {2, 3})] == [[6, 1], [6, 6], [6, 4]]
 
 
-def test_real_differences_are_found():
-    assert min(found([simulate([1.2] * 80 + [1.05] * 20, 0.01, 0, RepeatPolicy())]).values()) >= 0.95
+def test_variants_with_different_hardware_repeat_in_step_with_their_baseline():
+    rng = random.Random(1)
+    state, _ = start(grid(method=["a", "b"]), max_repeats=6)
+    planner = Planner(state, dict(zip(state.plan.configs, [Resources(1), Resources(2)], strict=True)))
+    drain(state, planner, lambda c: {"ms": rng.gauss(1, 0.1)})
+    assert [sorted(state.counted(key)) for key in state.plan.configs] == [list(range(6))] * 2
 
 
 def test_asking_while_every_slot_is_full_visits_no_config(monkeypatch):

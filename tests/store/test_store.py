@@ -12,7 +12,6 @@ from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.store import journal, tables
 from orchestrator.store.folder import Folder
-from orchestrator.store.results import result_rows
 from tests.kit import state_with, trial_of
 
 SWEEP = Sweep(lambda mode: {}, grid(mode=["a", "b"]), baseline={"mode": "a"}, minimize="ms")
@@ -23,7 +22,7 @@ scalars = st.none() | st.booleans() | st.integers(-(2**63) + 1, 2**63 - 1) | st.
 
 def built(trials):
     state = state_with(PLAN, trials)
-    return tables.build(state, result_rows(state))
+    return tables.build(state)
 
 
 def series(key, *values):
@@ -67,7 +66,10 @@ def test_text_in_a_column_of_numbers_moves_aside():
 
 def test_estimates_speedup_and_verdict():
     base, variant = built(series(A, 2.0, 2.2, 2.4) + series(B, 1.0, 1.1, 1.21)).results.to_pylist()
-    assert (base["ms"], base["ms__high"]) == pytest.approx((2.2, 2.2 + 4.3027 * 0.2 / 3**0.5), rel=1e-4)
+    factor = math.exp(4.3027 * 0.2 / 3**0.5 / 2.2)
+    assert (base["ms__low"], base["ms"], base["ms__high"]) == pytest.approx(
+        (2.2 / factor, 2.2, 2.2 * factor), rel=1e-4
+    )
     assert (base["verdict"], variant["verdict"], variant["repeats"]) == (None, "faster", 3)
     assert variant["speedup__low"] < variant["speedup"] == pytest.approx((2 * 2 * 2.4 / 1.21) ** (1 / 3))
 
@@ -75,15 +77,28 @@ def test_estimates_speedup_and_verdict():
 def test_an_excluded_trial_stays_in_trials_and_out_of_the_estimate():
     state = state_with(PLAN, series(A, 1.0, 1.0, 1.0))
     state.add(trial_of(PLAN, A, 3, ms=99.0), Exclusion("another process was on the GPU"))
-    found = tables.build(state, result_rows(state))
+    found = tables.build(state)
     assert (found.trials.num_rows, found.results["ms"][0].as_py()) == (4, 1.0)
 
 
-def test_a_failed_repeat_fails_the_config_and_leaves_its_variants_no_speedup():
-    failed = [*series(A, 1.0), trial_of(PLAN, A, 1, "oom")]
-    base, variant = built(failed + series(B, 1.0, 1.0, 1.0)).results.to_pylist()
+def test_a_time_has_no_interval_below_zero_and_a_signed_metric_may():
+    trials = [trial_of(PLAN, A, r, ms=ms, gain=ms - 5) for r, ms in enumerate([2.1, 4.0, 47.6])]
+    row = built(trials).results.to_pylist()[0]
+    assert row["gain__low"] < 0 < row["ms__low"] < row["ms"] == pytest.approx(17.9)
+
+
+def test_a_baseline_that_never_worked_leaves_its_variants_no_speedup():
+    base, variant = built([trial_of(PLAN, A, 0, "oom"), *series(B, 1.0, 1.0, 1.0)]).results.to_pylist()
     assert (base["status"], base["ms"], variant["speedup"]) == ("oom", None, None)
     assert "its baseline is oom" in variant["speedup__note"]
+
+
+def test_a_baselines_late_failure_leaves_the_speedup_of_its_good_repeats():
+    failed = [*series(A, 2.001, 2.002), trial_of(PLAN, A, 2, "error")]
+    base, variant = built(failed + series(B, 1.0, 1.0, 1.0)).results.to_pylist()
+    assert (base["status"], base["repeats__failed"], base["ms"]) == ("error", 1, pytest.approx(2.0015))
+    assert variant["speedup"] == pytest.approx(2.0015)
+    assert "a baseline that is error" in variant["speedup__note"]
 
 
 def test_different_hardware_is_not_compared_silently():

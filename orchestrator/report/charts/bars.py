@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.analysis.answer import number
+from orchestrator.analysis.words import number
 from orchestrator.report.charts.common import (
     BASELINE,
     INK,

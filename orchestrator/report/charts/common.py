@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.analysis.answer import and_more
-from orchestrator.analysis.ranking import is_number
-from orchestrator.analysis.space import Point, groups, telling
+from orchestrator.analysis.space import Point, groups, label_axes
+from orchestrator.analysis.words import and_more
+from orchestrator.model.status import Status
 from orchestrator.report.layout import Sheet
 from orchestrator.report.text import short
 
@@ -63,7 +63,7 @@ class Categories:
         self._axes, self.groups = axes, groups(points, axes)
         firsts = [group[0] for group in self.groups]
         self._index = {point.key(axes): index for index, point in enumerate(firsts)}
-        named = telling(points, axes) or [axis for axis in axes if firsts[0].config[axis] is not None]
+        named = label_axes(points, axes) or [axis for axis in axes if firsts[0].config[axis] is not None]
         self.title = short(", ".join(named), 90)
         self.labels = [short(brief(point, named, bare), limit) for point in firsts]
         if len(set(self.labels)) < len(firsts):
@@ -170,15 +170,18 @@ def quantity(name: str, title: str, values: Sequence[float], log: bool, zero: bo
 
 
 def interval(point: Point, metric: str, log: bool = False) -> tuple[float, float] | tuple[None, None]:
-    low, high = point.row.get(f"{metric}__low"), point.row.get(f"{metric}__high")
-    if low is None or high is None or not is_number(low + high):
+    ends = point.result.interval(metric)
+    if not ends:
         return None, None
-    return (max(low, FLOOR) if log else low), high
+    return (max(ends[0], FLOOR) if log else ends[0]), ends[1]
 
 
 def why_missing(point: Point, metric: str) -> str:
-    value = point.row.get(metric)
-    return point.row["status"] if point.row["status"] != "ok" else "no value" if value is None else str(value)
+    """Return what to show in place of a config's value."""
+    if point.status is not Status.OK:
+        return str(point.status)
+    value = point.result.values.get(metric)
+    return "no value" if value is None else str(value)
 
 
 def heading(title: str, missing: Iterable[tuple[str, str]], width: float) -> Spec:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 
-from orchestrator.analysis.answer import number, ratio
 from orchestrator.analysis.space import Point
-from orchestrator.model.status import BROKEN
+from orchestrator.analysis.words import number, ratio
+from orchestrator.model.status import Status
 from orchestrator.report.charts.common import (
     INK,
     MUTED,
@@ -18,14 +18,16 @@ from orchestrator.report.charts.common import (
     why_missing,
 )
 from orchestrator.report.layout import Sheet
+from orchestrator.stats.verdict import Verdict
 
 FASTER, SLOWER = ("#d7e6fb", "#1450b0"), ("#fde3cb", "#b8480a")
 WHITE, SAME, NO_ROOM, FAILED = "#ffffff", "#e4e7ec", "#2b313b", "#9c1c28"
 NARROWEST, WIDEST, HEIGHT = 62, 130, 30
-GLOSSARY = {
-    "oom": "oom: out of memory.",
-    "skipped": "skipped: larger than a config that ran out of memory.",
-    "unsupported": "n/a: it cannot run here.",
+GLOSSARY: dict[str, str] = {
+    Status.OOM: "oom: out of memory.",
+    Status.SKIPPED: "skipped: larger than a config that ran out of memory.",
+    Status.WRONG: "wrong: its output differs from its baseline's.",
+    Status.UNSUPPORTED: "n/a: it cannot run here.",
     "fits": "fits: it ran, and its baseline is out of memory.",
     "no ratio": "no ratio: it ran, but could not be compared with a baseline.",
 }
@@ -35,12 +37,14 @@ def caption(sheet: Sheet) -> Iterator[str]:
     if sheet.metric == "speedup":
         yield "Blue is proven faster, orange proven slower, and grey the same."
         yield "A dashed cell with a ? is unclear."
+        if not sheet.disqualified.isdisjoint(sheet.points):
+            yield "A figure in brackets is of a config that may not win."
     else:
         yield "The mean over repeats. A deeper blue is a higher value."
-    found = {point.row["status"] for point in sheet.points}
+    found: set[str] = {point.status for point in sheet.points}
     if sheet.metric == "speedup":
         found |= {
-            no_speedup(sheet, p) for p in sheet.points if p.row["status"] == "ok" and not p.value("speedup")
+            no_speedup(sheet, p) for p in sheet.points if p.status is Status.OK and not p.value("speedup")
         }
     yield from (text for word, text in GLOSSARY.items() if word in found)
 
@@ -109,26 +113,30 @@ def speedups(sheet: Sheet) -> Callable[[Point], Spec]:
     full = min(max([math.log(2), *sizes]), math.log(8))
 
     def look(point: Point) -> Spec:
-        value, verdict = point.value("speedup"), point.row.get("verdict")
-        if point.row["status"] != "ok":
+        if point in sheet.disqualified and point.value("speedup"):
+            return cell(f"({ratio(point.result.values['speedup'])})", WHITE, MUTED)
+        value, verdict = point.value("speedup"), point.result.verdict
+        if point.status is not Status.OK:
             return absent(point, "speedup")
         if point.is_baseline:
             return cell("1×", "#f6f7f9", MUTED)
         if not value:
             text = no_speedup(sheet, point)
             return cell(text, "#dcf2e4", "#14603a") if text == "fits" else cell(text, WHITE, MUTED)
-        if verdict == "unclear":
+        if verdict is Verdict.UNCLEAR:
             return cell(f"{ratio(value)} ?", WHITE, MUTED) | {"unclear": True}
-        if verdict == "same":
+        if verdict is Verdict.SAME:
             return cell(ratio(value), SAME, INK)
-        return shaded(ratio(value), FASTER if verdict == "faster" else SLOWER, abs(math.log(value)) / full)
+        return shaded(
+            ratio(value), FASTER if verdict is Verdict.FASTER else SLOWER, abs(math.log(value)) / full
+        )
 
     return look
 
 
 def no_speedup(sheet: Sheet, point: Point) -> str:
     base = sheet.space.baseline(point)
-    return "fits" if base and base.row["status"] in ("oom", "skipped") else "no ratio"
+    return "fits" if base and base.status.lacks_memory else "no ratio"
 
 
 def amounts(sheet: Sheet) -> Callable[[Point], Spec]:
@@ -148,9 +156,10 @@ def amounts(sheet: Sheet) -> Callable[[Point], Spec]:
 
 
 def absent(point: Point, metric: str) -> Spec:
-    why = why_missing(point, metric)
-    fill = {"oom": NO_ROOM, "skipped": MUTED, **dict.fromkeys(BROKEN, FAILED)}.get(why)
-    return cell("n/a" if why == "unsupported" else why, fill or WHITE, WHITE if fill else MUTED)
+    status = point.status
+    fill = FAILED if status.is_broken else {Status.OOM: NO_ROOM, Status.SKIPPED: MUTED}.get(status)
+    text = "n/a" if status is Status.UNSUPPORTED else why_missing(point, metric)
+    return cell(text, fill or WHITE, WHITE if fill else MUTED)
 
 
 def shaded(text: str, ends: tuple[str, str], depth: float) -> Spec:

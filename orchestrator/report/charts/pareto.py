@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis import ranking
-from orchestrator.analysis.space import Point, count, telling
+from orchestrator.analysis import conclude
+from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.space import Point, count, label_axes
 from orchestrator.model.plan import Objective
 from orchestrator.report.charts.common import (
     INK,
@@ -32,17 +33,20 @@ def caption(sheet: Sheet) -> Iterator[str]:
     yield "No config beats a large point in one metric without losing in the other."
     if sheet.space.variant and count(sheet.points, sheet.space.workload) > 1:
         yield "Configs of different workloads compete here."
-    yield "The front is of means: where the 95% intervals (thin lines) overlap, noise may have chosen it."
+    if not sheet.disqualified.isdisjoint(sheet.points):
+        yield "A config that may not win is never on the front."
+    yield "Tied configs share the front. The thin lines are 95% intervals."
 
 
-def draw(sheet: Sheet, drawing: Drawing) -> Spec:
+def draw(sheet: Sheet, drawing: Drawing, run_data: RunData) -> Spec:
     plot = sheet.plot
     while count(sheet.points, plot.by) > MOST_COLOURS:
         plot = replace(plot, by=plot.by[:-1])
     goals = [Objective(*goal) for goal in zip(plot.metrics, plot.maximize, strict=True)]
     lacking = {p: metric for p in sheet.points for metric in plot.metrics if p.value(metric) is None}
     points = [point for point in sheet.points if point not in lacking]
-    front = [sheet.space.by_id[row["config__id"]] for row in ranking.pareto([p.row for p in points], goals)]
+    allowed = [point.result for point in points if point not in sheet.disqualified]
+    front = [sheet.space.by_id[result.key] for result in conclude.pareto(run_data, allowed, goals)]
     lines = Categories(sheet.points, plot.by)
     colour = colouring(replace(sheet, plot=plot), lines, drawing)
     named = len(front) <= MOST_NAMED and drawing.width > 2 * KEY_WIDTH
@@ -52,7 +56,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     data: list[Spec] = [{"line": lines.of(p), "front": p in on_front, "tip": p.index} for p in points]
     channels = {}
     for name, goal in zip("xy", goals, strict=True):
-        means = [point.row[goal.metric] for point in points]
+        means = [point.result.values[goal.metric] for point in points]
         log, ends = is_wide(means), means[:]
         for point, dot, mean in zip(points, data, means, strict=True):
             dot[name] = mean
@@ -66,7 +70,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
 
     dots = dict(zip(points, data, strict=True))
     number_front([dots[point] for point in front], channels, width)
-    every = telling(sheet.points, sheet.space.plan.varying)
+    every = label_axes(sheet.points, sheet.space.plan.varying)
     missing = [
         (why_missing(point, metric), short(point.label(every), 80)) for point, metric in lacking.items()
     ]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from orchestrator.analysis.answer import number
 from orchestrator.analysis.series import MOST_STEPS, Kind, Series
+from orchestrator.analysis.words import number
+from orchestrator.model.status import Status
 from orchestrator.report.charts.common import (
     GUTTER,
     TOOLTIP,
@@ -43,10 +44,10 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
         data: list[Spec] = []
         missing = []
         for point in panel.points:
-            key, status, name = point.row["config__id"], point.row["status"], lines.label(point)
+            key, status, name = point.result.key, point.status, lines.label(point)
             # The repeats that survived would make a failed config look sound.
-            if status != "ok" or key not in series.configs:
-                missing.append(("no samples" if status == "ok" else status, name))
+            if status is not Status.OK or key not in series.configs:
+                missing.append(("no samples" if status is Status.OK else str(status), name))
                 continue
             faults: list[float] = []
             for step in series.line(key):

@@ -1,0 +1,240 @@
+"""Drawing the conclusion: who may win, and who does."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from orchestrator.analysis.conclusion import Conclusion, Disqualified, Standing
+from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.space import Point, groups
+from orchestrator.analysis.variants import variant_summaries
+from orchestrator.errors import BadInput, unknown
+from orchestrator.model import constraint
+from orchestrator.model.plan import Better, Objective
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.results.ranking import Ranking, front, why_unranked
+from orchestrator.stats.verdict import Verdict
+
+
+def conclude(
+    run_data: RunData,
+    objective: Objective | None = None,
+    where: str | None = None,
+    costs: Mapping[str, Better | None] | None = None,
+    each: Sequence[str] | None = None,
+) -> Conclusion:
+    """Answer the sweep's own question, with whatever is given here in place of the sweep's.
+
+    With a baseline, an overall best is named only if an objective or a `where` asks for it. With `each`,
+    a workload is the configs that agree on those axes.
+    """
+    plan, space = run_data.plan, run_data.space
+    asked = Conclusion(
+        objective=objective or plan.objective,
+        require=plan.require,
+        where=where or plan.where,
+        costs=dict(plan.costs if costs is None else costs),
+        units=plan.units,
+        policy=plan.policy,
+    )
+    if not any(
+        result.status is Status.OK or result.repeats > result.failed_repeats for result in run_data.results
+    ):
+        return asked
+    if problem := why_unanswerable(run_data, asked):
+        return replace(asked, problem=problem)
+    if not asked.objective:
+        return asked
+
+    referee = Referee(run_data, asked)
+    if each is not None:
+        return replace(asked, workloads=[referee.standing(own, each) for own in groups(space.points, each)])
+    if not plan.baselines:
+        return replace(asked, overall=referee.standing(space.points, []), sizes=referee.by_size())
+    wants_overall = objective or asked.where or plan.is_search
+    return replace(
+        asked,
+        workloads=referee.by_workload(),
+        overall=referee.standing(space.points, []) if wants_overall else None,
+        operating_points=referee.by_variant(),
+        variants=variant_summaries(space, [p for p in space.points if not referee.objection(p.result)]),
+    )
+
+
+def why_unanswerable(run_data: RunData, asked: Conclusion) -> str | None:
+    """Return what is wrong with the question, given the columns that the run turned out to have."""
+    late = "" if run_data.finished else " (columns from derive= appear when the sweep ends)"
+    for name, text in (("require", asked.require), ("--where", asked.where)):
+        try:
+            if text:
+                constraint.parse(text, may_name_baseline=name == "require").check(run_data.kinds)
+        except BadInput as error:
+            return f"{name} {text!r} cannot be evaluated: {error}{late}"
+    if asked.objective and not any(r.number(asked.objective.metric) is not None for r in run_data.results):
+        numeric = [name for name in run_data.metrics if name in run_data.numeric]
+        hint = (
+            ""
+            if asked.objective.metric in numeric
+            else f": {unknown('metric', asked.objective.metric, numeric)}"
+        )
+        return f"no config has a number for {asked.objective.metric}{hint}{late}"
+    return None
+
+
+def candidates(run_data: RunData, where: str | None, metrics: Sequence[str]) -> list[ConfigResult]:
+    """Return the configs that may win by all of these metrics."""
+    allowed = [
+        result for result in run_data.matching(where) if result.status is Status.OK and not result.unmet
+    ]
+    return [r for r in allowed if not any(why_unranked(r, metric, run_data.repeats) for metric in metrics)]
+
+
+def best(run_data: RunData, objective: Objective, where: str | None) -> list[ConfigResult]:
+    """Return the best config of the whole run, and then its ties."""
+    results = candidates(run_data, where, [objective.metric])
+    if not results:
+        return []
+    ranking = Ranking(results, objective, run_data.plan, run_data.repeats)
+    return [ranking.leader, *ranking.ties]
+
+
+def pareto(
+    run_data: RunData, results: Sequence[ConfigResult], goals: Sequence[Objective]
+) -> list[ConfigResult]:
+    """Return the Pareto front among configs that have every one of the metrics."""
+    if not results:
+        return []
+    return front(results, [Ranking(results, goal, run_data.plan, run_data.repeats) for goal in goals])
+
+
+class Referee:
+    """Holds one question, and ranks any set of the run's configs by it."""
+
+    def __init__(self, run_data: RunData, asked: Conclusion) -> None:
+        assert asked.objective
+        self._run_data, self._space = run_data, run_data.space
+        self._asked, self._objective = asked, asked.objective
+        self._where = constraint.parse(asked.where) if asked.where else None
+
+    def objection(self, result: ConfigResult) -> str | None:
+        """Return why a config may not win, or None if it may."""
+        if result.status is Status.PENDING:
+            return "it has not finished"
+        if result.status is Status.WRONG:
+            return f"its output is wrong: {result.error}"
+        if result.status.is_failure:
+            return f"{result.failed_repeats} of its {result.repeats} repeats failed ({result.status})"
+        return (
+            result.unmet
+            or (self._where.why_not(result.values) if self._where else None)
+            or why_unranked(result, self._objective.metric, self._run_data.repeats)
+        )
+
+    def by_workload(self) -> list[Standing]:
+        members = defaultdict(list)
+        for point in sorted(self._space.points, key=lambda point: point.key(self._space.workload)):
+            members[point.result.workload].append(point)
+        standings = []
+        for key, points in members.items():
+            baseline = self._space.by_id.get(key)
+            standings.append(self.standing(points, self._space.workload_names, baseline))
+        return standings
+
+    def by_variant(self) -> list[Standing]:
+        """Return each variant's best config, if `require` allows a variant only some of its workloads."""
+        variants = groups(self._space.points, self._space.variant)
+
+        def is_split(points: list[Point]) -> bool:
+            return len({bool(point.result.unmet) for point in points if point.status is Status.OK}) == 2
+
+        if not any(is_split(points) for points in variants):
+            return []
+        return [self.standing(points, self._space.variant_names) for points in variants]
+
+    def by_size(self) -> list[Standing]:
+        """Take the numeric axes as sizes and the others as choices, and rank the choices at each size."""
+        sizes = self._space.numeric
+        if not sizes or len(sizes) == len(self._run_data.plan.varying):
+            return []
+        return [self.standing(points, sizes) for points in groups(self._space.points, sizes)]
+
+    def standing(
+        self, points: Sequence[Point], axes: Sequence[str], baseline: Point | None = None
+    ) -> Standing:
+        """Rank these configs. `axes` are those whose values they share."""
+        metric = self._objective.metric
+        allowed, objections, failed = [], [], []
+        for result in (point.result for point in points):
+            objection = self.objection(result)
+            if not objection:
+                allowed.append(result)
+            elif result.status.is_failure and result.number(metric) is None:
+                failed.append(result)
+            elif result.status is not Status.PENDING:
+                objections.append((result, objection))
+
+        named = (baseline or points[0]).config
+        scope = {axis: named[axis] for axis in axes if named[axis] is not None}
+        ranking = self._ranking(allowed, self._objective) if allowed else None
+        winner = ranking.leader if ranking else None
+        disqualified = [
+            Disqualified(result, why, self._is_ahead(result, winner)) for result, why in objections
+        ]
+        disqualified.sort(key=lambda one: not one.would_have_won)
+        base = baseline.result if baseline else None
+        standing = Standing(scope, base, winner, disqualified=disqualified, failed=failed)
+        if not ranking:
+            return standing
+        standing = replace(
+            standing, ties=ranking.ties, beaten=ranking.beaten, dropped=ranking.dropped, leads=ranking.leads
+        )
+        if base in allowed:
+            assert base
+            variants = [result for result in allowed if result is not base]
+            standing = replace(standing, speedups={one.key: ranking.speedup(one, base) for one in variants})
+        return self._with_costs(standing, allowed)
+
+    def _ranking(self, results: Sequence[ConfigResult], objective: Objective) -> Ranking:
+        return Ranking(results, objective, self._run_data.plan, self._run_data.repeats)
+
+    def _is_ahead(self, result: ConfigResult, winner: ConfigResult | None) -> bool:
+        """Return whether a config's figure is better than the winner's."""
+        ours = result.number(self._objective.metric)
+        if ours is None or not winner:
+            return ours is not None
+        theirs = winner.values[self._objective.metric]
+        return bool(ours > theirs if self._objective.maximize else ours < theirs)
+
+    def _with_costs(self, standing: Standing, allowed: list[ConfigResult]) -> Standing:
+        """Add the front, and what the winner gives up."""
+        winner = standing.winner
+        assert winner
+        baseline = self._space.by_id.get(winner.workload)
+        goals, worse, cheapest = [self._objective], [], {}
+        on_every_metric = allowed
+        for name, better in self._asked.costs.items():
+            if not better or name == self._objective.metric:
+                continue
+            goal, has_it = Objective(name, better is Better.HIGHER), self._has(name)
+            # A config that lacks a cost which others have could be arbitrarily bad in it.
+            if measured := list(filter(has_it, on_every_metric)):
+                goals.append(goal)
+                on_every_metric = measured
+            if not has_it(winner):
+                continue
+            ranking = self._ranking(list(filter(has_it, allowed)), goal)
+            if ranking.leader is not winner and ranking.outcome(ranking.leader, winner) is Verdict.FASTER:
+                cheapest[name] = ranking.leader
+            if baseline and self._is_worse(winner, baseline.result, goal):
+                worse.append(name)
+        on_front = pareto(self._run_data, on_every_metric, goals) if goals[1:] else [winner, *standing.ties]
+        return replace(standing, front=on_front, worse_costs=worse, cheapest=cheapest)
+
+    def _is_worse(self, ours: ConfigResult, theirs: ConfigResult, goal: Objective) -> bool:
+        if ours is theirs or not self._has(goal.metric)(theirs):
+            return False
+        return self._ranking([ours, theirs], goal).outcome(ours, theirs) is Verdict.SLOWER
+
+    def _has(self, metric: str) -> Callable[[ConfigResult], bool]:
+        return lambda result: not why_unranked(result, metric, self._run_data.repeats)

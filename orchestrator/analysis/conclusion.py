@@ -1,0 +1,62 @@
+"""`Conclusion`: a run's answer as data. The terminal, the report and the studies all show this one."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.analysis.variants import VariantSummary
+from orchestrator.model.config import Config
+from orchestrator.model.plan import Better, Objective, RepeatPolicy
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.stats.verdict import Speedup
+
+
+@dataclass(frozen=True)
+class Disqualified:
+    """A config that has numbers, and may not win."""
+
+    result: ConfigResult
+    reason: str
+    would_have_won: bool  # its figure is better than the winner's
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How some configs came out against each other."""
+
+    scope: Config  # the values that set these configs apart from the rest; empty if they are all
+    baseline: ConfigResult | None
+    winner: ConfigResult | None  # the best of those that may win. It is proven best only if it has no ties
+    ties: list[ConfigResult] = field(default_factory=list)  # `same` or `unclear` against the winner
+    beaten: list[ConfigResult] = field(default_factory=list)
+    dropped: list[ConfigResult] = field(default_factory=list)  # by a race, as unable to beat the winner
+    disqualified: list[Disqualified] = field(default_factory=list)
+    failed: list[ConfigResult] = field(default_factory=list)  # without numbers
+    front: list[ConfigResult] = field(default_factory=list)  # of the objective and the costs
+    # The winner's speedup over each tied or beaten config, by that config's id.
+    leads: dict[str, Speedup] = field(default_factory=dict, repr=False)
+    # Each config's speedup over the baseline, in the metric that was asked about, if both may win.
+    speedups: dict[str, Speedup] = field(default_factory=dict, repr=False)
+    worse_costs: list[str] = field(default_factory=list)  # in which the winner is worse than the baseline
+    cheapest: dict[str, ConfigResult] = field(default_factory=dict)  # by cost, if it beats the winner in it
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    objective: Objective | None
+    workloads: list[Standing] = field(default_factory=list)  # empty without a baseline
+    overall: Standing | None = None  # across workloads: without a baseline, or if that was asked for
+    # Where `require` rules out some of a variant's workloads: the best of each variant's configs.
+    operating_points: list[Standing] = field(default_factory=list)
+    # Without a baseline: the configs of each size, if the grid has both numeric axes and others.
+    sizes: list[Standing] = field(default_factory=list, repr=False)
+    variants: list[VariantSummary] = field(default_factory=list, repr=False)
+    require: str | None = None
+    where: str | None = None
+    problem: str | None = None  # why no winner can be named
+    costs: dict[str, Better | None] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict, repr=False)
+    policy: RepeatPolicy = field(default=RepeatPolicy(), repr=False)
+
+    @property
+    def standings(self) -> list[Standing]:
+        """The standings that answer the question, in which each config appears once."""
+        return [self.overall] if self.overall else self.workloads

@@ -1,0 +1,245 @@
+"""The one wording of a conclusion. The terminal, Markdown and the report only lay it out."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orchestrator.analysis import effects, words
+from orchestrator.analysis.conclusion import Conclusion, Standing
+from orchestrator.analysis.headline import headline, is_sweeps_own
+from orchestrator.analysis.phrases import Phrases
+from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.words import and_more, number, plural
+from orchestrator.model.plan import VerdictRule
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult, RaceRole
+from orchestrator.results.race import FRESH_REPEATS
+from orchestrator.stats.verdict import Verdict
+
+MOST_RANGES = 3
+
+
+class Entry(NamedTuple):
+    """One winner in a list of them."""
+
+    name: str
+    text: str
+    costs: str  # may be empty
+
+
+@dataclass(frozen=True)
+class Answer:
+    headline: str
+    parts: dict[str, list[str]] = field(default_factory=dict)  # sentences, by the question that they answer
+    lists: dict[str, list[Entry]] = field(default_factory=dict)  # by title
+
+
+def describe(conclusion: Conclusion, run_data: RunData) -> Answer:
+    if conclusion.problem:
+        return Answer(f"No winner is named: {conclusion.problem}")
+    if not conclusion.standings:
+        return without_ranking(run_data)
+    say = Phrases(conclusion, run_data.space)
+    parts = {
+        "What won": list(winner(say)),
+        "What it costs": list(costs(say)),
+        "Disqualified": list(disqualified(say)),
+        "Where it loses": list(losses(say)),
+        "How sure": list(certainty(say)),
+    }
+    lists = {}
+    if len(conclusion.workloads) > 1:
+        shown = [one for one in conclusion.workloads if one.winner or not conclusion.where]
+        title = f"The {say.goal}{say.with_constraint} in each workload"
+        lists[title] = [entry(say, standing, say.workload_line(standing)) for standing in shown]
+    if conclusion.operating_points:
+        title = f"Each variant's {say.goal}{say.with_constraint}"
+        lists[title] = [entry(say, one, operating_point(say, one)) for one in conclusion.operating_points]
+    return Answer(headline(say), without_empty(parts), without_empty(lists))
+
+
+def entry(say: Phrases, standing: Standing, text: str) -> Entry:
+    return Entry(
+        say.scope(standing), text, say.costs(standing.winner, standing.baseline) if standing.winner else ""
+    )
+
+
+def without_empty(sections: dict[str, list]) -> dict[str, list]:
+    return {title: lines for title, lines in sections.items() if lines}
+
+
+def without_ranking(run_data: RunData) -> Answer:
+    """Say why nothing won. If the sweep names no metric to rank by, give the ranges of a few."""
+    done = [result for result in run_data.results if result.status is Status.OK]
+    if not done:
+        is_waiting = any(result.status is Status.PENDING for result in run_data.results)
+        return Answer("No config has finished yet" if is_waiting else "No config gave a result")
+    ranges = []
+    for metric in run_data.leading_metrics[:MOST_RANGES]:
+        measured = [result for result in done if result.number(metric) is not None]
+        measured.sort(key=lambda result: result.values[metric])
+        if not measured:
+            continue
+        low, high = (number(result.values[metric]) for result in (measured[0], measured[-1]))
+        first, last = (run_data.plan.label(result.config) for result in (measured[0], measured[-1]))
+        varies = f"runs from {low} ({first}) to {high} ({last})"
+        ranges.append(f"{metric} is {low}." if low == high else f"{metric} {varies}.")
+    why = ["The sweep names no metric to minimize or maximize. Give it minimize= or maximize= for a ranking."]
+    parts = {"What was measured": ranges, "Why nothing won": why}
+    return Answer(f"{plural(len(done), 'config')} measured, none ranked", without_empty(parts))
+
+
+def the_standing(conclusion: Conclusion) -> Standing | None:
+    """Return the one standing that the answer is about, unless it is about several workloads."""
+    if len(conclusion.workloads) == 1:
+        return conclusion.workloads[0]
+    return conclusion.overall
+
+
+def winner(say: Phrases) -> Iterator[str]:
+    standing = the_standing(say.conclusion)
+    if not standing:
+        yield from winners_of_workloads(say)
+        return
+    best = standing.winner
+    if not best:
+        return
+    lead = "The best measured is" if standing.ties and best.role is not RaceRole.WINNER else "The winner is"
+    text = f"{lead} {say.config(best)}, at {say.value_with_interval(best)}"
+    speedup = standing.speedups.get(best.key) or (best.speedup if is_sweeps_own(say) else None)
+    if speedup and speedup.low and speedup.high and not speedup.verdict.is_tie:
+        text += f": {words.span(speedup.low, speedup.high)} than its baseline"
+    yield f"{text}."
+    if standing.ties:
+        yield f"Tied with it: {and_more([say.tie(standing, tie, say.config(tie)) for tie in standing.ties])}."
+    # The headline has named the closest rival of a baseline that won.
+    others = [result for result in standing.beaten if result is not standing.baseline]
+    if others and best is not standing.baseline and best.role is not RaceRole.WINNER:
+        yield f"Next, {say.rival(standing, others[0], say.config(others[0]))}."
+    if standing.dropped:
+        margin = f"{50 * say.conclusion.policy.tolerance:g}%"
+        count = plural(len(standing.dropped), "config")
+        yield f"The race dropped {count} once shown unable to beat the leader by {margin}."
+
+
+def winners_of_workloads(say: Phrases) -> Iterator[str]:
+    standings = say.conclusion.workloads
+    alone = Counter(say.variant(one.winner) for one in standings if one.winner and not one.ties)
+    counts = [f"{name} wins {count:,}" for name, count in alone.most_common()]
+    tallies = [and_more(counts)] if counts else []
+    if tied := sum(bool(one.ties) for one in standings):
+        tallies.append(f"{tied:,} {'has' if tied == 1 else 'have'} a tie at the top")
+    if empty := sum(not one.winner for one in standings):
+        tallies.append(f"{empty:,} {'has' if empty == 1 else 'have'} no winner")
+    yield f"Of {len(standings):,} workloads, each ranked on its own: {'; '.join(tallies)}."
+
+
+def operating_point(say: Phrases, standing: Standing) -> str:
+    if not standing.winner:
+        return "no config meets it"
+    return say.value(standing.winner) + say.at(standing.winner)
+
+
+def costs(say: Phrases) -> Iterator[str]:
+    """State the winner's costs, and which config would be cheaper."""
+    standing = the_standing(say.conclusion) or largest_gain(say.conclusion)
+    if not standing or not standing.winner:
+        return
+    best = standing.winner
+    baseline = say.space.by_id.get(best.workload)
+    if text := say.costs(best, baseline.result if baseline else None):
+        yield f"Costs of {say.config(best)}: {text}."
+    for name, cheaper in standing.cheapest.items():
+        if cheaper is not standing.baseline and cheaper.key in standing.leads:
+            price = say.rival(standing, cheaper, "it")
+            yield f"For {name}, {say.config(cheaper)} is better, at {say.value(cheaper, name)}; {price}."
+
+
+def largest_gain(conclusion: Conclusion) -> Standing | None:
+    """Return the workload whose winner gains most over its baseline."""
+    decided = [standing for standing in conclusion.workloads if standing.winner]
+    return max(decided, key=lambda one: (one.winner and one.winner.number("speedup")) or 0, default=None)
+
+
+def disqualified(say: Phrases) -> Iterator[str]:
+    found = [one for standing in say.conclusion.standings for one in standing.disqualified]
+    for one in [one for one in found if one.would_have_won][: words.MOST_NAMED]:
+        yield f"{say.config(one.result)} would have won, at {say.value(one.result)}, but {one.reason}."
+        found.remove(one)
+    if found:
+        yield f"Left out: {and_more([f'{say.config(one.result)} ({one.reason})' for one in found], 2)}."
+
+
+def losses(say: Phrases) -> Iterator[str]:
+    conclusion = say.conclusion
+    if conclusion.sizes and conclusion.overall and conclusion.overall.winner:
+        yield from losses_by_size(say, conclusion.overall.winner)
+    if not is_sweeps_own(say):
+        return
+    slower = effects.slower(result for variant in conclusion.variants for result in variant.compared)
+    if len(slower) > 1 or (slower and len(conclusion.workloads) > 1):
+        worst = slower[0]
+        size = words.change(worst.values["speedup"])
+        count = f"{plural(len(slower), 'config')} {'is' if len(slower) == 1 else 'are'}"
+        yield f"{count} slower than the baseline; the worst is {say.config(worst)}, {size}."
+    failed: list[ConfigResult] = []
+    for standing in conclusion.workloads:
+        if standing.baseline and standing.baseline.status is Status.OK:
+            failed += standing.failed
+    if failed:
+        names = [f"{say.config(result)} ({result.status})" for result in failed]
+        yield f"No result where the baseline has one: {and_more(names, 2)}."
+
+
+def losses_by_size(say: Phrases, best: ConfigResult) -> Iterator[str]:
+    """Say at which sizes the overall winner's choices are beaten, or have no result."""
+    space = say.space
+    choices = [axis for axis in space.plan.varying if axis not in space.numeric]
+    chosen = space.by_id[best.key]
+
+    def has_those_choices(result: ConfigResult) -> bool:
+        return space.by_id[result.key].key(choices) == chosen.key(choices)
+
+    lost, failed = [], []
+    for standing in say.conclusion.sizes:
+        for own in filter(has_those_choices, standing.beaten):
+            assert standing.winner
+            values = f"{say.value(standing.winner)} against {say.value(own)}"
+            lost.append(
+                f"{space.by_id[standing.winner.key].label(choices)} at {say.scope(standing)} ({values})"
+            )
+        failed += [
+            f"{say.scope(standing)} ({own.status})" for own in filter(has_those_choices, standing.failed)
+        ]
+    if lost:
+        yield f"{chosen.label(choices)} loses to {and_more(lost, 2)}."
+    if failed:
+        yield f"{chosen.label(choices)} has no result at {and_more(failed, 2)}."
+
+
+def certainty(say: Phrases) -> Iterator[str]:
+    conclusion = say.conclusion
+    done = [point.result for point in say.space.points if point.status is Status.OK]
+    if not done:
+        return
+    compared = [result for variant in conclusion.variants for result in variant.compared]
+    fewest, most = min(result.repeats for result in done), max(result.repeats for result in done)
+    if most == 1:
+        yield "Each config ran once, which shows no noise; run at least 3 repeats."
+        return
+    yield f"Each config ran in {fewest if fewest == most else f'{fewest} to {most}'} fresh processes."
+    if any(result.role is RaceRole.WINNER for result in done) and len(done) > 1:
+        yield f"A winner's figures are from {FRESH_REPEATS} more repeats, made after the race."
+    if len(compared) > 1 and is_sweeps_own(say):
+        counts = Counter(result.verdict for result in compared)
+        tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+        is_strict = conclusion.policy.rule is not VerdictRule.FDR
+        promise = "a 5% chance at most that any is false" if is_strict else "at most 5% expected to be false"
+        yield f"Verdicts against the baseline: {tally}, with {promise}."
+    needed = sorted(result.repeats_needed for result in compared if result.repeats_needed)
+    if needed and is_sweeps_own(say) and not conclusion.policy.race:
+        middle = needed[len(needed) // 2]
+        settled = sum(count <= middle for count in needed)
+        which = "it" if len(compared) == 1 else f"{settled} of the unclear ones"
+        yield f"About {middle} repeats could settle {which}."

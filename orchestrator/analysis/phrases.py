@@ -1,0 +1,109 @@
+"""The pieces that the answer is built from: a config's name, a metric's value, a standing in one line."""
+
+from collections.abc import Sequence
+
+from orchestrator.analysis import words
+from orchestrator.analysis.conclusion import Conclusion, Standing
+from orchestrator.analysis.space import Space
+from orchestrator.model.config import label
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.stats.verdict import Verdict
+
+
+class Phrases:
+    def __init__(self, conclusion: Conclusion, space: Space) -> None:
+        assert conclusion.objective
+        self.conclusion, self.space = conclusion, space
+        self.metric = conclusion.objective.metric
+        self.goal = f"{'highest' if conclusion.objective.maximize else 'lowest'} {self.metric}"
+        self.tolerance = f"{100 * conclusion.policy.tolerance:g}%"
+        limits = [text for text in (conclusion.require, conclusion.where) if text]
+        self.constraint = " and ".join(limits)
+        self.with_constraint = f" with {self.constraint}" if limits else ""
+
+    def _label(self, result: ConfigResult, axes: Sequence[str]) -> str:
+        return self.space.by_id[result.key].label(axes)
+
+    def variant(self, result: ConfigResult) -> str:
+        """Return a config's name within its workload."""
+        return self._label(result, self.space.variant_names) or self.config(result)
+
+    def at(self, result: ConfigResult) -> str:
+        """Return " at " and the config's workload, or nothing if there is only one."""
+        workload = self._label(result, self.space.workload_names)
+        return f" at {workload}" if workload else ""
+
+    def config(self, result: ConfigResult) -> str:
+        """Return a config's name within the run."""
+        if self.space.variant_names:
+            return self._label(result, self.space.variant_names) + self.at(result)
+        return self._label(result, self.space.plan.varying) or "the only config"
+
+    def scope(self, standing: Standing) -> str:
+        return label(standing.scope, standing.scope) if standing.scope else "otherwise"
+
+    def value(self, result: ConfigResult, metric: str | None = None) -> str:
+        """Return an estimate with its unit; by default the objective's."""
+        metric = metric or self.metric
+        unit = self.conclusion.units.get(metric)
+        return words.number(result.values.get(metric)) + (f" {unit}" if unit else "")
+
+    def value_with_interval(self, result: ConfigResult) -> str:
+        interval = result.interval(self.metric)
+        ends = " (95% interval {} to {})".format(*map(words.number, interval)) if interval else ""
+        return self.value(result) + ends
+
+    def costs(self, result: ConfigResult, against: ConfigResult | None = None) -> str:
+        """Return the costs that were measured for a config, each beside its baseline's."""
+        found = []
+        for name in self.conclusion.costs:
+            if result.values.get(name) is None or name == self.metric:
+                continue
+            text = f"{name} {self.value(result, name)}"
+            if against and against is not result and against.values.get(name) is not None:
+                text += f" (baseline {words.number(against.values[name])})"
+            found.append(text)
+        return ", ".join(found)
+
+    def unmeasured(self, results: Sequence[ConfigResult]) -> list[str]:
+        """Return the costs that one of these configs has no value for."""
+        found = []
+        for name, better in self.conclusion.costs.items():
+            # A metric with no direction was only shown by a sweep of format 1, and may not apply to all.
+            is_nowhere = all(point.result.values.get(name) is None for point in self.space.points)
+            if is_nowhere or (better and any(result.values.get(name) is None for result in results)):
+                found.append(name)
+        return found
+
+    def rival(self, standing: Standing, result: ConfigResult, name: str) -> str:
+        """Return how a config that did not win compares with the winner: "x is 2.1× slower"."""
+        speedup = standing.leads[result.key].inverse
+        if speedup.verdict is Verdict.SAME:
+            return f"{name} is the same, within {self.tolerance}"
+        return f"{name} is {words.known(speedup)}"
+
+    def tie(self, standing: Standing, result: ConfigResult, name: str) -> str:
+        """Return a tied config's name, with what is known of it against the winner."""
+        speedup = standing.leads[result.key].inverse
+        if speedup.verdict is Verdict.SAME:
+            return f"{name} (within {self.tolerance})"
+        return f"{name} ({words.known(speedup)})"
+
+    def workload_line(self, standing: Standing) -> str:
+        """Return a workload's winner, its lead and its ties."""
+        winner, baseline = standing.winner, standing.baseline
+        if not winner:
+            return "no config may win" if standing.disqualified else "no config has a result"
+        text = f"{self.variant(winner)} at {self.value(winner)}"
+        speedup = standing.speedups.get(winner.key)
+        if baseline and baseline.status.lacks_memory:
+            text += ", where the baseline does not fit in memory"
+        elif speedup and speedup.verdict is Verdict.FASTER:
+            text += f", {words.known(speedup)} than the baseline"
+        if standing.ties:
+            ties = sorted(standing.ties, key=lambda tie: tie is not baseline)
+            named = [self.tie(standing, tie, self.variant(tie)) for tie in ties]
+            text += f"; tied with {words.and_more(named, 2, joint=', ')}"
+        elif winner is baseline and standing.beaten:
+            text += f"; next, {self.rival(standing, standing.beaten[0], self.variant(standing.beaten[0]))}"
+        return text

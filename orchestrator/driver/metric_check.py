@@ -1,0 +1,41 @@
+"""Stopping a sweep early if no trial gives the metric that it is to rank by."""
+
+from collections.abc import Callable
+
+from orchestrator.analysis.run_data import RunData
+from orchestrator.errors import SweepStopped, unknown
+from orchestrator.model.status import Status
+from orchestrator.model.trial import Trial
+from orchestrator.results.state import RunState
+
+FIRST_RESULTS = 3  # good trials, since one config may rightly lack a metric that the others give
+
+
+class MetricCheck:
+    def __init__(self, state: RunState, results_so_far: Callable[[], RunData]) -> None:
+        """`results_so_far` includes the columns from the sweep's `derive`."""
+        self._state, self._results_so_far = state, results_so_far
+        self._without = 0
+        objective = state.plan.objective
+        self._metric = objective.metric if objective else ""
+        self._is_settled = not objective or any(self._has_it(trial) for trial in state.history.counted())
+
+    def _has_it(self, trial: Trial) -> bool:
+        return self._metric in trial.metrics or self._metric in trial.columns
+
+    def see(self, trial: Trial) -> None:
+        """Take note of a trial that counts. Raise `SweepStopped` once the first few all lack the metric."""
+        if self._is_settled or trial.status is not Status.OK:
+            return
+        self._without += 1
+        if not self._has_it(trial) and self._without < FIRST_RESULTS:
+            return
+        self._is_settled = True
+        if self._has_it(trial):
+            return
+        run_data = self._results_so_far()
+        if self._metric not in run_data.kinds:
+            raise SweepStopped(
+                f"the first {FIRST_RESULTS} trials gave no {self._metric} to rank by: "
+                f"{unknown('metric', self._metric, run_data.metrics)}. They are kept"
+            )

@@ -1,0 +1,57 @@
+"""`ConfigResult`: everything that is known about one config, as typed facts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from orchestrator.model.config import Config
+from orchestrator.model.status import Status, TextEnum
+from orchestrator.stats.difference import is_number
+from orchestrator.stats.verdict import Speedup, Verdict
+
+
+class NoteCode(Enum):
+    NO_SPEEDUP = auto()  # why a variant has no speedup
+    SPEEDUP_CAVEAT = auto()  # what to know before quoting its speedup
+    OUTLOOK = auto()  # what could settle an unclear verdict
+
+
+class RaceRole(TextEnum):
+    """How a config came out of a race for the best."""
+
+    WINNER = "winner"  # it led at the end, and its estimates are from fresh repeats
+    SURVIVOR = "survivor"  # it could not be dropped, or the race is not over
+    DROPPED = "dropped"
+
+
+@dataclass(frozen=True, eq=False)
+class ConfigResult:
+    key: str  # the config's id
+    config: Config
+    workload: str = field(repr=False)  # the id of its baseline, or else its own
+    status: Status
+    error: str | None = field(repr=False)
+    repeats: int  # the trials that count
+    failed_repeats: int = field(repr=False)  # of those
+    # The estimates, by their columns' names: `ms`, `ms__low`, `ms__high`, and `ms__repeats` if some lack it.
+    values: Mapping[str, Any] = field(repr=False)
+    speedup: Speedup | None = None  # over its baseline
+    repeats_needed: int | None = field(default=None, repr=False)  # to settle an unclear verdict
+    notes: Mapping[NoteCode, str] = field(default_factory=dict, repr=False)
+    unmet: str | None = field(default=None, repr=False)  # why it fails the sweep's `require`
+    role: RaceRole | None = field(default=None, repr=False)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.speedup.verdict if self.speedup else None
+
+    def number(self, metric: str) -> float | None:
+        """Return the metric's estimate, if it is a finite number."""
+        value = self.values.get(metric)
+        return value if is_number(value) else None
+
+    def interval(self, metric: str) -> tuple[float, float] | None:
+        """Return the metric's 95% interval, if it has one."""
+        low, high = self.number(f"{metric}__low"), self.number(f"{metric}__high")
+        return None if low is None or high is None else (low, high)

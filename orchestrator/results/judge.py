@@ -1,0 +1,93 @@
+"""The judge: from a run's trials to each config's comparison with its baseline."""
+
+from orchestrator.model.plan import Plan
+from orchestrator.model.trial import Trial
+from orchestrator.results.config_result import RaceRole
+from orchestrator.results.race import Race, replay
+from orchestrator.results.state import RunState
+from orchestrator.stats.difference import Difference, is_positive, paired
+from orchestrator.stats.verdict import ErrorBudget, error_budget
+
+# The error budget depends on every comparison. While a sweep runs, it is renewed once this share of the
+# configs has had a new trial.
+STALE_SHARE = 0.05
+
+
+class Judge:
+    """It follows a run's state, and works out again only what new trials have changed."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self._plan: Plan | None = None
+        self._changes_seen = 0
+        self._differences: dict[str, dict[str, Difference]] = {}  # by workload, then by variant
+        self._races: dict[str, Race] = {}  # by contest
+        self._budget: ErrorBudget | None = None
+        self._changes_at_budget = 0
+
+    def _catch_up(self) -> Plan:
+        """Forget what rests on trials that have changed, and return the current plan."""
+        plan, changes = self.state.plan, self.state.changes
+        if plan is not self._plan:  # a search has added a config
+            self._plan, self._differences, self._races, self._budget = plan, {}, {}, None
+        for key in changes[self._changes_seen :]:
+            self._differences.pop(plan.workload_of(key), None)
+            self._races.pop(plan.contest_of(key), None)
+        self._changes_seen = len(changes)
+        return plan
+
+    def race(self, key: str) -> Race | None:
+        """Return the race that the config is in, if the sweep races."""
+        plan = self._catch_up()
+        if not plan.policy.race:
+            return None
+        contest = plan.contest_of(key)
+        if contest not in self._races:
+            self._races[contest] = replay(self.state, plan.contests[contest])
+        return self._races[contest]
+
+    def trials(self, key: str) -> dict[int, Trial]:
+        """Return the trials behind a config's estimates. For a race's winner those are the fresh ones."""
+        trials, race = self.state.measured(key), self.race(key)
+        if race and race.fresh and race.role(key) is RaceRole.WINNER:
+            return {repeat: trial for repeat, trial in trials.items() if repeat >= race.fresh.start}
+        return trials
+
+    def objective_values(self, trials: dict[int, Trial]) -> dict[int, float]:
+        """Return the objective by repeat. It is empty unless all are positive, as a part would be biased."""
+        objective = self.state.plan.objective
+        if not objective:
+            return {}
+        values = {repeat: trial.value(objective.metric) for repeat, trial in trials.items()}
+        return values if all(is_positive(value) for value in values.values()) else {}
+
+    def difference(self, key: str) -> Difference | None:
+        """Return how a variant differs from its baseline, if both have a value in some repeat."""
+        plan = self._catch_up()
+        return self._workload_differences(plan.pairs[key]).get(key) if key in plan.pairs else None
+
+    def _workload_differences(self, baseline: str) -> dict[str, Difference]:
+        plan = self.state.plan
+        if baseline not in self._differences:
+            reference = self.objective_values(self.state.measured(baseline))
+            variants = [key for key in plan.workloads[baseline] if key in plan.pairs]
+            others = {key: self.objective_values(self.trials(key)) for key in variants}
+            maximize = bool(plan.objective and plan.objective.maximize)
+            self._differences[baseline] = paired(reference, others, maximize, plan.policy.rule)
+        return self._differences[baseline]
+
+    def budget(self) -> ErrorBudget:
+        """Return the error budget that all comparisons with baselines share. It may lag; see `refresh`."""
+        plan = self._catch_up()
+        is_stale = self._changes_seen - self._changes_at_budget > STALE_SHARE * len(plan.configs)
+        if not self._budget or is_stale:
+            differences: list[Difference] = []
+            for baseline in plan.baselines_in_use:
+                differences += self._workload_differences(baseline).values()
+            self._budget = error_budget(plan.policy, len(plan.pairs), differences)
+            self._changes_at_budget = self._changes_seen
+        return self._budget
+
+    def refresh(self) -> None:
+        """Make the next error budget take in every trial so far."""
+        self._budget = None

@@ -1,0 +1,114 @@
+"""Putting together each config's result."""
+
+from dataclasses import replace
+
+from orchestrator.model.columns import PROVENANCE, Row
+from orchestrator.model.status import Status
+from orchestrator.model.trial import Trial
+from orchestrator.results.config_result import ConfigResult, NoteCode
+from orchestrator.results.estimates import estimates
+from orchestrator.results.judge import Judge
+from orchestrator.results.state import RunState
+from orchestrator.stats.difference import Difference
+from orchestrator.stats.verdict import HORIZON, ErrorBudget, Verdict
+
+
+def config_results(state: RunState) -> list[ConfigResult]:
+    """Judge every config of the plan, in the grid's order."""
+    judge = Judge(state)
+    return [against_baseline(judge, on_its_own(judge, key)) for key in state.plan.configs]
+
+
+def on_its_own(judge: Judge, key: str) -> ConfigResult:
+    """Return what can be said of a config without its baseline."""
+    state, plan = judge.state, judge.state.plan
+    status, error = state.status(key)
+    counted, trials, race = state.counted(key), judge.trials(key), judge.race(key)
+    values = provenance(list(counted.values()))
+    if trials or not status.is_failure:
+        values |= estimates(trials.values(), plan.policy)
+    if plan.baselines.get(key) == key and judge.objective_values(trials):
+        values["speedup"] = 1.0
+    return ConfigResult(
+        key=key,
+        config=plan.configs[key],
+        workload=plan.workload_of(key),
+        status=status,
+        error=error,
+        repeats=len(counted),
+        failed_repeats=sum(trial.status.is_failure for trial in counted.values()),
+        values=values,
+        role=race.role(key) if race else None,
+    )
+
+
+def provenance(trials: list[Trial]) -> Row:
+    """Return where the trials ran. Values that differ between them are all shown."""
+    found = {}
+    for name in PROVENANCE:
+        values = {trial.columns[name] for trial in trials if trial.columns.get(name)}
+        found[name] = " | ".join(sorted(values)) or None
+    return found
+
+
+def against_baseline(judge: Judge, result: ConfigResult) -> ConfigResult:
+    """Add a variant's speedup and verdict, or the reason why it has none."""
+    state, key = judge.state, result.key
+    is_variant = state.plan.baselines.get(key, key) != key
+    if not is_variant or not judge.trials(key):
+        return result
+    difference = judge.difference(key)
+    if not difference:
+        return replace(result, notes={NoteCode.NO_SPEEDUP: why_no_speedup(state, key)})
+
+    budget = judge.budget()
+    speedup, needed, notes = budget.speedup(difference), None, {}
+    if caveats := speedup_caveats(judge, key, difference):
+        notes[NoteCode.SPEEDUP_CAVEAT] = "; ".join(caveats)
+    if speedup.verdict is Verdict.UNCLEAR:
+        needed = budget.repeats_needed(difference)
+        notes[NoteCode.OUTLOOK] = outlook(difference, needed, budget)
+    return replace(result, speedup=speedup, repeats_needed=needed, notes=notes)
+
+
+def why_no_speedup(state: RunState, key: str) -> str:
+    plan = state.plan
+    if key not in plan.pairs:
+        return "its baseline is not in the grid"
+    status, error = state.status(plan.pairs[key])
+    if status is not Status.OK:
+        return f"its baseline is {status}" + (f": {error}" if error else "")
+    return f"{plan.objective and plan.objective.metric} is not a positive number in every repeat of both"
+
+
+def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]:
+    """Return what sets a speedup apart from one of clean, paired repeats."""
+    state = judge.state
+    baseline = state.plan.pairs[key]
+    theirs = state.measured(baseline)
+    pairs = [(trial, theirs[repeat]) for repeat, trial in judge.trials(key).items() if repeat in theirs]
+    mixed = [(ours, base) for ours, base in pairs if ours.hardware != base.hardware]
+    apart = sum(ours.block != base.block for ours, base in pairs)
+    found = []
+    if mixed:
+        found.append(f"ran on {mixed[0][0].hardware}, and its baseline on {mixed[0][1].hardware}")
+    elif apart:
+        found.append(
+            f"{apart} of {len(pairs)} repeats ran on another GPU or at another time than the baseline's"
+        )
+    if difference.strays:
+        found.append(f"{difference.strays} of {len(pairs)} repeats lay far from the rest, and are left out")
+    if failure := state.failure(baseline):
+        found.append(f"it rests on the good repeats of a baseline that is {failure.status}")
+    return found
+
+
+def outlook(difference: Difference, needed: int | None, budget: ErrorBudget) -> str:
+    """Return what could settle an unclear verdict."""
+    if not difference.gain.degrees:
+        return "one repeat shows no noise; run at least 3"
+    if needed:
+        return f"about {needed} repeats could settle it"
+    if difference.rounding and budget.room_for_same(difference) <= abs(difference.gain.mean):
+        return "the metric is rounded too coarsely to settle it; give it more digits"
+    return f"not even {HORIZON} repeats would settle it; lower the noise or raise --tolerance"

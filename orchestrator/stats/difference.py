@@ -1,0 +1,159 @@
+"""Measuring how much better one config is than another, with the uncertainty of that."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Any, TypeGuard
+
+from orchestrator.model.plan import VerdictRule
+from orchestrator.stats.intervals import Estimate, estimate, welch
+from orchestrator.stats.rounding import decimal_step
+
+Series = Mapping[int, float]  # one config's values, by repeat
+
+BORROWED_DEGREES = 2  # the most degrees of freedom that a comparison takes from the rest of its block
+# A repeat is a stray if its ratio lies this far from the median, both in itself and in robust deviations.
+STRAY_GAP, STRAY_DEVIATIONS = 0.09, 6
+FEWEST_FOR_STRAYS = 6  # repeats, of which at most a third can be strays
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How much better a config is than a reference."""
+
+    gain: (
+        Estimate  # the logarithm of the speedup; for values that are not all positive, a share of their size
+    )
+    repeats: int
+    is_ratio: bool = True
+    rounding: float = 0.0  # the gain that one step of the metric's rounding is worth
+    is_noiseless: bool = False  # the repeats, if there are several, all gave the same gain
+    strays: int = 0  # repeats that the estimate leaves out
+
+    def with_repeats(self, repeats: int) -> "Difference":
+        """Return what more repeats would give if the mean and the spread stayed as they are."""
+        error = self.gain.error * math.sqrt(self.repeats / repeats)
+        degrees = self.gain.degrees + repeats - self.repeats
+        return replace(self, gain=Estimate(self.gain.mean, error, degrees), repeats=repeats)
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def is_positive(value: Any) -> TypeGuard[float]:
+    """Return whether a speedup can be formed from `value`."""
+    return is_number(value) and value > 0
+
+
+class Scale:
+    """Turns a metric's values into scores, on which more is better and differences are relative."""
+
+    def __init__(self, values: Collection[float], maximize: bool) -> None:
+        self.is_ratio = min(values) > 0
+        self._sign = 1 if maximize else -1
+        self._size = fmean(abs(value) for value in values) or 1.0
+        self._step = decimal_step(values) if self.is_ratio else 0.0
+
+    def score(self, value: float) -> float:
+        return self._sign * (math.log(value) if self.is_ratio else value / self._size)
+
+    def rounding(self, ours: Iterable[float], theirs: Iterable[float]) -> float:
+        """Return what one step of rounding is worth in a comparison of two configs."""
+        if not self._step:
+            return 0.0
+        return self._step * math.sqrt((fmean(ours) ** -2 + fmean(theirs) ** -2) / 2)
+
+
+def paired(
+    reference: Series, others: Mapping[str, Series], maximize: bool, rule: VerdictRule
+) -> dict[str, Difference]:
+    """Compare configs with a reference repeat by repeat, so that what a block shares cancels.
+
+    A config that has no repeat in common with the reference is left out.
+    """
+    others = {key: series for key, series in others.items() if not reference.keys().isdisjoint(series)}
+    if not others:
+        return {}
+    scale = Scale([value for series in (reference, *others.values()) for value in series.values()], maximize)
+    scores = {repeat: scale.score(value) for repeat, value in reference.items()}
+    gains = {}
+    for key, series in others.items():
+        gains[key] = {r: scale.score(value) - scores[r] for r, value in series.items() if r in scores}
+
+    kept = {key: without_strays(own) for key, own in gains.items()} if rule is VerdictRule.FDR else gains
+    block = block_variance(kept.values()) if rule is VerdictRule.FDR else None
+    found = {}
+    for key, own in kept.items():
+        gain = estimate(list(own.values()))
+        is_noiseless = gain.error < 1e-12
+        rounding = 0.0
+        if rule is not VerdictRule.FORMAT_1:
+            rounding = scale.rounding(others[key].values(), reference.values())
+        if block and gain.degrees:
+            variance, degrees = block
+            error = max(gain.error, math.sqrt(variance / len(own)))
+            gain = Estimate(gain.mean, error, min(degrees, gain.degrees + BORROWED_DEGREES))
+        gain = at_least_rounding(gain, rounding, len(own))
+        repeats = len(gains[key])
+        found[key] = Difference(gain, repeats, scale.is_ratio, rounding, is_noiseless, repeats - len(own))
+    return found
+
+
+def unpaired(
+    ours: Collection[float],
+    reference: Collection[float],
+    maximize: bool,
+    rule: VerdictRule,
+    equal_noise: bool = False,
+) -> Difference:
+    """Compare values that have no repeats in common. `equal_noise` is for one config in two runs."""
+    scale = Scale([*ours, *reference], maximize)
+    sides = [estimate([scale.score(value) for value in side]) for side in (ours, reference)]
+    gain = welch(*sides)
+    if equal_noise and len(ours) == len(reference):  # with equal counts, this test is robust to unequal noise
+        gain = replace(gain, degrees=len(ours) + len(reference) - 2)
+    rounding = 0.0 if rule is VerdictRule.FORMAT_1 else scale.rounding(ours, reference)
+    repeats = min(len(ours), len(reference))
+    is_noiseless = gain.error < 1e-12
+    return Difference(
+        at_least_rounding(gain, rounding, repeats), repeats, scale.is_ratio, rounding, is_noiseless
+    )
+
+
+def at_least_rounding(gain: Estimate, rounding: float, repeats: int) -> Estimate:
+    """Equal values do not show that there is no noise: rounding can hide up to half a step of it."""
+    return replace(gain, error=max(gain.error, rounding / 2 / math.sqrt(repeats)))
+
+
+def without_strays(gains: Series) -> Series:
+    """Leave out the few repeats that lie far from the others, as when one process was disturbed."""
+    if len(gains) < FEWEST_FOR_STRAYS:
+        return gains
+    middle = median(gains.values())
+    distances = {repeat: abs(gain - middle) for repeat, gain in gains.items()}
+    deviation = 1.48 * median(distances.values())  # for normal noise, this is the standard deviation
+    limit = max(STRAY_GAP, STRAY_DEVIATIONS * deviation)
+    kept = {repeat: gain for repeat, gain in gains.items() if distances[repeat] <= limit}
+    return kept if 3 * len(kept) >= 2 * len(gains) else gains
+
+
+def block_variance(gains: Iterable[Series]) -> tuple[float, int] | None:
+    """Return the variance of one gain as all of a block's configs show it, and its degrees of freedom.
+
+    It is the residual of a two-way analysis of variance, by config and by repeat.
+    """
+    residuals: dict[int, list[float]] = defaultdict(lambda: [0.0])  # by repeat; the 0 is the reference's
+    degrees = 0
+    for series in gains:
+        mean = fmean(series.values())
+        degrees += len(series) - 1
+        for repeat, gain in series.items():
+            residuals[repeat].append(gain - mean)
+    squares = 0.0
+    for values in residuals.values():
+        mean = sum(values) / len(values)
+        squares += sum((value - mean) ** 2 for value in values)
+    return (2 * squares / degrees, degrees) if degrees else None

@@ -1,0 +1,84 @@
+"""The columns of a table of configs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.words import bracketed, number
+from orchestrator.model.status import Status
+from orchestrator.results.config_result import ConfigResult
+from orchestrator.terminal.table import Column
+
+MOST_METRICS = 4
+Rows = Sequence[Mapping[str, Any]]
+
+
+def plain(rows: Rows, name: str, title: str | None = None) -> Column:
+    return Column(title or name, [number(row.get(name)) for row in rows])
+
+
+def axis(rows: Rows, name: str) -> Column:
+    return Column(name, ["" if row.get(name) is None else str(row[name]) for row in rows], is_axis=True)
+
+
+def speedups(rows: Rows) -> Column:
+    cells = [bracketed(row.get("speedup"), row.get("speedup__low"), row.get("speedup__high")) for row in rows]
+    return Column("speedup", cells)
+
+
+def estimates(rows: Rows, name: str) -> Column:
+    return Column(
+        name, [estimate(row.get(name), row.get(f"{name}__low"), row.get(f"{name}__high")) for row in rows]
+    )
+
+
+def estimate(value: Any, low: float | None, high: float | None) -> str:
+    """Return a mean with its interval: as ± while that is about symmetric, and else with both ends."""
+    if not value or low is None or high is None or high == value:
+        return number(value)
+    percent = 100 * (high - low) / 2 / abs(value)
+    if percent >= 30:
+        return f"{number(value)} [{low:.3g}, {high:.3g}]"
+    return f"{number(value)} ±{percent:{'.1g' if percent < 0.1 else '.1f'}}%"  # never ±0.0%
+
+
+def config_columns(run_data: RunData, results: Sequence[ConfigResult], lead: Sequence[str]) -> list[Column]:
+    """Return the axes, how each config ended, the `lead` metrics, the verdict, and then other metrics."""
+    plan, rows = run_data.plan, [result.values for result in results]
+    statuses = Column("status", [status_cell(result) for result in results])
+    repeats = Column("repeats", [repeats_cell(result) for result in results])
+    is_all_ok = all(result.status is Status.OK and not result.unmet for result in results)
+    others = (
+        dict.fromkeys([*plan.show, *plan.costs])
+        or [m for m in run_data.metrics if m not in lead][:MOST_METRICS]
+    )
+    extra = [plain(rows, name) if lead else estimates(rows, name) for name in others if name not in lead]
+    named = {*run_data.space.variant_names, *run_data.space.workload_names}
+    columns = [
+        *(replace(axis(rows, name), is_dull=name not in named) for name in plan.varying),
+        replace(statuses, is_dull=is_all_ok),
+        replace(repeats, is_dull=len(set(repeats.cells)) == 1),
+        *(estimates(rows, name) for name in lead),
+        speedups(rows),
+        plain(rows, "verdict"),
+        *(replace(column, is_spare=True) for column in extra),
+    ]
+    return [with_unit(column, plan.units) for column in columns]
+
+
+def status_cell(result: ConfigResult) -> str:
+    return "ok, fails require" if result.status is Status.OK and result.unmet else str(result.status)
+
+
+def repeats_cell(result: ConfigResult) -> str:
+    has_good_ones = 0 < result.failed_repeats < result.repeats
+    return f"{result.repeats} ({result.failed_repeats} failed)" if has_good_ones else str(result.repeats)
+
+
+def with_unit(column: Column, units: Mapping[str, str]) -> Column:
+    """Add the unit to a column's title, unless its name already says it."""
+    unit = units.get(column.title)
+    if not unit or column.title.lower().endswith((unit.lower(), "_gb", "_per_s")):
+        return column
+    return replace(column, title=f"{column.title} ({unit})")

@@ -1,0 +1,248 @@
+"""The conclusion, and its wording."""
+
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator import Sweep, grid, load
+from orchestrator.analysis import words
+from orchestrator.analysis.conclude import conclude
+from orchestrator.analysis.describe import describe
+from orchestrator.analysis.run import Run
+from orchestrator.cli.main import main
+from tests.kit import ROOT
+from tests.report.kit import run_data_of, study, study_outcome
+
+BASELINE = {"baseline": {"method": "a"}, "minimize": "ms"}
+
+
+def measured(times, noise=1e-4, repeats=3, **question):
+    """`times` has each method's time at n=1, 2, …, or the status that it ends with."""
+
+    def outcome(config, repeat):
+        value = times[config["method"]][config["n"] - 1]
+        wobble = noise * ((repeat + list(times).index(config["method"])) % 3 - 1) + 1e-9
+        return {"status": value} if isinstance(value, str) else {"ms": value * (1 + wobble)}
+
+    configs = grid(method=list(times), n=range(1, len(times["a"]) + 1))
+    return run_data_of(Sweep(lambda method, n: {}, configs, **question), outcome, repeats)
+
+
+def said(run_data, **question):
+    answer = describe(conclude(run_data, **question), run_data)
+    return answer.headline, {name: " ".join(lines) for name, lines in answer.parts.items()}
+
+
+def methods(results):
+    return [result.config["method"] for result in results]
+
+
+@pytest.mark.parametrize(
+    ("times", "how", "headline"),
+    [
+        ({"a": [1], "b": [9.2]}, {}, "method=b is 9.2× slower than method=a in ms"),
+        ({"a": [4.48], "b": [4]}, {}, "method=b is 12% faster than method=a in ms"),
+        (
+            {"a": [4], "b": [2], "c": [2.01]},
+            {},
+            "method=b is 2.0× faster than method=a in ms, with no clear lead over method=c",
+        ),
+        (
+            {"a": [4], "b": [8], "c": [12]},
+            {},
+            "method=a stays the best: even method=b is 2.0× slower than method=a in ms",
+        ),
+        ({"a": [4], "b": [4]}, {}, "method=b is the same as method=a in ms, within 4%"),
+        (
+            {"a": [4], "b": [4]},
+            {"noise": 0.02},
+            "method=b against method=a is unclear: in ms it is between 9.0% slower and 9.0% faster",
+        ),
+        (
+            {"a": [4], "b": [1]},
+            {"repeats": 1},
+            "method=b against method=a is unclear: in ms it is 4.0× faster in one repeat, "
+            "which shows no noise",
+        ),
+        ({"a": ["oom"], "b": [8]}, {}, "method=b has the lowest ms, 8"),
+        ({"a": ["error"], "b": ["error"]}, {}, "No config gave a result"),
+        (
+            {"a": [4, 4], "b": [8, 8]},
+            {},
+            "Every variant is slower than method=a in ms, in each of 2 workloads",
+        ),
+    ],
+)
+def test_the_headline_claims_only_what_is_proven(times, how, headline):
+    assert said(measured(times, **BASELINE, **how))[0] == headline
+
+
+def test_over_several_workloads_it_says_where_a_variant_wins_and_loses():
+    headline, parts = said(run_data_of(study(), study_outcome))
+    assert headline.startswith(
+        "method=fast is up to 4.0× faster than method=base in ms, in 7 of 10 workloads"
+    )
+    assert "but slower in 2" in headline
+    assert "the worst is method=fast at batch=1" in parts["Where it loses"]
+    assert "7 faster, 9 unclear, 2 slower" in parts["How sure"]
+
+
+def test_ranking_uses_the_pairing_so_it_never_contradicts_the_verdict():
+    def outcome(config, repeat):
+        drift = [1.0, 1.3, 0.8, 1.15, 0.9][repeat]
+        return {
+            "ms": drift
+            * {"old": 10, "new": 9}[config["v"]]
+            * random.Random(f"{config}{repeat}").gauss(1, 1e-3)
+        }
+
+    sweep = Sweep(lambda v: {}, grid(v=["old", "new"]), baseline={"v": "old"}, minimize="ms")
+    run_data = run_data_of(sweep, outcome, repeats=5)
+    assert [row["v"] for row in Run(run_data).best()] == ["new"]
+    assert said(run_data)[0] == "v=new is 11% faster than v=old in ms"
+    # Without a baseline too, since these repeats shared their blocks.
+    unnamed = run_data_of(Sweep(lambda v: {}, grid(v=["old", "new"]), minimize="ms"), outcome, repeats=5)
+    assert [row["v"] for row in Run(unnamed).best()] == ["new"]
+
+
+@given(st.randoms(use_true_random=True), st.integers(1, 6))
+def test_a_tie_with_the_baseline_is_exactly_a_verdict_of_same_or_unclear(rng, repeats):
+    truth = {name: rng.uniform(1, 1.1) for name in "abcd"}
+    sweep = Sweep(lambda method: {}, grid(method=list(truth)), **BASELINE)
+    run_data = run_data_of(sweep, lambda c, _: {"ms": truth[c["method"]] * rng.gauss(1, 0.01)}, repeats)
+    (standing,) = conclude(run_data).workloads
+    winner, baseline = standing.winner, standing.baseline
+    if winner is baseline:
+        assert set(standing.ties) == {r for r in run_data.results if r.verdict and r.verdict.is_tie}
+    else:
+        assert (baseline in standing.ties) == winner.verdict.is_tie
+    assert [row["method"] for row in Run(run_data).best()] == methods([winner, *standing.ties])
+
+
+def test_with_a_baseline_each_workload_has_its_winner_and_none_wins_overall_unless_asked():
+    run = Run(measured({"a": [2, 90], "b": [3, 60]}, **BASELINE))
+    conclusion = run.conclusion()
+    assert [(one.scope, one.winner.config["method"]) for one in conclusion.workloads] == [
+        ({"n": 1}, "a"),
+        ({"n": 2}, "b"),
+    ]
+    assert conclusion.overall is None
+    assert run.conclusion(minimize="ms").overall.winner.config == {"method": "a", "n": 1}
+    assert run.conclusion("ms>2.5").overall.winner.config == {"method": "b", "n": 1}
+    assert [one.scope for one in run.conclusion(each="method").workloads] == [
+        {"method": "a"},
+        {"method": "b"},
+    ]
+
+
+def test_the_offload_example_compares_nothing_across_workloads(capsys):
+    folder = ROOT / "examples" / "offload-h100"
+    for standing in load(folder).conclusion().workloads:
+        assert len({result.config["workload"] for result in (standing.winner, *standing.ties)}) == 1
+    assert main(["show", str(folder)]) == 0
+    answer = capsys.readouterr().out.rpartition("\n\n")[2]
+    assert "of 2 workloads" in answer and "peak_mib 4,215" in answer
+    assert main(["show", str(folder), "--minimize", "time_ms"]) == 0
+    assert "lowest time_ms of all workloads" in capsys.readouterr().out
+
+
+def test_a_variant_that_fails_where_the_baseline_runs_has_lost_there():
+    _, parts = said(measured({"a": [4, 4], "b": [2, "crashed"]}, **BASELINE))
+    assert "No result where the baseline has one: method=b at n=2 (crashed)" in parts["Where it loses"]
+
+
+def test_without_a_baseline_all_configs_compete():
+    headline, parts = said(measured({"a": [1, 9, "oom"], "b": [2, 3, 4]}, minimize="ms"))
+    assert headline == "method=a n=1 has the lowest ms, 1"
+    assert "method=b n=1 is 2.0× slower" in parts["What won"]
+    assert parts["Where it loses"] == (
+        "method=a loses to method=b at n=2 (3 against 9). method=a has no result at n=3 (oom)."
+    )
+    level = {"a": [5], "b": [5], "c": [1]}
+    assert said(measured(level, maximize="ms"))[0] == "2 configs share the highest ms, within 4%"
+    assert (
+        said(measured(level, 0.05, maximize="ms"))[0]
+        == "No clear winner: 2 configs could have the highest ms"
+    )
+
+
+def test_a_metric_that_is_not_positive_is_ranked_too():
+    run = Run(measured({"a": [-5], "b": [0], "c": [-5.001]}, minimize="ms"))
+    assert [row["method"] for row in run.best()] == ["c", "a"]
+
+
+def test_without_an_objective_nothing_wins():
+    headline, parts = said(measured({"a": [1], "b": [2]}))
+    assert headline == "2 configs measured, none ranked"
+    assert parts["What was measured"] == "ms runs from 1 (method=a) to 2 (method=b)."
+
+
+@pytest.mark.parametrize("missing", [None, "n/a"])
+def test_a_config_that_gave_the_metric_in_one_repeat_of_three_does_not_win(missing):
+    def outcome(config, repeat):
+        return {"ms": {"fast": 5.01, "slow": 500.01, "flaky": missing if repeat else 1.0}[config["v"]]}
+
+    run_data = run_data_of(Sweep(lambda v: {}, grid(v=["fast", "slow", "flaky"]), minimize="ms"), outcome)
+    assert [row["v"] for row in Run(run_data).best()] == ["fast"]
+    assert [row["ms__repeats"] for row in Run(run_data).rows()] == [None, None, 1]
+    assert (
+        "v=flaky would have won, at 1, but it gave ms in only 1 of 3 repeats."
+        in said(run_data)[1]["Disqualified"]
+    )
+
+
+def test_a_late_failure_keeps_the_verdict_and_the_answer_says_that_it_would_have_won():
+    def outcome(config, repeat):
+        if (config["method"], repeat) == ("b", 4):
+            return {"status": "crashed"}
+        return {"ms": {"a": 10, "b": 5}[config["method"]] + repeat / 500}
+
+    run_data = run_data_of(Sweep(lambda method: {}, grid(method=["a", "b"]), **BASELINE), outcome, repeats=5)
+    run = Run(run_data)
+    (row,) = run.rows("method==b")
+    assert (row["status"], row["verdict"], row["repeats"], row["repeats__failed"]) == (
+        "crashed",
+        "faster",
+        5,
+        1,
+    )
+    assert (row["ms"], row["speedup"]) == (pytest.approx(5.003), pytest.approx(2, rel=1e-3))
+    assert [row["method"] for row in run.best()] == ["a"]
+    assert (
+        "method=b would have won, at 5.003, but 1 of its 5 repeats failed"
+        in said(run_data)[1]["Disqualified"]
+    )
+
+
+def test_costs_stand_beside_the_winner_with_the_config_that_is_cheaper():
+    def outcome(config, repeat):
+        ms, mib = {"a": (10, 4000), "b": (30, 150)}[config["method"]]
+        return {"ms": ms + repeat / 1000, "mib": mib}
+
+    question = {"costs": {"mib": "lower", "kl": "lower"}, "units": {"mib": "MiB"}}
+    run_data = run_data_of(Sweep(lambda method: {}, grid(method=["a", "b"]), **BASELINE, **question), outcome)
+    headline, parts = said(run_data)
+    assert headline.endswith("; kl was not measured")
+    assert parts["What it costs"] == (
+        "Costs of method=a: mib 4000 MiB. For mib, method=b is better, at 150 MiB; it is 3.0× slower."
+    )
+    assert methods(conclude(run_data).workloads[0].front) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "text"),
+    [
+        (1 / 1.03, 1.05, "between 3.0% slower and 5.0% faster"),
+        (1.109, 1.114, "between 10.9% and 11.4% faster"),
+        (0.25, 0.8, "between 25% and 4.0× slower"),
+    ],
+)
+def test_an_interval_reads_from_its_worse_end_and_never_collapses(low, high, text):
+    assert words.span(low, high) == text
+
+
+def test_a_ratio_never_rounds_a_difference_away():
+    ratios = [words.ratio(value) for value in (1.004, 1.234, 12.34, 1234, 0.0123)]
+    assert ratios == ["1.004×", "1.23×", "12.3×", "1,234×", "0.012×"]
