@@ -1,5 +1,6 @@
 """The Paddle task. It imports Paddle only when it runs, since the driver loads this file."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from orchestrator import task
@@ -52,7 +53,7 @@ def train(
     log_every: show the step and the loss this often; 0 for never.
     loss_tolerance: warn if a loss is further than this from eager's.
     """
-    config = Config(**locals() | {"precision": short_name(precision)})
+    config = replace(Config(**locals()), precision=short_name(precision))
     from tasks.cinn import trial
 
     return trial.run(config)
