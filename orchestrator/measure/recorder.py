@@ -1,9 +1,12 @@
 """What `measure` has collected in this process, until the trial hands it over."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, SupportsFloat
+
+from orchestrator.measure.children import Parent
 
 
 @dataclass
@@ -15,18 +18,43 @@ class Recorder:
     warnings: list[str] = field(default_factory=list)
     # Sends a topic and a value to the trial's supervisor, and returns its answer.
     supervisor: Callable[[str, Any], Any] | None = None
+    trial: Parent | None = None
+
+    def join(self, trial: Parent | None) -> None:
+        """Record for `trial`, which is this process or an ancestor of it."""
+        if trial:
+            self.trial, self.device, self.artifacts = trial, trial.device, Path(trial.artifacts)
 
     def ask(self, topic: str, value: Any = None) -> Any:
         return self.supervisor(topic, value) if self.supervisor else None
 
     def add(self, name: str, clock: str | None, *values: float | Callable[[], float]) -> None:
         self.series.setdefault((str(name), clock), []).extend(values)
+        if self.trial and self.trial.pid != os.getpid():
+            known = [value for value in values if not callable(value)]
+            if known:
+                self.trial.send({"name": str(name), "clock": clock, "values": known})
+            if len(known) < len(values):
+                self.warn(f"the phase {name} was not kept, since wait=False does not work in a child process")
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
+            if self.trial and self.trial.pid != os.getpid():
+                self.trial.send({"warning": message})
+
+    def _hear_children(self) -> None:
+        if not self.trial or self.trial.pid != os.getpid():
+            return
+        for message in self.trial.received():
+            if "warning" in message:
+                self.warn(message["warning"])
+            else:
+                self.add(message["name"], message["clock"], *message["values"])
 
     def samples(self) -> list[dict[str, Any]]:
+        """Return every series, with what child processes have recorded after this process's own values."""
+        self._hear_children()
         return [
             {"name": name, "clock": clock, "values": [v() if callable(v) else v for v in values]}
             for (name, clock), values in self.series.items()
@@ -34,6 +62,7 @@ class Recorder:
 
 
 recorder = Recorder()
+recorder.join(Parent.inherited())
 
 
 def record(name: str, value: SupportsFloat) -> None:

@@ -8,11 +8,11 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from orchestrator.plan.source import Source
+from orchestrator.slot.code_copy import CodeCopy
 from orchestrator.trial import wire
 from orchestrator.trial.launcher import command
 
@@ -75,18 +75,15 @@ class Launcher:
         (self.scratch / "engine").mkdir()
         (self.scratch / "engine" / "orchestrator").symlink_to(Path(__file__).parents[1])
         # Where the user's folder is at hand it is used, so that data beside the sweep file is found too.
-        copies = {"beside": {} if self._original else self.source.beside, "packages": self.source.packages}
-        for folder, files in copies.items():
-            (self.scratch / folder).mkdir()
-            for name, content in files.items():
-                (self.scratch / folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.scratch / folder / name).write_bytes(content)
-                (self.scratch / folder / name).chmod(0o700)  # it may be a command's program
+        home = Path(self.source.home)
+        self._copies = [CodeCopy(self.scratch / "packages", self.source.packages, None)]
         if not self._original:
-            link_the_rest(Path(self.source.home), self.scratch / "beside")
-        home = self.source.home if self._original else str(self.scratch / "beside")
+            at_hand = home if home.is_dir() else None
+            home = self.scratch / "beside"
+            self._copies.append(CodeCopy(home, self.source.beside, at_hand))
         return {
-            "path": [home, str(self.scratch / "packages")],
+            "path": [str(home), str(self.scratch / "packages")],
+            "engine": str(self.scratch / "engine"),
             "task": self.source.task,
             "prepare": self.source.prepare,
             "preload": self.source.preload,
@@ -113,6 +110,16 @@ class Launcher:
             not self._original or is_unchanged(self.source)
         )
 
+    def keep_outputs(self) -> str | None:
+        """Move what trials wrote beside a copy of the code to the user's folder, or return a warning."""
+        lost = [name for copy in self._copies for name in copy.bring_home()]
+        if not lost:
+            return None
+        return (
+            f"it wrote {lost[0]} into a temporary copy of its code's folder. "
+            "To keep a file, write it to measure.artifact() or {trial__dir}"
+        )
+
     def send(self, message: dict[str, Any], fds: tuple[int, ...] = ()) -> None:
         try:
             wire.send(self.channel, message, fds)
@@ -136,17 +143,6 @@ class Launcher:
         for handle in (self._lifeline, self.channel, self._output):
             handle.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
-
-
-def link_the_rest(home: Path, copy: Path) -> None:
-    """Data in the user's folder stays at hand when its code was edited during the sweep."""
-    with suppress(OSError):
-        for entry in home.iterdir():
-            if not (copy / entry.name).exists():
-                if entry.name != "__pycache__":
-                    (copy / entry.name).symlink_to(entry)
-            elif entry.is_dir():
-                link_the_rest(entry, copy / entry.name)
 
 
 def is_unchanged(source: Source) -> bool:

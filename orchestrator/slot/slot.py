@@ -19,6 +19,7 @@ from orchestrator.slot import cores, gpus, host, topology
 from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.masking import Secrets
+from orchestrator.slot.memory import MemoryWatch
 from orchestrator.slot.pool import CannotPrepare, Pool
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.supervise import Ending, Observer, supervise
@@ -35,12 +36,17 @@ WAITING_FOR_CORES = "waiting for free CPU cores"
 class TrialObserver(Observer):
     telemetry: Telemetry
     watch: host.HostWatch
+    memory: MemoryWatch
     launcher: int
     say: Callable[[str], None]
 
     def poll(self) -> None:
         self.telemetry.poll(self.launcher)
         self.watch.poll()
+        self.memory.poll()
+
+    def returned(self) -> None:
+        self.memory.look()
 
     def answer(self, topic: str, value: Any) -> Any:
         return self.telemetry.energy_counter_j() if topic == "energy" else self.say(value)
@@ -136,7 +142,7 @@ class Slot:
             request = self._pool.request(launcher, "task", [config], pinning.cpus)
             watch = host.HostWatch(launcher.pid, pinning)
             started, clock = time.time(), time.monotonic()
-            observer = TrialObserver(telemetry, watch, launcher.pid, say)
+            observer = TrialObserver(telemetry, watch, MemoryWatch(launcher.pid), launcher.pid, say)
             ending = supervise(launcher, request, self._settings.timeout, observer, self.stop)
             self.progress = None
             seconds = time.monotonic() - clock
@@ -159,11 +165,12 @@ class Slot:
             "trial__ended": started + seconds,
             "trial__wall_s": seconds,
             "trial__exit_code": ending.exit and ending.exit["exit_code"],
-            "host__memory_peak_gb": ending.exit and ending.exit["peak_gb"],
+            "host__memory_peak_gb": ending.exit and observer.memory.peak_gb(ending.exit["peak_gb"]),
             "cpu__cores": pinning.cpus and ",".join(map(str, pinning.cpus)),
             "cpu__threads": threads,
         }
         warnings = [*pinning.warnings, watch.thread_warning(config, threads), host.priority_warning()]
+        warnings += [ending.warning, self._secrets.mask(launcher.keep_outputs())]
         if self._load.is_busy():
             warnings.append("other work kept its CPU cores busy")
             self._cores.look_again()
@@ -228,12 +235,13 @@ class Slot:
         files = [file for file in folder.rglob("*") if file.is_file()]
         artifacts, room = {}, LARGEST_ARTIFACTS
         for file in sorted(files, key=lambda file: file.stat().st_size):
+            name = self._secrets.mask_name(str(file.relative_to(folder)), artifacts)
             if (room := room - file.stat().st_size) >= 0:
-                artifacts[str(file.relative_to(folder))] = self._secrets.mask(file.read_bytes())
+                artifacts[name] = self._secrets.mask(file.read_bytes())
             else:
                 warn(
                     columns,
-                    f"{file.name} was left out: artifacts are limited to {LARGEST_ARTIFACTS >> 20} MiB",
+                    f"{name} was left out: artifacts are limited to {LARGEST_ARTIFACTS >> 20} MiB",
                 )
         shutil.rmtree(folder, ignore_errors=True)
         return artifacts

@@ -27,6 +27,9 @@ class Observer:
     def poll(self) -> None:
         """Called ten times a second, and once more when the task has returned."""
 
+    def returned(self) -> None:
+        """Called when the task has returned, while its processes are still there."""
+
     def answer(self, topic: str, value: Any) -> Any:
         """Called for `measure.progress` and `measure.energy`."""
 
@@ -49,6 +52,14 @@ class Ending:
     @property
     def oom(self) -> bool:
         return bool(self.exit and self.exit["exit_code"] == -signal.SIGKILL and self.exit["oom_killed"])
+
+    @property
+    def warning(self) -> str | None:
+        if self.result and self.exit and self.exit["exit_code"]:
+            return (
+                "its threads, processes or exit handlers did not finish after the task returned (see its log)"
+            )
+        return None
 
     def outcome(self, timeout: float | None) -> tuple[Status, str | None]:
         """The status and the message."""
@@ -130,6 +141,7 @@ def watch(
                     if message and not ending.timed_out:
                         ending.result, deadline = message["result"], time.monotonic() + UNKILLABLE_S
                         observer.poll()
+                        observer.returned()
                     channel.close()
             elif launcher.channel in ready:
                 ending.exit = launcher.receive()

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from orchestrator.trial import fork_safety, loading, outcome, process, process_tree, versions, wire
+from orchestrator.trial import fork_safety, loading, outcome, process, process_tree, shutdown, versions, wire
 
 
 def command(python: str, engine: str, module: str, *arguments: object) -> list[str]:
@@ -32,12 +32,14 @@ def main(fd: int, lifeline: int, scratch: str) -> NoReturn:
     functions = None
     if (hello := wire.receive(channel)) and hello["setup"]:
         try:
-            functions = loading.load(hello["setup"])
+            with fork_safety.watching_exit_handlers(hello["setup"]["path"][0]):
+                functions = loading.load(hello["setup"])
         except BaseException as error:
             traceback.print_exc()
             wire.send(channel, outcome.raised(error))
             os._exit(1)
         versions.installed()
+        shutdown.before_forking()
         gc.freeze()  # or each trial's first collection would copy every page of the imports
     wire.send(channel, {"launcher": os.getpid(), "hazard": functions and fork_safety.hazard()})
 
@@ -46,6 +48,7 @@ def main(fd: int, lifeline: int, scratch: str) -> NoReturn:
         pid = fork(channel, request["fds"], functions, engine)
         wire.send(channel, {"pid": pid})
         _, status, usage = os.wait4(pid, 0)
+        process_tree.let_cleaners_finish()
         process_tree.kill_descendants(pid)
         ended = {
             "exit_code": os.waitstatus_to_exitcode(status),

@@ -19,20 +19,34 @@ from orchestrator.model.task import annotations
 importing = False
 # In a trial, where the user's files are: their own folder, or a worker's copy of it.
 home: str | None = None
+SPARE_NAME = "__sweep__"
 
 
 def import_file(file: Path) -> ModuleType:
     """Run a file as a module under its own name, or under a spare one if that is taken."""
-    for name in (file.stem, "__sweep__"):
+    for name in (file.stem, SPARE_NAME):
         if getattr(sys.modules.get(name), "__file__", None) == str(file):
             return sys.modules[name]
-    name = file.stem if file.stem.isidentifier() and file.stem not in sys.modules else "__sweep__"
+    name = SPARE_NAME if is_taken(file) else file.stem
     module = ModuleType(name)
     module.__file__ = str(file)
     sys.modules[name] = module
     # Compiled here, because cached bytecode misses an edit made within the same second.
     exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def is_taken(file: Path) -> bool:
+    """Return whether importing the file's name would not, or must not, give this file."""
+    return "." in file.stem or file.suffix != ".py" or file.stem in sys.modules
+
+
+def publish_spare(folder: str) -> None:
+    """Make the module with the spare name importable from `folder`, for processes that a task spawns."""
+    if module := sys.modules.get(SPARE_NAME):
+        code = f"__file__ = {module.__file__!r}\n"
+        code += "exec(compile(__import__('pathlib').Path(__file__).read_bytes(), __file__, 'exec'))\n"
+        Path(folder, f"{SPARE_NAME}.py").write_text(code, encoding="utf-8")
 
 
 def load(setup: dict[str, Any]) -> dict[str, Callable[..., Any]]:
@@ -47,6 +61,7 @@ def load(setup: dict[str, Any]) -> dict[str, Callable[..., Any]]:
             importlib.import_module(module)
     finally:
         importing = False
+    publish_spare(setup["engine"])
     return functions
 
 

@@ -15,8 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from orchestrator.measure.children import Parent
 from orchestrator.measure.recorder import recorder
-from orchestrator.trial import loading, outcome, versions, wire
+from orchestrator.trial import loading, outcome, shutdown, versions, wire
 
 # Sent shortly before a timeout's kill, so that the log shows where the trial hung.
 DUMP_STACK = signal.SIGRTMIN if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
@@ -24,16 +25,18 @@ DUMP_STACK = signal.SIGRTMIN if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
 
 def main(fd: int, functions: dict[str, Callable[..., Any]] | None = None) -> NoReturn:
     """Serve one request. A forked trial inherits `functions`; a spawned one imports them."""
+    pid = os.getpid()
     try:
+        shutdown.disown()
         channel = socket.socket(fileno=fd)
         channel.set_inheritable(False)
         if request := wire.receive(channel):
             serve(channel, request, functions)
+        finished = os.getpid() != pid or shutdown.finish()
     except BaseException:
         traceback.print_exc()
         os._exit(1)
-    # No orderly shutdown: it would wait for the task's threads, and run the launcher's exit handlers.
-    os._exit(0)
+    os._exit(0 if finished else shutdown.CUT_SHORT)
 
 
 def serve(channel: socket.socket, request: dict[str, Any], functions: dict[str, Any] | None) -> None:
@@ -64,11 +67,14 @@ def serve(channel: socket.socket, request: dict[str, Any], functions: dict[str, 
         talking.acquire()
         wire.send(channel, {"result": result | {"versions": versions.imported()}})
         channel.recv(1)  # stay on the GPU until the supervisor has taken its last reading
+        recorder.supervisor = None
 
 
 def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, Any] | None) -> dict[str, Any]:
     recorder.series.clear()
-    recorder.device, recorder.artifacts = request["device"], Path(request["artifacts"])
+    trial = Parent(os.getpid(), request["device"], request["artifacts"])
+    trial.announce()
+    recorder.join(trial)
     began, seconds = None, None
     try:
         function = (functions or loading.load(request["setup"]))[request["role"]]

@@ -6,10 +6,14 @@ import select
 import shutil
 import signal
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+# Processes that remove a program's shared memory and semaphores once it has ended.
+CLEANERS = (b"resource_tracker import main", b"torch_shm_manager")
+CLEANERS_S = 3.0
 
 
 def prctl(option: int, value: int) -> None:
@@ -42,6 +46,21 @@ def has_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def let_cleaners_finish() -> None:
+    """Kill every descendant but the cleaners, and give those a moment to notice and do their work."""
+    deadline = time.monotonic() + CLEANERS_S
+    while has_children() and time.monotonic() < deadline:
+        pids = children()
+        if not pids:  # there is no /proc
+            return
+        for pid in pids:
+            with suppress(OSError):
+                line = Path(f"/proc/{pid}/cmdline").read_bytes()
+                if line and not any(cleaner in line for cleaner in CLEANERS):
+                    os.kill(pid, signal.SIGKILL)
+        select.select([], [], [], 0.002)
 
 
 def kill_descendants(group: int) -> None:
