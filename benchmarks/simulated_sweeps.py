@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from statistics import fmean, pstdev
+from statistics import fmean
 
 from orchestrator.model.needs import Resources
 from orchestrator.model.plan import Objective, Plan, RepeatPolicy
@@ -118,7 +118,7 @@ class World:
             kind == "h100"
         ):  # a whole real block with its labels shuffled, and jitter so that there are no ties
             blocks = self._real[baseline]
-            jitter = 0.05 * pstdev(blocks[0] + blocks[1] + blocks[2])
+            jitter = 0.05 * math.hypot(*blocks[0], *blocks[1], *blocks[2]) / 3
             noise = [value + rng.gauss(0, jitter) for value in rng.sample(rng.choice(blocks), len(keys))]
         else:
             noise = [self._noise[key]() for key in keys]

@@ -31,6 +31,7 @@ class Difference:
     rounding: float = 0.0  # the gain that one step of the metric's rounding is worth
     is_noiseless: bool = False  # the repeats, if there are several, all gave the same gain
     strays: int = 0  # repeats that the estimate leaves out
+    agreement: float = 1.0  # the share of paired repeats that point the same way as the estimate
 
     def with_repeats(self, repeats: int) -> "Difference":
         """Return what more repeats would give if the mean and the spread stayed as they are."""
@@ -98,7 +99,9 @@ def paired(
             gain = Estimate(gain.mean, error, min(degrees, gain.degrees + BORROWED_DEGREES))
         gain = at_least_rounding(gain, rounding, len(own))
         repeats = len(gains[key])
-        found[key] = Difference(gain, repeats, scale.is_ratio, rounding, is_noiseless, repeats - len(own))
+        agreement = fmean(value * gain.mean > 0 for value in gains[key].values())
+        strays = repeats - len(own)
+        found[key] = Difference(gain, repeats, scale.is_ratio, rounding, is_noiseless, strays, agreement)
     return found
 
 

@@ -33,6 +33,7 @@ def quantile(alpha: float, degrees: float) -> float:
     return -float(stdtrit(degrees, alpha / 2))
 
 
+@lru_cache(maxsize=2**16)  # a running sweep asks again about every comparison that has not changed
 def tail(distance: float, error: float, degrees: float) -> float:
     """Return the chance that noise alone carries a mean further than `distance` in one direction."""
     from scipy.special import stdtr
@@ -44,6 +45,12 @@ def tail(distance: float, error: float, degrees: float) -> float:
     if math.isinf(degrees):
         return math.erfc(distance / error / math.sqrt(2)) / 2
     return float(stdtr(degrees, -distance / error))
+
+
+@lru_cache(maxsize=4096)
+def coin_tail(heads: int, tosses: int) -> float:
+    """Return the chance of at least this many heads."""
+    return sum(math.comb(tosses, count) for count in range(heads, tosses + 1)) / 2**tosses
 
 
 @dataclass(frozen=True)

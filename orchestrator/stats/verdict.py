@@ -9,15 +9,13 @@ from statistics import median
 from orchestrator.model.plan import FIRST_REPEATS, RepeatPolicy, VerdictRule
 from orchestrator.model.status import TextEnum
 from orchestrator.stats.difference import Difference
-from orchestrator.stats.intervals import ALPHA, interval_alpha, look_share, quantile, tail
+from orchestrator.stats.intervals import ALPHA, coin_tail, interval_alpha, look_share, quantile, tail
 
 HORIZON = 1000  # repeats beyond which a question counts as out of reach
 # The share of the error rate for each look under the default rule. Looks at nested data are correlated, so
 # 18 such shares spend about the whole rate.
 FLAT_LOOK = 0.1
 FEWEST_TO_GIVE_UP = 5  # repeats
-# With fewer repeats than this, a comparison may look quiet by luck, as when processes come in two speeds.
-TRUSTED_REPEATS = 12
 TYPICAL_MARGIN = 1.5  # on the variance that is typical of the sweep
 
 
@@ -157,13 +155,17 @@ class DiscoveryBudget(ErrorBudget):
         return tail(margin, difference.gain.error, difference.gain.degrees) / self.look(difference)
 
     def p_different(self, difference: Difference) -> float:
-        """Return the p-value of "there is no difference"."""
-        size = abs(difference.gain.mean)
-        one_sided = tail(size, difference.gain.error, difference.gain.degrees)
-        if difference.repeats < TRUSTED_REPEATS and self.is_sequential(difference):
-            typical_error = math.sqrt(TYPICAL_MARGIN * self._typical_variance / difference.repeats)
-            one_sided = max(one_sided, tail(size, typical_error, math.inf))
-        return 2 * one_sided / self.look(difference)
+        """Return the p-value of "there is no difference".
+
+        A comparison can look quiet by luck, as when processes come in two speeds. So it must also stand out
+        from the noise that is typical of the sweep, or else point one way in nearly all of its repeats.
+        """
+        size, repeats = abs(difference.gain.mean), difference.repeats
+        own = tail(size, difference.gain.error, difference.gain.degrees)
+        typical = tail(size, math.sqrt(TYPICAL_MARGIN * self._typical_variance / repeats), math.inf)
+        if typical > own:
+            own = max(own, min(typical, coin_tail(round(difference.agreement * repeats), repeats)))
+        return 2 * own / self.look(difference)
 
     def is_hopeless(self, difference: Difference) -> bool:
         """Return whether even the most repeats would give no verdict, with some luck granted.

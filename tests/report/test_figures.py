@@ -11,7 +11,7 @@ from orchestrator.analysis.conclude import conclude
 from orchestrator.analysis.describe import describe
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.report import builder
+from orchestrator.report import figure_builder
 from orchestrator.report.figures import figures
 from tests.report.kit import run_data_of, study, study_outcome
 
@@ -133,7 +133,7 @@ def test_a_declared_plot_replaces_its_automatic_twin_and_only_narrows_it():
 
 
 def test_pictures_beyond_the_limit_are_counted(monkeypatch):
-    monkeypatch.setattr(builder, "MOST_PICTURES", 4)
+    monkeypatch.setattr(figure_builder, "MOST_PICTURES", 4)
     figure = titled(run_data_of(study(), study_outcome))["Pareto front of memory_gb and ms"]
     assert (len(figure.pictures), figure.left_out) == (4, 6)
 
