@@ -29,7 +29,12 @@ OBJECT_STORE_BYTES = 2**30
 
 
 @contextmanager
-def connected(address: str | None, verbose: bool, notice: Callable[[str], None]) -> Iterator[bool]:
+def connected(
+    address: str | None,
+    verbose: bool,
+    notice: Callable[[str], None],
+    before_private_start: Callable[[], None] = lambda: None,
+) -> Iterator[bool]:
     """Yields whether the cluster is somebody else's, and so may have other machines."""
     with compat.variables_set(ALWAYS):
         import ray
@@ -45,6 +50,7 @@ def connected(address: str | None, verbose: bool, notice: Callable[[str], None])
             if address:
                 join(address, quiet)
             else:
+                before_private_start()
                 start(quiet)
             yield bool(address)
         finally:

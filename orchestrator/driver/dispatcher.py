@@ -14,9 +14,10 @@ from orchestrator.model.needs import Needs
 from orchestrator.model.trial import Exclusion, Trial, TrialSpec
 from orchestrator.slot.events import Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import BlockRequest, SlotSettings
+from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
 from orchestrator.steer.quarantine import Quarantine
-from orchestrator.terminal.progress import Progress
+from orchestrator.terminal.progress import Progress, Remaining
 
 LOSSES_OF_ONE_TRIAL = 5  # then it is the config that takes its slot down
 FAILED_STARTS = 20  # in a row, and two more for each slot
@@ -34,8 +35,10 @@ class Dispatcher:
         consistency: Consistency,
         progress: Progress,
         config_source: ConfigSource,
+        forecast: Forecast,
         metric_check: MetricCheck,
     ) -> None:
+        self._forecast = forecast
         self._metric_check = metric_check
         self._config_source = config_source
         self.interrupted = threading.Event()
@@ -104,8 +107,7 @@ class Dispatcher:
 
     def is_over(self) -> bool:
         cluster = self._cluster
-        fewest = self._writer.state.plan.policy.fewest
-        self._progress.update(lambda: len(self._planner.remaining()) + self._config_source.left() * fewest)
+        self._progress.update(self._remaining)
         idle_s = cluster.idle_s()
         active = [flight for flight in cluster.flights.values() if not flight.parked_at]
         if self.interrupted.is_set() or not (active or self._planner.has_work or self._config_source.left()):
@@ -120,6 +122,23 @@ class Dispatcher:
                 raise self._dead_end()
         cluster.explain_wait(idle_s)
         return False
+
+    def _remaining(self) -> Remaining:
+        """Return the trials that are known to be needed, and how long they will take on this cluster."""
+        policy = self._writer.state.plan.policy
+        specs = self._planner.remaining()
+        unchosen = self._config_source.left() * policy.fewest
+        keys = [spec.key for spec in specs]
+        work_s = self._forecast.seconds(keys) if keys else None
+        if work_s is None:
+            return Remaining(len(keys) + unchosen, None, True)
+        workload_of = self._writer.state.plan.workload_of
+        blocks = len({(workload_of(spec.key), spec.repeat) for spec in specs}) + unchosen
+        slots = min(self._cluster.slots(resources) for resources in self._cluster.reserved)
+        seconds = work_s * (1 + unchosen / len(keys)) / max(1, min(slots, blocks))
+        return Remaining(
+            len(keys) + unchosen, seconds, not policy.repeats or self._forecast.is_lower_bound(keys)
+        )
 
     def _all_set_aside(self) -> bool:
         parked = (flight.parked_at for flight in self._cluster.flights.values() if flight.parked_at)

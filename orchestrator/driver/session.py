@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency, check_borrowed_ids
 from orchestrator.driver.dispatcher import Dispatcher
 from orchestrator.driver.finish import finish, judged
+from orchestrator.driver.head_start import head_start
 from orchestrator.driver.metric_check import MetricCheck
 from orchestrator.driver.resume import continued
 from orchestrator.driver.run_writer import RunWriter
@@ -27,13 +28,15 @@ from orchestrator.model.task import declared
 from orchestrator.model.trial import Trial
 from orchestrator.plan.definition import SweepDefinition, sweep_name
 from orchestrator.plan.expand import Expansion
-from orchestrator.plan.needs import needs
+from orchestrator.plan.needs import guessed_seconds, needs
 from orchestrator.plan.options import Options
+from orchestrator.slot.handover import LauncherStand
 from orchestrator.slot.masking import Secrets
+from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
-from orchestrator.terminal.progress import Progress
+from orchestrator.terminal.progress import Progress, outlook
 from orchestrator.trial import loading
 
 
@@ -64,10 +67,19 @@ class Session:
         self.needs = needs(declared(sweep.task), possible)
         self.settings = slot_settings.settings(sweep, possible, self.needs, options)
         self.plan = continued(plan, earlier, options)
+        self.guesses = guessed_seconds(declared(sweep.task), possible)
         self.progress = Progress(self.plan)
 
     def preview(self) -> RunData:
         state = self._open()[0].state
+        planner = Planner(state, {key: self.needs[key].resources for key in self.plan.configs})
+        keys = [spec.key for spec in planner.remaining()]
+        forecast = Forecast(state, self.guesses)
+        if keys:
+            seconds, is_guess = forecast.seconds(keys), not state.history.trials
+            self.progress.notice(
+                outlook(self.plan, len(keys), seconds, forecast.is_lower_bound(keys), is_guess)
+            )
         return RunData(self.folder, self.plan, tables.build(state))
 
     def run(self) -> RunData:
@@ -141,7 +153,9 @@ class Session:
             self.progress.notice("The task's code has changed, so the configs that failed before run again.")
             writer.exclude(stale, "run again, as the task's code had changed")
         elif failed := {trial.key for trial in failures}:
-            self.progress.notice(f"{len(failed)} configs failed before; --retry-failed runs them again.")
+            self.progress.notice(
+                f"{plural(len(failed), 'config')} failed before; --retry-failed tries again."
+            )
 
     def _adopt(self, plan: Plan) -> None:
         self.plan = self.progress.plan = plan
@@ -161,7 +175,19 @@ class Session:
         from orchestrator.cluster.connect import connected
 
         notice = self.progress.notice
-        with self.progress, connected(self.options.address, self.options.verbose, notice) as joined:
+        with ExitStack() as stack:
+
+            def start_imports() -> None:
+                stand = stack.enter_context(closing(LauncherStand()))
+                self.settings = replace(self.settings, launcher_stand=stand.address)
+                wanted = planner.remaining()
+                blocks = len({(self.plan.workload_of(spec.key), spec.repeat) for spec in wanted})
+                head_start(stand, self.settings, self.needs, wanted, blocks)
+
+            stack.enter_context(self.progress)
+            joined = stack.enter_context(
+                connected(self.options.address, self.options.verbose, notice, start_imports)
+            )
             from orchestrator.cluster import inventory, tuner
 
             stock = inventory.Inventory(joined)
@@ -179,6 +205,7 @@ class Session:
                 consistency,
                 self.progress,
                 config_source,
+                Forecast(writer.state, self.guesses),
                 MetricCheck(writer.state, lambda: judged(self.sweep, self.folder, writer.state, notice)),
             )
             with signals_set(dispatcher.interrupted):

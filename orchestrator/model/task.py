@@ -26,6 +26,7 @@ class Declaration:
     identify: Callable[[Config], Config] | None = None
     prepare: Callable[..., object] | None = None
     fork: Any = True
+    seconds: Any = None
 
 
 def task(
@@ -42,10 +43,12 @@ def task(
     identify: Callable[[Config], Config] | None = None,
     prepare: Callable[..., object] | None = None,
     fork: bool | Callable[[Config], bool] = True,
+    seconds: float | Callable[[Config], float | None] | None = None,
 ) -> Callable[[Function], Function]:
     """Declare what a task needs. The function stays an ordinary function.
 
-    `gpus`, `cpus`, `accelerator`, `env`, `python` and `fork` take a value, or a function of the config.
+    `gpus`, `cpus`, `accelerator`, `env`, `python`, `fork` and `seconds` take a value, or a function of the
+    config.
 
     Args:
         preload: Modules to import once, before trials are forked.
@@ -63,6 +66,7 @@ def task(
         prepare: Takes some of the axes, and runs before a worker's first trial, once for each combination
             of their values. It is the place for downloads. If it raises, the sweep stops.
         fork: False starts a new interpreter for each trial.
+        seconds: A guess at a trial's time, for the estimate of the sweep's. Finished trials correct it.
     """
     declaration = Declaration(
         preload=[preload] if isinstance(preload, str) else list(preload),
@@ -77,6 +81,7 @@ def task(
         identify=identify,
         prepare=prepare,
         fork=fork,
+        seconds=seconds,
     )
 
     def declare(function: Function) -> Function:

@@ -10,6 +10,7 @@ from orchestrator.model.config import Config, identity
 from orchestrator.model.needs import Environment, Needs, Resources
 from orchestrator.model.plan import Plan
 from orchestrator.model.task import Declaration
+from orchestrator.stats.difference import is_positive
 
 
 def needs(declaration: Declaration, plan: Plan) -> dict[str, Needs]:
@@ -59,3 +60,18 @@ def preparations(
         arguments = {axis: config[axis] for axis in axes}
         calls.setdefault(needs[key].environment, {})[identity(arguments)] = arguments
     return {environment: list(distinct.values()) for environment, distinct in calls.items()}
+
+
+def guessed_seconds(declaration: Declaration, plan: Plan) -> dict[str, float]:
+    """Return the task's own guess at each config's time; nothing unless it has one for all."""
+    guess, found = declaration.seconds, {}
+    for key, config in plan.configs.items() if guess is not None else ():
+        try:
+            found[key] = guess(dict(config)) if callable(guess) else guess
+        except Exception as error:
+            raise BadInput(f"the task's seconds= failed on {config}: {error!r}") from error
+        if found[key] is None:
+            return {}
+        if not is_positive(found[key]):
+            raise BadInput(f"the task's seconds= must be a positive number, not {found[key]!r}")
+    return found

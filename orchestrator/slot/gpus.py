@@ -161,3 +161,14 @@ def used_by_this_process() -> list[str]:
         if known and active.value and cuda.cuDeviceGetUuid_v2(raw, index) == 0:
             found.append(str(UUID(bytes=raw.raw)))
     return found
+
+
+def visible_ids() -> list[str]:
+    """Return the names by which Ray will know this machine's GPUs. It opens no CUDA context."""
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError:
+        return []
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [str(index) for index in range(count)] if chosen is None else list(filter(None, chosen.split(",")))

@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from orchestrator.trial import wire
 from orchestrator.trial.launcher import command
 
 IMPORT_LIMIT_S = 900
+HANDLES = ("channel", "_lifeline", "_output")  # a launcher's attributes that are open files
 
 
 class CannotImport(Exception):
@@ -70,6 +73,28 @@ class Launcher:
             if getattr(error, "returncode", 0) < 0:
                 raise LauncherDied(reason) from None
             raise CannotImport(f"cannot start the interpreter {python}: {reason}") from None
+        self.send({"setup": None if spawn_reason else self.setup})  # its imports begin
+
+    @contextmanager
+    def detached(self) -> Iterator[tuple[dict[str, Any], list[int]]]:
+        """Yield what another process needs to take this launcher over, and then let go without ending it."""
+        handles = [getattr(self, name) for name in HANDLES]
+        try:
+            state = {name: value for name, value in vars(self).items() if name not in HANDLES}
+            yield state, [handle.fileno() for handle in handles]
+        finally:
+            for handle in handles:
+                handle.close()
+
+    @classmethod
+    def attached(cls, state: dict[str, Any], fds: list[int]) -> "Launcher":
+        """Take over a launcher from what `detached` gave."""
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        handles = socket.socket(fileno=fds[0]), socket.socket(fileno=fds[1]), os.fdopen(fds[2], "r+b")
+        launcher = cls.__new__(cls)
+        vars(launcher).update(state, **dict(zip(HANDLES, handles, strict=True)))
+        return launcher
 
     def _unpack(self) -> dict[str, Any]:
         (self.scratch / "engine").mkdir()
@@ -92,7 +117,6 @@ class Launcher:
     def load(self, stop: threading.Event) -> str | None:
         """Wait for the imports. Returns the reason if forking has become unsafe."""
         deadline = time.monotonic() + IMPORT_LIMIT_S
-        self.send({"setup": None if self.spawn_reason else self.setup})
         while not select.select([self.channel], [], [], 0.1)[0]:
             if stop.is_set():
                 raise Stopped
@@ -106,9 +130,10 @@ class Launcher:
 
     def usable(self) -> bool:
         """False if it has died, or the user has edited the files that it would go on importing from."""
-        return not select.select([self.channel], [], [], 0)[0] and (
-            not self._original or is_unchanged(self.source)
-        )
+        return not select.select([self.channel], [], [], 0)[0] and not self.source_was_edited()
+
+    def source_was_edited(self) -> bool:
+        return self._original and not is_unchanged(self.source)
 
     def keep_outputs(self) -> str | None:
         """Move what trials wrote beside a copy of the code to the user's folder, or return a warning."""

@@ -10,7 +10,10 @@ from typing import Any
 
 from filelock import Timeout
 
+from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
+from orchestrator.model.status import Status
+from orchestrator.slot import handover
 from orchestrator.slot.cores import node_lock
 from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
 from orchestrator.slot.settings import SlotSettings
@@ -32,6 +35,7 @@ class Pool:
         self._prepared: set[Environment] = set()
         self.device = "cuda" if visible else "cpu"
         self._visible, self._threads = visible, threads
+        self._stand = settings.launcher_stand
 
     def env(self, environment: Environment) -> dict[str, str]:
         """Return the variables of the trials that run in `environment`."""
@@ -65,11 +69,7 @@ class Pool:
         self.discard(environment)
         if len(self._launchers) >= MOST_LAUNCHERS:
             self.discard(next(iter(self._launchers)))
-        settings = self._settings
-        reason = self._spawn_reasons.get(environment) if environment.fork else "the task asks for it"
-        launcher = Launcher(
-            settings.source, environment.python or sys.executable, self.env(environment), settings.cwd, reason
-        )
+        launcher = self._started_early(environment) or self.start_launcher(environment)
         self._launchers[environment] = launcher
         try:
             hazard = launcher.load(self._stop)
@@ -82,6 +82,25 @@ class Pool:
         self.discard(environment)  # it may hold memory on the GPU
         return self._running(environment)
 
+    def start_launcher(self, environment: Environment) -> Launcher:
+        """Start a launcher and its imports, without waiting for them."""
+        settings, python = self._settings, environment.python or sys.executable
+        reason = self._spawn_reasons.get(environment) if environment.fork else "the task asks for it"
+        return Launcher(settings.source, python, self.env(environment), settings.cwd, reason)
+
+    def signature(self, environment: Environment) -> str:
+        """Return what pools share if their launchers for `environment` can stand in for each other."""
+        return identity([self._visible, self._threads, self._settings.environments.index(environment)])
+
+    def _started_early(self, environment: Environment) -> Launcher | None:
+        """Return the launcher that the driver started for this slot, which only its first can be."""
+        address, self._stand = self._stand, None
+        launcher = handover.fetch(address, self.signature(environment)) if address else None
+        if launcher and launcher.source_was_edited():
+            launcher.close()
+            return None
+        return launcher
+
     def _prepare(self, environment: Environment, launcher: Launcher) -> None:
         if environment in self._prepared or not (calls := self._settings.preparations.get(environment)):
             return
@@ -91,7 +110,7 @@ class Pool:
         status, error = ending.outcome(None)
         if ending.killed:
             raise LauncherDied(error)
-        if status != "ok":
+        if status is not Status.OK:
             raise CannotPrepare(error)
         self._prepared.add(environment)
 

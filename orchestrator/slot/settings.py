@@ -24,6 +24,7 @@ class SlotSettings:
     grows: list[str]
     keep_contaminated: bool
     is_command: bool
+    launcher_stand: str | None = None  # where the driver keeps launchers that it started early
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import timedelta
 
 from rich.console import Group
@@ -11,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 from typing_extensions import Self
 
+from orchestrator.analysis.words import plural
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Exclusion, Trial
 from orchestrator.terminal.text import console, one_line, say
@@ -19,14 +21,41 @@ PIPED_EVERY_S = 15.0
 MOST_FAILURES, MOST_RUNNING = 20, 8
 
 
+@dataclass(frozen=True)
+class Remaining:
+    trials: int
+    seconds: float | None
+    may_be_more: bool  # as when repeats adapt
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def outlook(plan: Plan, trials: int, seconds: float | None, is_lower_bound: bool, is_guess: bool) -> str:
+    """Return what a dry run can say about the time of the trials that are missing."""
+    if seconds is None:
+        return (
+            f"No trial has been timed yet. Each second of a trial adds {duration(trials)} on one GPU; "
+            "after a few trials in this folder, --dry-run gives the time."
+        )
+    bound = "at least" if is_lower_bound else "about"
+    text = f"{plural(trials, 'trial')} should take {bound} {duration(seconds)} on one GPU"
+    if is_guess:
+        text += ", by the task's own guess"
+    if plan.policy.repeats:
+        return f"{text}."
+    return f"{text}. Adaptive repeats often double that; --budget limits them."
+
+
 class Progress:
     def __init__(self, plan: Plan) -> None:
         self.plan, self._console = plan, console(stderr=True)
         self._live: Live | None = None
         self._done = self._failures = 0
-        self._remaining: int | None = None
-        self._first_start: float | None = None
-        self._last_end = self._next_count = self._usual_s = 0.0
+        self._remaining: Remaining | None = None
+        self._done_at_count = 0
+        self._next_count = 0.0
         self._next_line = time.monotonic() + PIPED_EVERY_S
         self._running: dict[str, str] = {}
 
@@ -57,13 +86,7 @@ class Progress:
         self._running[block] = line
 
     def finished(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
-        self._last_end = time.monotonic()
-        self._first_start = self._first_start or self._last_end - (trial.columns.get("trial__wall_s") or 0)
         self._done += not exclusion
-        if trial.status == "ok":
-            self._usual_s = trial.columns["trial__wall_s"]
-        if not exclusion and self._remaining:
-            self._remaining -= 1
         if exclusion or trial.status.is_failure:
             self._failures += 1
             what = "not counted" if exclusion else trial.status
@@ -71,32 +94,31 @@ class Progress:
                 config = one_line(self.plan.label(trial.config))
                 self.notice(f"{what}: {config}: {one_line(exclusion.reason if exclusion else trial.error)}")
 
-    def update(self, count_remaining: Callable[[], int]) -> None:
+    def update(self, count_remaining: Callable[[], Remaining]) -> None:
         if (now := time.monotonic()) >= self._next_count:
-            self._remaining = count_remaining()
+            self._remaining, self._done_at_count = count_remaining(), self._done
             # Counting visits every config, so in a large sweep it is done less often.
             self._next_count = now + max(0.5, 50 * (time.monotonic() - now))
         if not self._live and now >= self._next_line and self._done:
             self._next_line = now + PIPED_EVERY_S
             self.notice(self._status())
 
+    def _total(self) -> int | None:
+        return self._remaining and max(self._done, self._done_at_count + self._remaining.trials)
+
     def _status(self) -> str:
-        if self._remaining is None:
+        remaining = self._remaining
+        if not remaining:
             return "starting"
-        text = f"{self._done:,}/{self._done + self._remaining:,} trials"
-        if not self._done or not self._first_start:
+        text = f"{self._done:,}/{self._total():,} trials"
+        if not remaining.seconds or remaining.seconds < 1:
             return text
-        pace = (self._last_end - self._first_start) / self._done
-        since = time.monotonic() - self._last_end
-        # The pace comes from parallel trials, and the last one takes a whole trial's time.
-        left = max(pace * self._remaining - min(pace, since), self._usual_s - since)
-        if left < 1 or not self._remaining:
-            return text
-        bound = "about" if self.plan.policy.repeats else "at least"  # adaptive repeats may ask for more
-        return f"{text}, {bound} {timedelta(seconds=round(left))} left"
+        return (
+            f"{text}, {'at least' if remaining.may_be_more else 'about'} {duration(remaining.seconds)} left"
+        )
 
     def _render(self) -> Group:
-        total = None if self._remaining is None else self._done + self._remaining
+        total = self._total()
         bar = Table.grid(padding=(0, 1))
         bar.add_row(
             Text(one_line(self.plan.name)), ProgressBar(total, self._done, width=30), Text(self._status())

@@ -50,18 +50,20 @@ def summary(run: Any) -> str:
             fitting = [result.values for result in (standing.winner, *standing.ties, *standing.beaten)]
             only[name + inferred] = [f"{method(row)} {row['memory_peak_gb']:.1f} GiB" for row in fitting]
 
-    even = defaultdict(list)
+    even, is_any_clear = defaultdict(list), False
     by_id = {row["config__id"]: row for row in rows}
     has_decoded = any(row.get("time_per_token_ms") is not None for row in rows)
     for standing in _standings(run, minimize="time_per_token_ms", costs={}) if has_decoded else ():
         for key, speedup in standing.speedups.items():
             tokens = break_even(by_id[key], standing.baseline.values, speedup.verdict)
+            is_any_clear |= speedup.verdict in ("faster", "slower")
             even[workload(by_id[key])].append(f"{method(by_id[key])} {tokens}")
 
     has_quality = any(row.get("kl_divergence") is not None for row in rows)
     front_title = f"Front of speed{', memory and quality' if has_quality else ' and memory'}"
+    why_none = "unclear for every method" if even else "no method has a baseline that ran"
     sections = [
-        _section("Output tokens until a method breaks even", even, "no method has a baseline that ran"),
+        _section("Output tokens until a method breaks even", even if is_any_clear else {}, why_none),
         _section("Fits only with compression", only, "no such config"),
         _section(front_title, fronts, "nothing may win"),
     ]

@@ -27,6 +27,14 @@ def prepare(
     check(Config(**axes))
 
 
+def guess_seconds(config: dict[str, Any]) -> float | None:
+    """Return about how long a trial of the 7B shape takes on an H100: a line fitted to the full study."""
+    if config["model"] != "random:llava-1.5-7b":
+        return None
+    generations = 1 if config["passes"] is None else 1 + config["passes"]
+    return 2.8 + 3e-5 * config["batch_size"] * config["input_len"] * generations
+
+
 @task(
     preload=["tasks.kv.preload"],
     setup="pip install 'raysweep[kv]'",
@@ -34,6 +42,7 @@ def prepare(
     normalize=normalize,
     identify=identify,
     prepare=prepare,
+    seconds=guess_seconds,
 )
 def kv(
     model: str = "random:llava-1.5-7b",

@@ -114,6 +114,7 @@ def test_the_summary_says_what_fits_only_with_compression(tmp_path):
     )
 
 
+@pytest.mark.slow  # starts Ray, and a launcher that imports torch and transformers
 def test_the_sweep_end_to_end(tiny, tmp_path):
     axes = {"model": [tiny()], "method": ["none", "knorm", "adakv"], "engine": ["tuned"]}
     run = sweep.run(out=tmp_path, quick=True, repeats=1, overrides=axes | {"compression_factor": [2, 4]})
@@ -129,7 +130,7 @@ def test_the_sweep_end_to_end(tiny, tmp_path):
     assert rows["knorm", 4]["speedup_vs_baseline"] == pytest.approx(ratio)
     assert rows["knorm", 4]["is_beneficial"] is False  # one repeat proves nothing
     assert set(run.trials["trial__start"].to_pylist()) == {"fork"}
-    assert "knorm compression_factor=4.0 unclear" in summary(run)
+    assert "breaks even: unclear for every method" in summary(run)
     assert "noise can decide the front" in summary(run)
 
 

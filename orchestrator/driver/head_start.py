@@ -1,0 +1,54 @@
+"""Starting the task's imports while a private Ray starts. Each takes many seconds."""
+
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from orchestrator.errors import BadInput
+from orchestrator.model.needs import Needs
+from orchestrator.model.trial import TrialSpec
+from orchestrator.slot import gpus, topology
+from orchestrator.slot.handover import LauncherStand
+from orchestrator.slot.launcher import CannotImport, LauncherDied
+from orchestrator.slot.pool import Pool
+from orchestrator.slot.settings import SlotSettings
+from orchestrator.steer.capacity import Capacity, Node, reserve
+
+
+def head_start(
+    stand: LauncherStand,
+    settings: SlotSettings,
+    needs: Mapping[str, Needs],
+    wanted: Sequence[TrialSpec],
+    blocks: int,
+) -> None:
+    """Put a launcher on the stand for each slot that Ray will probably open first, up to one for each block.
+
+    If the guess is wrong, the slots start their own.
+    """
+    if not wanted or settings.is_command:  # a command has nothing to import
+        return
+    need = needs[wanted[0].key]
+    if not need.environment.fork:
+        return
+    for visible, threads in likely_slots(need)[:blocks]:
+        pool = Pool(settings, visible, threads, threading.Event())
+        try:
+            stand.add(pool.signature(need.environment), pool.start_launcher(need.environment))
+        except (CannotImport, LauncherDied):  # a slot meets the same fault, and reports it
+            return
+
+
+def likely_slots(need: Needs) -> list[tuple[str, int]]:
+    """Return the GPU and the number of threads of each slot that this machine has for such trials."""
+    ids, cpus = gpus.visible_ids(), topology.cpu_count()
+    capacity = Capacity(Counter({Node(len(ids), cpus): 1}))
+    try:
+        held = reserve([need.resources], capacity, None)[need.resources]
+    except BadInput:
+        return []
+    if not held.gpus:
+        return [("", held.cpus or 1)] * capacity.slots(held)
+    if held.gpus > 1:  # Ray decides which GPUs go together
+        return []
+    return [(gpu, held.cpus or max(1, cpus // len(ids))) for gpu in ids]
