@@ -38,6 +38,7 @@ def commands(block):
             yield words + ["--dry-run"] * bool(STUDY.match(line))
 
 
+@pytest.mark.slow  # each example is a whole sweep in a new process
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name
 )

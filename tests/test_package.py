@@ -13,7 +13,7 @@ from orchestrator import load
 from tests.kit import ROOT
 
 PYTHONS = os.environ.get("RAYSWEEP_TEST_PYTHONS", "").split() or [sys.executable]
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def uv(*arguments):

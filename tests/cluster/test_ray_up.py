@@ -14,6 +14,7 @@ from tests.cluster.hosts import ADDRESSES, network
 from tests.kit import ROOT, eventually, write_sweep
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(
         os.geteuid() or not all(map(shutil.which, ("/usr/sbin/sshd", "rsync", "ip", "tmux"))),
         reason="needs root, for namespaces, and sshd, rsync, ip and tmux",

@@ -68,7 +68,7 @@ def test_interrupt_then_kill_then_finish(tmp_path):
         journal.write('{"trial":{"id":"torn')
     done = subprocess.run(command, capture_output=True, **how)
     assert done.returncode == 0
-    assert done.stdout.splitlines()[-2:] == [f"Results: {out}", f"Report: {out}/report.html"]
+    assert f"Results: {out}\nReport: {out}/report.html\n\nNo clear winner" in done.stdout
     assert [line for line in done.stderr.splitlines() if not PROGRESS.fullmatch(line)][1:] == [
         "There is no GPU, so trials run on the CPU."
     ]

@@ -4,6 +4,8 @@ import errno
 import itertools
 import json
 import os
+import platform
+import shutil
 import sys
 
 import pytest
@@ -11,7 +13,7 @@ import pytest
 from orchestrator import BadInput, SweepStopped, load
 from orchestrator.cli.main import main, run_sweep
 from orchestrator.store.journal import Journal
-from tests.kit import sweep_of, write_sweep
+from tests.kit import ROOT, sweep_of, write_sweep
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -174,3 +176,60 @@ sweep = Sweep(work, grid(n=2))
     exec(cell, scope)
     assert scope["sweep"].run(tmp_path / "run", repeats=1).rows()[0]["x"] == 6
     assert "half way" in capsys.readouterr().err
+
+
+def test_a_sweep_that_format_1_left_half_done_resumes_with_no_trial_repeated(tmp_path, capsys):
+    here = shutil.copytree(ROOT / "tests" / "released" / "format1", tmp_path / "copy")
+    out, journal = here / "halfway", here / "halfway" / "journal.jsonl"
+    # A resume rightly refuses another Python, and this test must pass on any.
+    journal.write_text(journal.read_text().replace('"3.11.7"', f'"{platform.python_version()}"'))
+    before = load(out).trials.to_pylist()
+
+    assert main(["run", str(here / "halfway.py"), "--out", str(out)]) == 1  # one config always fails
+    run = load(out)
+    after = run.trials.to_pylist()
+    assert [{name: new[name] for name in old} for old, new in zip(before, after, strict=False)] == before
+    counted = [(t["config__id"], t["trial__repeat"]) for t in after if not t["trial__excluded"]]
+    assert len(counted) == len(set(counted)) and sum(bool(t["trial__excluded"]) for t in after) == 1
+    assert [row["verdict"] for row in run.rows()] == [None, None, "faster", "faster", "same", None]
+    written = json.loads((out / "run.json").read_text())
+    rule = written["plan"]["rule"]
+    assert (written["raysweep_format"], rule["verdicts"], rule["tolerance"]) == (2, "format1", 0.02)
+
+    capsys.readouterr()
+    main(["run", str(here / "halfway.py"), "--out", str(out)])
+    assert "Nothing ran" in capsys.readouterr().err
+    assert load(out).trials.num_rows == len(after)
+
+
+def test_a_mistyped_ranking_metric_stops_the_sweep_after_its_first_results(tmp_path, capsys):
+    body = """
+        @task(gpus=3)
+        def work(v: int): return {"time_ms": 1.0 + v}
+        sweep = Sweep(work, grid(v=range(10)), baseline={"v": 0}, minimize="ms")
+    """
+    assert run_sweep(sweep_of(tmp_path, body), ["--out", str(tmp_path / "run")]) == 1
+    assert "the nearest is 'time_ms'" in capsys.readouterr().err
+    assert load(tmp_path / "run").trials.num_rows == 3
+
+
+def test_a_race_with_a_constraint_ends_with_its_answer(tmp_path, capsys):
+    body = """
+        import random
+        @task(gpus=3)
+        def work(impl: str):
+            ms, cos = {"ref": (10, 1), "good": (5, 0.99), "wrong": (1, 0.2)}[impl]
+            return {"ms": ms * random.uniform(1, 1.001), "cos": cos}
+        sweep = Sweep(work, grid(impl=["ref", "good", "wrong"]), baseline={"impl": "ref"}, minimize="ms")
+    """
+    sweep, flags = sweep_of(tmp_path, body), ["--out", str(tmp_path / "run"), "--best"]
+    assert run_sweep(sweep, [*flags, "--where", "cos>0.98"]) == 0
+    answer = capsys.readouterr().out.rpartition("\n\n")[2].splitlines()
+    assert answer[0] == "With cos>0.98, impl=good is 2.0× faster than impl=ref in ms." and len(answer) <= 5
+    assert [(row["best__role"], row["repeats"]) for row in load(tmp_path / "run").rows()] == [
+        ("dropped", 8),
+        ("winner", 8),
+        ("dropped", 3),
+    ]
+    assert run_sweep(sweep, [*flags[:2], "--where", "coss>0.98"]) == 1
+    assert capsys.readouterr().out.splitlines()[-1].startswith("No winner is named: --where 'coss>0.98'")

@@ -1,3 +1,4 @@
+import sys
 from contextlib import closing
 from itertools import count, product
 
@@ -11,7 +12,7 @@ from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
-from tasks.cinn import against_eager, summary, train
+from tasks.cinn import against_eager, environment, summary, train
 from tasks.cinn.comparison import break_even_step, largest_gap
 from tests.kit import trial_of
 
@@ -23,8 +24,9 @@ MODES = {
 
 
 @pytest.fixture
-def made(paddle_python, tmp_path):
+def made(tmp_path, monkeypatch, default_interpreter):
     """A run folder of made-up trials. `edit` may change each, and return its exclusion."""
+    monkeypatch.setenv(environment.OWN_PYTHON, sys.executable)  # no trial runs, so any will do
 
     def make(edit=lambda trial: None, modes=tuple(MODES), **axes):
         sweep = Sweep(train, grid(mode=list(MODES), **axes), baseline={"mode": "eager"}, minimize="mean_ms")
