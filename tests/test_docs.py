@@ -45,7 +45,6 @@ def commands(block):
 def test_the_examples_run(page, env, tmp_path):
     for name in ("examples", "sweeps"):
         shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copy(ROOT / "LICENSE", tmp_path)
     (tmp_path / "reviews.csv").write_text("text\n" + "Good.\n" * 1024)
     (tmp_path / "mlp.safetensors").touch()
     printed = []

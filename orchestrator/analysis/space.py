@@ -90,14 +90,14 @@ class Space:
         return self._keys[name]
 
     def extent(self, metric: str) -> list[float]:
-        """The metric's lowest and highest value, if it has any."""
+        """Return the metric's lowest and highest value, or nothing if it has none."""
         if metric not in self._extents:
             values = [value for point in self.points if (value := point.value(metric)) is not None]
             self._extents[metric] = [min(values), max(values)] if values else []
         return self._extents[metric]
 
     def in_step(self, points: Sequence[Point], axis: str) -> list[str]:
-        """The sizes that are zipped with `axis`. A curve may cross those, but must not join two models."""
+        """Return the numeric axes that are zipped with `axis`, which a curve along it need not hold fixed."""
         sizes = (size for size in self.numeric if all(point.config[size] is not None for point in points))
         return partners(points, [axis], sizes)
 
@@ -110,7 +110,7 @@ def are_numbers(values: Iterable[Any]) -> bool:
 
 
 def groups(points: Iterable[Point], axes: Sequence[str]) -> list[list[Point]]:
-    """The points that agree on `axes`, in the axes' order."""
+    """Group the points that agree on `axes`, in the order of those axes' values."""
     found = defaultdict(list)
     for point in points:
         found[point.key(axes)].append(point)
@@ -118,6 +118,7 @@ def groups(points: Iterable[Point], axes: Sequence[str]) -> list[list[Point]]:
 
 
 def count(points: Iterable[Point], axes: Sequence[str]) -> int:
+    """Return how many combinations of values the points have on `axes`."""
     return len({point.key(axes) for point in points})
 
 
@@ -145,6 +146,6 @@ def label_axes(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
 
 
 def partners(points: Sequence[Point], axes: Sequence[str], among: Iterable[str]) -> list[str]:
-    """The axes that move in step with `axes`, as zipped ones do."""
+    """Return those of `among` that move in step with `axes`, as zipped ones do."""
     n = count(points, axes)
     return [a for a in among if a not in axes and 1 < n == count(points, [a]) == count(points, [*axes, a])]

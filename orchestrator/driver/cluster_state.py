@@ -18,9 +18,11 @@ MOST_AHEAD = 64  # blocks that may wait for nodes that do not exist yet
 
 @dataclass
 class Flight:
+    """A block that has been handed to Tune, and has not ended."""
+
     block: Block
     started: bool = False
-    parked_at: str | None = None  # the closed place that it holds
+    parked_at: str | None = None  # a closed place, which it holds so that Ray gives it to no other block
     done: int = 0  # how many of its trials have ended
 
 
@@ -63,7 +65,7 @@ class ClusterState:
         return self.capacity.places(self.reserved[resources])
 
     def has_room(self, resources: Resources) -> bool:
-        """Whether the hardware that offers these resources is not yet fully spoken for.
+        """Return whether the blocks in flight leave any of the hardware that these resources need.
 
         Blocks are held back until then, so that each is planned from the latest results. On an autoscaling
         cluster some wait in Ray's queue, since that is what makes it grow.
@@ -86,7 +88,7 @@ class ClusterState:
         return flight
 
     def idle_s(self) -> float:
-        """For how long no block has been running. It also keeps the capacity current."""
+        """Return for how long no block has been running. This also keeps the capacity current."""
         now = time.monotonic()
         if now - self._refreshed > REFRESH_S:
             self.capacity, self._refreshed = self._inventory(), now
@@ -95,6 +97,7 @@ class ClusterState:
         return now - self._last_busy
 
     def explain_wait(self, idle_s: float) -> None:
+        """Tell the user once why nothing runs. Raise `SweepStopped` if the hardware is gone for good."""
         waiting = next((flight for flight in self.flights.values() if not flight.started), None)
         if not waiting or idle_s < EXPLAIN_AFTER_S:
             return

@@ -15,6 +15,8 @@ from orchestrator.steer.planner import Planner
 
 @dataclass
 class ConfigSource:
+    """Adds configs to the plan while the sweep runs. Without a search it has none to add."""
+
     search: Search | None
     declaration: Declaration
     settings: SlotSettings
@@ -27,10 +29,11 @@ class ConfigSource:
         self._known = set(self.needs.values())
 
     def left(self) -> int:
+        """Return how many configs may still come."""
         return self.search.left(self.state) if self.search else 0
 
     def top_up(self) -> None:
-        """A config may need no trial, if it has them from an earlier start or must run out of memory."""
+        """Add configs until one needs a trial. One may have its trials already, or be too large to run."""
         while self.search and not self.planner.has_first_trials:
             before = self.state.plan.configs
             if not (plan := self.search.grown(self.state, self._admit)):
@@ -40,7 +43,7 @@ class ConfigSource:
             self.planner.add({key: self.needs[key].resources for key in plan.configs if key not in before})
 
     def _admit(self, plan: Plan) -> bool:
-        """Whether the slots were told of all that these configs need."""
+        """Accept these configs if the slots were told of all that they need. Return whether they were."""
         wanted = needs(self.declaration, plan)
         if not self._known.issuperset(wanted.values()):
             return False

@@ -55,6 +55,7 @@ class Dispatcher:
         self._warned: set[str] = set()
 
     def next_request(self) -> BlockRequest | None:
+        """Return the next block, if there is one and the cluster has room for it."""
         cluster = self._cluster
         if self.interrupted.is_set():
             return None
@@ -84,7 +85,7 @@ class Dispatcher:
         self._progress.running(block, progress)
 
     def heard(self, block: str, place: str, event: Finished | Refusal | None) -> bool:
-        """Returns whether the block goes on."""
+        """Act on an event from a slot, or on its heartbeat. Return whether the block goes on."""
         flight = self._cluster.flights[block]
         if isinstance(event, Finished):
             self._record(flight, event)
@@ -106,6 +107,7 @@ class Dispatcher:
             self._planner.release(flight.block)
 
     def is_over(self) -> bool:
+        """Return whether the sweep has ended. Tune asks at every step, so this also updates the progress."""
         cluster = self._cluster
         self._progress.update(self._remaining)
         idle_s = cluster.idle_s()
@@ -165,11 +167,11 @@ class Dispatcher:
         self._counted += 1
         flight.done = flight.block.specs.index(TrialSpec(trial.key, trial.repeat)) + 1
         places = self._cluster.places(flight.block.resources)
-        for ruling in self._quarantine.judge(trial, places, exclusion):
-            self._writer.exclude(ruling.rerun, ruling.reason)
-            self._planner.reconsider(trial.key for trial in ruling.rerun)
-            if ruling.message:
-                self._progress.notice(ruling.message)
+        for rerun in self._quarantine.see(trial, places, exclusion):
+            self._writer.exclude(rerun.trials, rerun.reason)
+            self._planner.reconsider(trial.key for trial in rerun.trials)
+            if rerun.message:
+                self._progress.notice(rerun.message)
 
     def _show_warnings(self, trial: Trial) -> None:
         """Show each warning when it first occurs, while the user can still stop the sweep and act on it."""
@@ -192,7 +194,7 @@ class Dispatcher:
             self._progress.notice(f"Set aside {place}: {reason}")
 
     def _lost(self, flight: Flight, loss: SlotLoss) -> None:
-        """Its slot or its node died. What it had left runs again, and is not blamed at first."""
+        """Handle the death of a block's slot or node. Its trial is blamed only if that keeps happening."""
         if not flight.started:
             self._failed_starts += 1
             if self._failed_starts > FAILED_STARTS + 2 * self._cluster.slots(flight.block.resources):

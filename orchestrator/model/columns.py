@@ -22,14 +22,17 @@ TELEMETRY = (
 
 
 def is_engines(name: str) -> bool:
+    """Return whether the name is reserved for the engine's own columns."""
     return name in RESERVED or "__" in name
 
 
 def metric_column(name: str, axes: Container[str]) -> str:
+    """Return a metric's column, which has a prefix if the engine or an axis has taken its name."""
     return f"metric__{name}" if is_engines(name) or name in axes else name
 
 
 def is_metric(column: str, axes: Container[str]) -> bool:
+    """Return whether a column holds a metric of the task's or the sweep's."""
     if column.startswith("metric__"):
         return not column.endswith(("__low", "__high", "__repeats"))
     return not is_engines(column) and column not in axes

@@ -37,6 +37,7 @@ class FigureBuilder:
         self.source = provenance.one_line(run_data)
 
     def topic(self, plot: Plot) -> tuple[str, frozenset[str]]:
+        """Return what two plots share if one makes the other redundant."""
         return plot.kind, frozenset(map(self._column, plot.metrics))
 
     def _column(self, metric: str) -> str:
@@ -67,7 +68,7 @@ class FigureBuilder:
         return Figure(title, caption, pictures, len(pages) - len(pictures))
 
     def _resolved(self, plot: Plot, points: Sequence[Point]) -> Plot:
-        """With its metrics under their columns' names."""
+        """Return the plot with its metrics under their columns' names. Raise `BadInput` if one is unknown."""
         if plot.kind == "series":
             if plot.metrics[0] not in self.samples.kinds:
                 raise unknown("series", plot.metrics[0], self.samples.kinds)
@@ -88,7 +89,7 @@ class FigureBuilder:
                 yield f"{self._shared(plot, group, page)} {page[0].label}".strip(), page
 
     def _shared(self, plot: Plot, group: list[Point], page: list[Sheet]) -> str:
-        """What the picture's configs have in common, which its panels and lines therefore do not say."""
+        """Return a label of the axes on which all of the picture's configs agree."""
         placed = {axis for sheet in page for axis in (*sheet.plot.x, *sheet.plot.by)}
         points = group if page[0].label else [point for sheet in page for point in sheet.points]
         free = (axis for axis in self.space.plan.varying if axis not in placed)

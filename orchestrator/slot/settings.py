@@ -10,7 +10,7 @@ from orchestrator.plan.source import Source
 
 @dataclass(frozen=True)
 class SlotSettings:
-    """The same for the whole sweep. It may hold secrets, so it is never written to a file."""
+    """What is the same for the whole sweep. It may hold secrets, so it is never written to a file."""
 
     version: str
     source: Source

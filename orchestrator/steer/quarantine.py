@@ -6,75 +6,84 @@ from dataclasses import dataclass
 from orchestrator.model.trial import Exclusion, Trial
 
 SUSPICIOUS = 3  # failures in a row
+MOST_DOUBLINGS = 8
 
 
 @dataclass(frozen=True)
-class Ruling:
-    rerun: list[Trial]  # these stop counting, and run again
+class Rerun:
+    """Trials that stop counting, and run again."""
+
+    trials: list[Trial]
     reason: str
-    message: str | None = None
+    message: str | None = None  # for the user
 
 
 class Quarantine:
-    """After several failures in a row a place rests, and one of those trials runs again elsewhere. If it
-    works there, the place is set aside for good and none of its failures counts."""
+    """Closes a place, which is a host and its GPUs, if it fails trials that work elsewhere.
+
+    After several failures in a row the place rests, and one of those configs runs again in another. If it
+    works there, the place is set aside for good and none of its failures counts.
+    """
 
     def __init__(self) -> None:
-        self.set_aside: dict[str, str] = {}  # place -> why
-        self._streaks: dict[str, list[Trial]] = defaultdict(list)
+        self.set_aside: dict[str, str] = {}  # why, by place
+        self._streaks: dict[str, list[Trial]] = defaultdict(list)  # the failures in a row, by place
         self._last_cause: dict[str, str] = {}  # of a failure, by place
-        self._on_trial: dict[str, str] = {}  # resting place -> the config that decides
-        self._guilty_configs: set[str] = set()  # they have failed in two places
+        self._resting: dict[str, str] = {}  # by place: the config that is being tried elsewhere
+        self._broken_configs: set[str] = set()  # they have failed in two places
 
     @property
     def closed(self) -> list[str]:
-        return [*self.set_aside, *self._on_trial]
+        """The places that must not run anything now."""
+        return [*self.set_aside, *self._resting]
 
     def reopen(self) -> bool:
-        """Put resting places back to work, when no other can give the answer. False if none is resting."""
-        resting = list(self._on_trial)
-        self._guilty_configs.update(self._on_trial.values())
-        for place in resting:
-            self._acquit(place)
-        return bool(resting)
+        """Put the resting places back to work, as no other can try their configs. Return if any rested."""
+        places = list(self._resting)
+        self._broken_configs.update(self._resting.values())
+        for place in places:
+            self._put_back(place)
+        return bool(places)
 
-    def judge(self, trial: Trial, places: int, given_up: Exclusion | None = None) -> list[Ruling]:
+    def see(self, trial: Trial, places: int, given_up: Exclusion | None = None) -> list[Rerun]:
         """Take in a trial that counts, or that was given up. `places` is how many could have run it."""
-        failed = trial.status.is_broken or given_up is not None
-        rulings = []
-        for place in [p for p, key in self._on_trial.items() if key == trial.key and p != trial.place]:
-            if failed:
-                self._guilty_configs.add(trial.key)
-                self._acquit(place)
+        has_failed = trial.status.is_broken or given_up is not None
+        reruns = []
+        for place, key in list(self._resting.items()):
+            if key != trial.key or place == trial.place:
+                continue
+            if has_failed:
+                self._broken_configs.add(key)
+                self._put_back(place)
             else:
-                rulings.append(self._convict(place))
-        if not failed:
+                reruns.append(self._set_aside(place))
+        if not has_failed:
             self._streaks.pop(trial.place, None)
-        elif trial.key not in self._guilty_configs:
-            streak = self._streaks[trial.place]
-            streak.append(trial)
+        elif trial.key not in self._broken_configs:
+            self._streaks[trial.place].append(trial)
             self._last_cause[trial.place] = trial.error or (given_up.reason if given_up else "unknown")
-            if trial.place in self.set_aside:
-                rulings.append(Ruling([trial], "its GPU was set aside"))
-            elif self._suspect(trial.place, streak) and places - len(self.closed) > 1:
-                self._on_trial[trial.place] = trial.key
-                same = [other for other in streak if other.key == trial.key]
-                rulings.append(Ruling(same, "run again elsewhere, to check its GPU"))
-        return rulings
+            reruns += self._after_failure(trial, places)
+        return reruns
 
-    def _suspect(self, place: str, streak: list[Trial]) -> bool:
-        # Each acquittal doubles the patience, so that a task that always fails is not run twice throughout.
-        return place not in self._on_trial and len(streak) >= SUSPICIOUS * 2 ** min(
-            len(self._guilty_configs), 8
-        )
+    def _after_failure(self, trial: Trial, places: int) -> list[Rerun]:
+        if trial.place in self.set_aside:
+            return [Rerun([trial], "its GPU was set aside")]
+        streak = self._streaks[trial.place]
+        # Each broken config doubles the patience, so that a task that always fails is not all run twice.
+        patience = SUSPICIOUS * 2 ** min(len(self._broken_configs), MOST_DOUBLINGS)
+        has_another_place = places - len(self.closed) > 1
+        if trial.place in self._resting or len(streak) < patience or not has_another_place:
+            return []
+        self._resting[trial.place] = trial.key
+        of_this_config = [other for other in streak if other.key == trial.key]
+        return [Rerun(of_this_config, "run again elsewhere, to check its GPU")]
 
-    def _acquit(self, place: str) -> None:
-        del self._on_trial[place]
+    def _put_back(self, place: str) -> None:
+        del self._resting[place]
         self._streaks.pop(place, None)
 
-    def _convict(self, place: str) -> Ruling:
-        del self._on_trial[place]
-        streak = self._streaks.pop(place, [])
-        last = self._last_cause[place]
-        self.set_aside[place] = f"it fails trials that work elsewhere ({last})"
-        return Ruling(streak, "its GPU was set aside", f"Set aside {place}: {self.set_aside[place]}")
+    def _set_aside(self, place: str) -> Rerun:
+        del self._resting[place]
+        self.set_aside[place] = f"it fails trials that work elsewhere ({self._last_cause[place]})"
+        message = f"Set aside {place}: {self.set_aside[place]}"
+        return Rerun(self._streaks.pop(place, []), "its GPU was set aside", message)
