@@ -38,9 +38,8 @@ def conclude(
         units=plan.units,
         policy=plan.policy,
     )
-    if not any(
-        result.status is Status.OK or result.repeats > result.failed_repeats for result in run_data.results
-    ):
+    finished = [result for result in run_data.results if result.status is not Status.PENDING]
+    if not any(r.status in (Status.OK, Status.WRONG) or r.repeats > r.failed_repeats for r in finished):
         return asked
     if problem := why_unanswerable(run_data, asked):
         return replace(asked, problem=problem)

@@ -58,11 +58,11 @@ class Space:
         ranks = {}
         for axis in plan.axes:
             values = {repr(result.config[axis]): result.config[axis] for result in results}
-            texts = list(values)
-            if len(values) > 1 and are_numbers(values.values()):
+            distinct = list(values.values())
+            if len(distinct) > 1 and are_numbers(distinct):
                 self.numeric.append(axis)
-                texts.sort(key=lambda text: (values[text] is not None, values[text] or 0))
-            ranks[axis] = {text: rank for rank, text in enumerate(texts)}
+                distinct.sort(key=lambda value: (value is not None, value or 0))
+            ranks[axis] = {repr(value): rank for rank, value in enumerate(distinct)}
         self.points = [
             Point(index, result, {axis: ranks[axis][repr(result.config[axis])] for axis in plan.axes})
             for index, result in enumerate(results)

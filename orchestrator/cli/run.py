@@ -79,16 +79,20 @@ def execute(sweep: SweepDefinition, options: Options) -> int:
     from orchestrator.analysis.conclude import conclude
     from orchestrator.cli.outcome import exit_status
     from orchestrator.cluster.launched import fetch_command, missing_module_hint
-    from orchestrator.driver.session import run
+    from orchestrator.driver.session import open_session, run
     from orchestrator.terminal import results
     from orchestrator.terminal.text import console, say
 
-    run_data, out = run(sweep, options), console()
+    out = console()
     if options.dry_run:
+        run_data, time_left = open_session(sweep, options).preview()
         results.preview(out, run_data, MOST_ROWS)
+        if time_left:
+            say(out, time_left)
         if options.search:
             say(out, f"Optuna would then choose more configs, up to {options.search:,} in all.")
         return 0
+    run_data = run(sweep, options)
     results.details(out, run_data, limit=MOST_ROWS)
     if hint := missing_module_hint("\n".join(result.error or "" for result in run_data.results)):
         say(out, f"\n{hint}")

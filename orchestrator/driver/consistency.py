@@ -45,7 +45,7 @@ class Consistency:
             return
         if trial.hardware:
             self.hardware[trial.kind] = trial.hardware
-        if trial.status == "ok":
+        if trial.status is Status.OK:
             self._versions[trial.environment] |= trial.versions
             self._last = trial
 

@@ -40,16 +40,20 @@ from orchestrator.terminal.progress import Progress, outlook
 from orchestrator.trial import loading
 
 
-def run(sweep: SweepDefinition, options: Options) -> RunData:
+def open_session(sweep: SweepDefinition, options: Options) -> "Session":
+    """Check the sweep against its options and its folder. Nothing is written or started."""
     if loading.importing:
         raise BadInput(
             "importing the sweep file starts the sweep; put that under `if __name__ == '__main__':`"
         )
-    folder = Folder(options.out or Path("runs", sweep_name(sweep)))
-    session = Session(sweep, options, folder)
+    return Session(sweep, options, Folder(options.out or Path("runs", sweep_name(sweep))))
+
+
+def run(sweep: SweepDefinition, options: Options) -> RunData:
+    session = open_session(sweep, options)
     if options.dry_run:
-        return session.preview()
-    with folder.locked():
+        return session.preview()[0]
+    with session.folder.locked():
         try:
             return session.run()
         except OSError as error:
@@ -70,17 +74,15 @@ class Session:
         self.guesses = guessed_seconds(declared(sweep.task), possible)
         self.progress = Progress(self.plan)
 
-    def preview(self) -> RunData:
+    def preview(self) -> tuple[RunData, str | None]:
+        """Return the run as it stands, and what can be said of the time that the rest will take."""
         state = self._open()[0].state
         planner = Planner(state, {key: self.needs[key].resources for key in self.plan.configs})
         keys = [spec.key for spec in planner.remaining()]
         forecast = Forecast(state, self.guesses)
-        if keys:
-            seconds, is_guess = forecast.seconds(keys), not state.history.trials
-            self.progress.notice(
-                outlook(self.plan, len(keys), seconds, forecast.is_lower_bound(keys), is_guess)
-            )
-        return RunData(self.folder, self.plan, tables.build(state))
+        seconds, is_guess = forecast.seconds(keys), not state.history.trials
+        time_left = outlook(self.plan, len(keys), seconds, forecast.is_lower_bound(keys), is_guess)
+        return RunData(self.folder, self.plan, tables.build(state)), time_left if keys else None
 
     def run(self) -> RunData:
         if not self.sweep.callbacks:

@@ -58,33 +58,33 @@ class OffloadManager:
         for name, limit in (("max_gpu_tensors", max_gpu_tensors), ("max_gpu_bytes", max_gpu_bytes)):
             if limit is not None and (type(limit) is not int or limit < 1):
                 raise ValueError(f"{name} must be a whole number from 1, not {limit!r}")
-        self._pool = Pool(Link(Streams(device), asynchronous), max_gpu_tensors, max_gpu_bytes)
+        self.pool = Pool(Link(Streams(device), asynchronous), max_gpu_tensors, max_gpu_bytes)
 
     @property
     def device(self) -> torch.device:
-        return self._pool.link.streams.device
+        return self.pool.link.streams.device
 
     def prefetch(self, *tensors: torch.Tensor) -> None:
         """Name the tensors that will be used next, in order, in place of those named before.
 
         As many as fit start to load now, and the rest as the earlier ones are used.
         """
-        with self._pool.lock:
-            self._pool.expect(self._blocks(tensors))
+        with self.pool.lock:
+            self.pool.expect(self._blocks(tensors))
 
     def evict(self, *tensors: torch.Tensor) -> None:
         """Free the GPU memory of these tensors, or of all if none is named. Writes are kept."""
-        with self._pool.lock:
+        with self.pool.lock:
             if not tensors:
-                self._pool.clear()
+                self.pool.clear()
             for block in self._blocks(tensors):
-                self._pool.evict(block)
+                self.pool.evict(block)
                 for part in block.slices:
-                    self._pool.evict(part._block)
+                    self.pool.evict(part.block)
 
     def stats(self) -> OffloadStats:
         """The counts since the last reset. It waits for running transfers, to know their times."""
-        pool = self._pool
+        pool = self.pool
         with pool.lock:
             pool.forget_dead()
             return OffloadStats(
@@ -96,8 +96,8 @@ class OffloadManager:
             )
 
     def reset_stats(self) -> None:
-        with self._pool.lock:
-            self._pool.reset_counts()
+        with self.pool.lock:
+            self.pool.reset_counts()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copied model shares the pool, as it would share the GPU."""
@@ -106,7 +106,7 @@ class OffloadManager:
     def _blocks(self, tensors: Iterable[Any]) -> list[Block]:
         blocks = []
         for tensor in tensors:
-            if getattr(tensor, "_pool", None) is not self._pool:
+            if getattr(tensor, "pool", None) is not self.pool:
                 raise ValueError(f"this {type(tensor).__name__} is not an OffloadedTensor of this manager")
-            blocks.append(tensor._block)
+            blocks.append(tensor.block)
         return blocks

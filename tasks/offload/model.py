@@ -27,8 +27,8 @@ class Offloading:
             home = self._homes.get(name, tensor.device)
             if not isinstance(tensor, OffloadedTensor):
                 return tensor.to(home)
-            with tensor._pool.lock:  # an optimizer may keep it alive
-                tensor._pool.evict(tensor._block)
+            with tensor.pool.lock:  # an optimizer may keep it alive
+                tensor.pool.evict(tensor.block)
             return host_copy(tensor).to(home)
 
         if self._homes:
@@ -74,7 +74,7 @@ def apply_offload_to_model(
     names = {name for name, tensor in tensors.items() if _memory(tensor) in chosen}
     tensors.clear()  # so that each original is freed as soon as it has been copied
     _replace(model, move)
-    overlaps = prefetch and manager._pool.link.asynchronous
+    overlaps = prefetch and manager.pool.link.asynchronous
     return Offloading(model, homes, Prefetcher(model, manager) if overlaps else None)
 
 
@@ -96,7 +96,7 @@ def _tensors(model: nn.Module) -> dict[str, torch.Tensor]:
 
 def _memory(tensor: torch.Tensor) -> tuple[Any, ...]:
     """Equal for tied tensors, whether they are one object or two over the same memory."""
-    owner = id(tensor._block) if isinstance(tensor, OffloadedTensor) else tensor.untyped_storage()._cdata
+    owner = id(tensor.block) if isinstance(tensor, OffloadedTensor) else tensor.untyped_storage()._cdata
     return owner, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 

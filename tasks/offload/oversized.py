@@ -34,27 +34,27 @@ def compute(func: Any, args: Any, kwargs: dict[str, Any], wrap: Callable[..., An
 
 
 def _too_large(tensor: Any) -> bool:
-    return hasattr(tensor, "_block") and tensor._block.nbytes > tensor._pool.max_bytes
+    return hasattr(tensor, "block") and tensor.block.nbytes > tensor.pool.max_bytes
 
 
 def _fills_block(weight: Any) -> bool:
     """Whether its rows are the block's memory from end to end, and each one fits the pool."""
-    host = weight._block.host
+    host = weight.block.host
     whole = weight.is_contiguous() and weight.dtype == host.dtype and weight.numel() == host.numel()
     plain = weight.dim() == 2 and not weight.is_conj() and not weight.is_neg()
-    return whole and plain and host.nbytes // len(weight) <= weight._pool.max_bytes
+    return whole and plain and host.nbytes // len(weight) <= weight.pool.max_bytes
 
 
 def _look_up(table: Any, indices: torch.Tensor) -> torch.Tensor:
-    pool = table._pool
-    rows = torch.embedding(window(pool.current_host(table._block), table), indices.cpu())
+    pool = table.pool
+    rows = torch.embedding(window(pool.current_host(table.block), table), indices.cpu())
     pool.counts["bytes_loaded"] += rows.nbytes
     return pool.link.send(rows)
 
 
 def _slices(weight: Any, wrap: Callable[..., Any]) -> list[Any]:
     """Offloaded tensors over the weight's own host memory. A write to the weight discards them."""
-    pool, block, width = weight._pool, weight._block, weight.shape[1]
+    pool, block, width = weight.pool, weight.block, weight.shape[1]
     if not block.slices or block.slices[0].shape[1] != width:
         rows = max(1, pool.max_bytes // _SLICES_PER_POOL // (width * weight.itemsize))
         rows = rows // 64 * 64 or rows  # matrix units are fastest on aligned shapes
@@ -66,9 +66,9 @@ def _slices(weight: Any, wrap: Callable[..., Any]) -> list[Any]:
 
 
 def _linear(inputs: torch.Tensor, slices: list[Any], bias: torch.Tensor | None) -> torch.Tensor:
-    pool = slices[0]._pool
+    pool = slices[0].pool
     if pool.link.asynchronous:
-        pool.expect(part._block for part in slices)
+        pool.expect(part.block for part in slices)
     shape = (*inputs.shape[:-1], sum(len(part) for part in slices))
     output, start = torch.empty(shape, dtype=inputs.dtype, device=slices[0].device), 0
     for part in slices:

@@ -43,7 +43,7 @@ class Prefetcher:
             self._next.pop(previous, None)
 
     def _in_order_of_use(self, layer: nn.Module) -> list[OffloadedTensor]:
-        return sorted(self._weights[layer], key=lambda weight: weight._block.last_use)
+        return sorted(self._weights[layer], key=lambda weight: weight.block.last_use)
 
 
 def _layers(module: nn.Module, listed: bool = False) -> Iterator[tuple[nn.Module, bool]]:

@@ -22,15 +22,15 @@ class OffloadedTensor(torch.Tensor):
     Its views are offloaded too. The result of any other operation is a plain tensor.
     """
 
-    _pool: Pool
-    _block: Block
+    pool: Pool
+    block: Block
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
     def __new__(cls: Any, tensor: torch.Tensor, manager: OffloadManager) -> "OffloadedTensor":
         if not isinstance(manager, OffloadManager):
             raise TypeError(f"the second argument must be an OffloadManager, not {type(manager).__name__}")
-        offloaded = _offload(tensor, manager._pool)
+        offloaded = _offload(tensor, manager.pool)
         offloaded.requires_grad_(tensor.requires_grad)
         return offloaded
 
@@ -40,7 +40,7 @@ class OffloadedTensor(torch.Tensor):
     @property
     def resident(self) -> bool:
         """Whether it is in the pool now."""
-        return self._block.gpu is not None
+        return self.block.gpu is not None
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -62,9 +62,9 @@ class OffloadedTensor(torch.Tensor):
         """`module.half()` and the like assign this. Left to torch, the old values would stay in use."""
         if value.device != self.device:
             raise RuntimeError(f"an OffloadedTensor cannot move to {value.device}; undo the offloading first")
-        new = value if isinstance(value, OffloadedTensor) else _offload(value, self._pool)
+        new = value if isinstance(value, OffloadedTensor) else _offload(value, self.pool)
         _DATA.__set__(self, new)
-        self._pool, self._block = new._pool, new._block
+        self.pool, self.block = new.pool, new.block
 
     def data_ptr(self) -> NoReturn:
         raise RuntimeError(
@@ -92,7 +92,7 @@ class OffloadedTensor(torch.Tensor):
         return plain.__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        twin = _offload(self, self._pool).requires_grad_(self.requires_grad)
+        twin = _offload(self, self.pool).requires_grad_(self.requires_grad)
         if isinstance(self, torch.nn.Parameter):
             return torch.nn.Parameter(twin, self.requires_grad)
         twin.grad = copy.deepcopy(self.grad, memo) if self.is_leaf else None
@@ -101,8 +101,8 @@ class OffloadedTensor(torch.Tensor):
 
 def host_copy(tensor: OffloadedTensor) -> torch.Tensor:
     """Its values as a plain CPU tensor. They do not pass through the GPU."""
-    with tensor._pool.lock:
-        return window(tensor._pool.current_host(tensor._block), tensor).clone()
+    with tensor.pool.lock:
+        return window(tensor.pool.current_host(tensor.block), tensor).clone()
 
 
 def _offload(tensor: torch.Tensor, pool: Pool) -> OffloadedTensor:
@@ -137,18 +137,18 @@ def _wrap(layout: torch.Tensor, pool: Pool, block: Block, inference: bool) -> Of
             storage_size=block.nbytes,
         )
     copy_lazy_bits(layout, tensor)
-    tensor._pool, tensor._block = pool, block
+    tensor.pool, tensor.block = pool, block
     return tensor
 
 
 def _view(func: Any, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """A view needs only the new shape, so it is taken of the host memory, and nothing is loaded."""
     base = args[0]
-    with base._pool.lock:
-        base._pool.counts["dispatches"] += 1
-    result = func(window(base._block.host, base), *args[1:], **kwargs)
+    with base.pool.lock:
+        base.pool.counts["dispatches"] += 1
+    result = func(window(base.block.host, base), *args[1:], **kwargs)
     if operator.kind is Kind.VIEW:
-        return _map(lambda view: _wrap(view, base._pool, base._block, base.is_inference()), result)
+        return _map(lambda view: _wrap(view, base.pool, base.block, base.is_inference()), result)
     with no_dispatch():
         base.as_strided_(result.shape, result.stride(), result.storage_offset())
     return base
@@ -158,9 +158,9 @@ def _compute(
     func: Any, operator: Operator, args: Any, kwargs: dict[str, Any], operands: list[Any], held: int = 0
 ) -> Any:
     """Each call takes one more of the operands' pools, in one order, so that threads cannot deadlock."""
-    pools = sorted({tensor._pool for tensor in operands}, key=id)
+    pools = sorted({tensor.pool for tensor in operands}, key=id)
     pool = pools[held]
-    blocks = list({tensor._block: None for tensor in operands if tensor._pool is pool})
+    blocks = list({tensor.block: None for tensor in operands if tensor.pool is pool})
     with pool.lock:
         pool.counts["dispatches"] += 1
         if len(pools) == 1 and max([block.nbytes for block in blocks]) > pool.max_bytes:
@@ -179,10 +179,10 @@ def _compute(
 def _run_resident(
     func: Any, operator: Operator, args: Any, kwargs: dict[str, Any], operands: list[Any]
 ) -> Any:
-    real = {id(tensor): window(tensor._block.gpu, tensor) for tensor in operands}
+    real = {id(tensor): window(tensor.block.gpu, tensor) for tensor in operands}
     written = _offloaded_in([args[i] if i < len(args) else kwargs.get(name) for i, name in operator.written])
     for tensor in written:
-        tensor._block.dirty, tensor._block.slices = True, []
+        tensor.block.dirty, tensor.block.slices = True, []
 
     def unwrap(tensor: torch.Tensor) -> torch.Tensor:
         return real.get(id(tensor), tensor)
@@ -194,13 +194,13 @@ def _run_resident(
                 return tensor
         for tensor in operands:
             if torch._C._is_alias_of(output, real[id(tensor)]):  # type: ignore[attr-defined]
-                return _wrap(output, tensor._pool, tensor._block, tensor.is_inference())
+                return _wrap(output, tensor.pool, tensor.block, tensor.is_inference())
         return output
 
     result = func(*_map(unwrap, args), **{name: _map(unwrap, value) for name, value in kwargs.items()})
     for tensor in written:
         if (shape := real[id(tensor)].shape) != tensor.shape:
-            tensor._pool.evict(tensor._block)  # its memory may have grown past what the pool has counted
+            tensor.pool.evict(tensor.block)  # its memory may have grown past what the pool has counted
             raise RuntimeError(f"{func} cannot resize an OffloadedTensor from {tensor.shape} to {shape}")
     return _map(rewrap, result)
 

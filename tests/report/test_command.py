@@ -22,7 +22,7 @@ def test_a_run_ends_with_a_report_that_the_folder_alone_rebuilds(tmp_path):
             print("about to train")
             for step in range(5):
                 measure.record("loss", 1 / (step + 1))
-            return {"ms": {"slow": 4.0, "quick": 2.0}[mode]}
+            return {"ms": {"slow": 4.002, "quick": 2.001}[mode]}
         sweep = Sweep(train, grid(mode=["slow", "quick", "broken"]), baseline={"mode": "slow"}, minimize="ms",
                       plots=[plot.series("loss", title="My loss")])
         """,

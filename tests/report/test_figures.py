@@ -72,7 +72,7 @@ def test_a_curve_has_its_intervals_and_breaks_at_a_failure():
     sweep = Sweep(lambda n: {}, grid(n=[1, 2, 3, 4]), minimize="ms")
     run_data = run_data_of(sweep, lambda c, r: {"status": "crashed"} if c["n"] == 3 else {"ms": c["n"] + r})
     (figure,) = figures(run_data, conclude(run_data))
-    rows = run_data.rows(status="ok")
+    rows = [result.values for result in run_data.results if result.status == "ok"]
     assert [(m["low"], m["high"]) for m in all_marks(figure)] == [(r["ms__low"], r["ms__high"]) for r in rows]
     assert [mark["segment"] for mark in all_marks(figure)] == [0, 0, 1]
     assert "crashed: at 3" in json.dumps(figure.pictures[0].spec)
@@ -96,7 +96,8 @@ def test_times_of_different_workloads_do_not_share_a_front():
     front = [
         run_data.space.points[m["tip"]] for m in marks(pictures["batch=8 length=512"].spec) if m.get("front")
     ]
-    assert (len(pictures), sorted(point.config["method"] for point in front)) == (10, ["base", "fast"])
+    methods = sorted(point.config["method"] for point in front)
+    assert (len(pictures), methods) == (10, ["base", "fast", "noisy"])  # noisy is tied with base
 
 
 def test_a_series_keeps_its_spikes_and_shows_where_it_diverged():

@@ -15,7 +15,7 @@ def play(seed, start, asynchronous):
     results = []
     for _ in range(12):
         (a, b), step, row = rng.sample(tensors, 2), rng.randrange(9), rng.randrange(8)
-        late = rng.choice([None, torch.cuda.current_stream(), manager._pool.link._side]) if on_gpu else None
+        late = rng.choice([None, torch.cuda.current_stream(), manager.pool.link._side]) if on_gpu else None
         if late is not None:  # hold one stream back, so that a missing wait changes the result
             with torch.cuda.stream(late):
                 torch.cuda._sleep(300_000)

@@ -126,7 +126,7 @@ def test_eviction_frees_gpu_memory(gpu, asynchronous):
     before = torch.cuda.memory_allocated()
     tensors = offloaded(manager, *[size] * 6)
     views = [tensor[5:] for tensor in tensors]
-    assert torch.cuda.memory_allocated() == before and tensors[0]._block.host.is_pinned()
+    assert torch.cuda.memory_allocated() == before and tensors[0].block.host.is_pinned()
     torch.cuda.reset_peak_memory_stats()
     for view in views:
         view.add_(1)
