@@ -1,6 +1,6 @@
 """How often verdicts are reached and how often they are wrong, by seeded simulation through the real planner.
 
-python benchmarks/verdicts.py [rules | race | compare] [--sweeps N] [--seed N] [--only SCENARIO,...]
+python -m benchmarks.verdicts [rules | race | compare] [--sweeps N] [--seed N] [--only SCENARIO,...]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import math
 import random
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -130,6 +131,18 @@ def rules(sweeps: int, seed: int, only: list[str]) -> None:
             print(f"{'core':17} {rule:8}{Score(*means)}")
 
 
+def race_times(
+    rng: random.Random,
+    truth: dict[str, float],
+    spread: dict[str, float],
+    shared_spread: float,
+    keys: list[str],
+) -> list[float]:
+    """Return a block's times. Only a race puts its configs in one block, where they share some noise."""
+    shared = rng.gauss(0, shared_spread)
+    return [math.exp(truth[key] + shared + rng.gauss(0, spread[key])) for key in keys]
+
+
 def race(sweeps: int, seed: int, racing: bool, configs: int = 50) -> dict[str, float]:
     """Return how a sweep of configs within 10% of each other, with noise of 0.1% to 4%, finds the best."""
     totals: Counter[str] = Counter()
@@ -138,12 +151,7 @@ def race(sweeps: int, seed: int, racing: bool, configs: int = 50) -> dict[str, f
         truth = {f"c{index}": rng.uniform(0, 0.1) for index in range(configs)}
         spread = {key: log_uniform(rng, 0.001, 0.04) for key in truth}
 
-        def times(keys: list[str], rng=rng, truth=truth, spread=spread) -> list[float]:  # type: ignore[no-untyped-def]
-            shared = (
-                rng.gauss(0, BLOCK_SPREAD) if racing else 0
-            )  # only a race puts these configs in one block
-            return [math.exp(truth[key] + shared + rng.gauss(0, spread[key])) for key in keys]
-
+        times = partial(race_times, rng, truth, spread, BLOCK_SPREAD if racing else 0)
         state = run(plan_of(list(truth), {}, replace(DEFAULT, race=racing)), times, rng, gpus=1)
         run_data = RunData(Folder(Path()), state.plan, tables.build(state))
         assert state.plan.objective
@@ -184,7 +192,7 @@ def compare(tries: int, seed: int, policy: RepeatPolicy) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["rules", "race", "compare"])
-    parser.add_argument("--sweeps", type=int, default=300, help="for each row")
+    parser.add_argument("--sweeps", type=int, default=200, help="for each row")
     parser.add_argument("--seed", type=int, default=2027, help="the rules were tuned on 1 and 7")
     parser.add_argument("--only", default="", help="these scenarios of the rules")
     given = parser.parse_args()

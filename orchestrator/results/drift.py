@@ -9,8 +9,8 @@ from statistics import fmean
 from orchestrator.model.plan import Plan
 from orchestrator.stats.difference import Series, is_positive
 from orchestrator.stats.drift import persistence, trend
-from orchestrator.stats.intervals import ALPHA
 
+TREND_RISK = 0.01  # of finding a trend in a sweep that has none
 WIDESPREAD_Z = 2.5
 
 
@@ -31,7 +31,7 @@ def find_drift(plan: Plan, values: Mapping[str, Series]) -> Drift:
             continue
         gains = [math.log(ours[repeat]) - math.log(theirs[repeat]) for repeat in shared]
         moved, p_value = trend(gains)
-        if p_value < ALPHA / len(plan.pairs) and abs(moved) > math.log1p(plan.policy.tolerance):
+        if p_value < TREND_RISK / len(plan.pairs) and abs(moved) > math.log1p(plan.policy.tolerance):
             trends[key] = math.exp(abs(moved))
         score = persistence(gains)
         if score is not None:

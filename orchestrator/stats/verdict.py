@@ -15,7 +15,9 @@ HORIZON = 1000  # repeats beyond which a question counts as out of reach
 # The share of the error rate for each look under the default rule. Looks at nested data are correlated, so
 # 18 such shares spend about the whole rate.
 FLAT_LOOK = 0.1
+SAME_EASE = 1.25  # `same` may spend this much more, since its estimate must also be within half the bound
 FEWEST_TO_GIVE_UP = 5  # repeats
+LUCK = 0.6  # the standard errors by which an estimate may yet move the helpful way
 TYPICAL_MARGIN = 1.5  # on the variance that is typical of the sweep
 
 
@@ -152,7 +154,8 @@ class DiscoveryBudget(ErrorBudget):
     def p_same(self, difference: Difference) -> float:
         """Return the p-value of "the truth is outside the tolerance"."""
         margin = self.room_for_same(difference) - abs(difference.gain.mean)
-        return tail(margin, difference.gain.error, difference.gain.degrees) / self.look(difference)
+        look = min(1.0, SAME_EASE * self.look(difference))
+        return tail(margin, difference.gain.error, difference.gain.degrees) / look
 
     def p_different(self, difference: Difference) -> float:
         """Return the p-value of "there is no difference".
@@ -170,16 +173,16 @@ class DiscoveryBudget(ErrorBudget):
     def is_hopeless(self, difference: Difference) -> bool:
         """Return whether even the most repeats would give no verdict, with some luck granted.
 
-        The luck is half a standard error in the helpful direction, and a verdict for every open comparison.
+        The luck is a move of the estimate in the helpful direction, and a verdict for every open comparison.
         """
         most = self.policy.max_repeats
         if difference.repeats < FEWEST_TO_GIVE_UP or not difference.gain.degrees:
             return False
-        size, luck = abs(difference.gain.mean), difference.gain.error / 2
+        size, luck = abs(difference.gain.mean), LUCK * difference.gain.error
         final_error = difference.with_repeats(most).gain.error
         looser = ALPHA * self._unclear_share
         to_differ = quantile((self._different_level + looser) * FLAT_LOOK, most - 1) * final_error
-        to_be_same = quantile(2 * (self._same_level + looser) * FLAT_LOOK, most - 1) * final_error
+        to_be_same = quantile(2 * (self._same_level + looser) * FLAT_LOOK * SAME_EASE, most - 1) * final_error
         may_differ = size + luck >= to_differ
         may_be_same = max(0, size - luck) + to_be_same < self.room_for_same(difference)
         if difference.is_noiseless and size <= self.zone:  # equal values will never move out of the zone
