@@ -1,5 +1,6 @@
 """Drawing the conclusion: who may win, and who does."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -177,10 +178,11 @@ class Referee:
         scope = {axis: named[axis] for axis in axes if named[axis] is not None}
         ranking = self._ranking(allowed, self._objective) if allowed else None
         winner = ranking.leader if ranking else None
+        to_beat = self._merit(winner) if winner else -math.inf
         disqualified = [
-            Disqualified(result, why, self._is_ahead(result, winner)) for result, why in objections
+            Disqualified(result, why, self._merit(result) > to_beat) for result, why in objections
         ]
-        disqualified.sort(key=lambda one: not one.would_have_won)
+        disqualified.sort(key=lambda one: self._merit(one.result), reverse=True)
         base = baseline.result if baseline else None
         standing = Standing(scope, base, winner, disqualified=disqualified, failed=failed)
         if not ranking:
@@ -197,13 +199,12 @@ class Referee:
     def _ranking(self, results: Sequence[ConfigResult], objective: Objective) -> Ranking:
         return Ranking(results, objective, self._run_data.plan, self._run_data.repeats)
 
-    def _is_ahead(self, result: ConfigResult, winner: ConfigResult | None) -> bool:
-        """Return whether a config's figure is better than the winner's."""
-        ours = result.number(self._objective.metric)
-        if ours is None or not winner:
-            return ours is not None
-        theirs = winner.values[self._objective.metric]
-        return bool(ours > theirs if self._objective.maximize else ours < theirs)
+    def _merit(self, result: ConfigResult) -> float:
+        """Return the config's figure, signed so that more is better."""
+        value = result.number(self._objective.metric)
+        if value is None:
+            return -math.inf
+        return value if self._objective.maximize else -value
 
     def _with_costs(self, standing: Standing, allowed: list[ConfigResult]) -> Standing:
         """Add the front, and what the winner gives up."""

@@ -18,6 +18,7 @@ from orchestrator.results.race import FRESH_REPEATS
 from orchestrator.stats.verdict import Verdict
 
 MOST_RANGES = 3
+MOST_DISQUALIFIED = 2
 
 
 class Entry(NamedTuple):
@@ -164,11 +165,12 @@ def largest_gain(conclusion: Conclusion) -> Standing | None:
 
 def disqualified(say: Phrases) -> Iterator[str]:
     found = [one for standing in say.conclusion.standings for one in standing.disqualified]
-    for one in [one for one in found if one.would_have_won][: words.MOST_NAMED]:
+    ahead = [one for one in found if one.would_have_won][:MOST_DISQUALIFIED]
+    for one in ahead:
         yield f"{say.config(one.result)} would have won, at {say.value(one.result)}, but {one.reason}."
-        found.remove(one)
-    if found:
-        yield f"Left out: {and_more([f'{say.config(one.result)} ({one.reason})' for one in found], 2)}."
+    others = [f"{say.config(one.result)} ({one.reason})" for one in found if one not in ahead]
+    if others:
+        yield f"{'Also left' if ahead else 'Left'} out: {and_more(others, 1 if ahead else MOST_DISQUALIFIED)}."
 
 
 def losses(say: Phrases) -> Iterator[str]:

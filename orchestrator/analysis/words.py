@@ -74,7 +74,7 @@ def known(speedup: Speedup) -> str:
         sides = {Verdict.FASTER: "better", Verdict.SLOWER: "worse", Verdict.SAME: "the same"}
         return sides.get(speedup.verdict, "not shown to differ")
     if speedup.low is None or speedup.high is None:
-        return f"{change(speedup.ratio)} in one repeat, which shows no noise"
+        return f"{change(speedup.ratio)}, measured once"
     return span(speedup.low, speedup.high) if speedup.verdict.is_tie else change(speedup.ratio)
 
 

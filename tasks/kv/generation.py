@@ -39,7 +39,7 @@ def warm_up(
 ) -> WarmUp:
     """Run a `whole` generation, or only as much of one as the engine needs to be warm."""
     steps = output_len - 1
-    engine.begin(prompts, steps, compressor)
+    engine.begin(prompts if whole else prompts[: engine.warm_up_prompts], steps, compressor)
     if not whole and engine.warm_up_steps is not None:
         steps = min(steps, engine.warm_up_steps)
     with measure.phase("warmup_first_token") as first:

@@ -63,8 +63,7 @@ def methods(results):
         (
             {"a": [4], "b": [1]},
             {"repeats": 1},
-            "method=b against method=a is unclear: in ms it is 4.0× faster in one repeat, "
-            "which shows no noise",
+            "method=b against method=a is unclear: in ms it is 4.0× faster, measured once",
         ),
         ({"a": ["oom"], "b": [8]}, {}, "method=b has the lowest ms, 8"),
         ({"a": ["error"], "b": ["error"]}, {}, "No config gave a result"),

@@ -33,6 +33,7 @@ class Engine(ABC):
     cuda_graph = False
     # How many steps warm decoding up. None is all of them, for a cache whose shape changes with each.
     warm_up_steps: int | None = None
+    warm_up_prompts: int | None = None  # how many of the batch's prompts a warm-up needs; None is all
 
     def __init__(self, source: Source, dtype: torch.dtype, device: str) -> None:
         """Subclasses load the model here."""

@@ -21,6 +21,8 @@ class TransformersEngine(Engine):
     def __init__(self, source: Source, dtype: torch.dtype, device: str) -> None:
         super().__init__(source, dtype, device)
         self.model = Model(source, dtype, device)
+        if device == "cpu":  # which chooses no kernel and caches no memory for each shape
+            self.warm_up_steps, self.warm_up_prompts = 2, 1
 
     def begin(self, prompts: Prompts, steps: int, compressor: Compressor | None) -> None:
         rows = chunk_rows(prompts.tokens)
