@@ -13,7 +13,9 @@ import psutil
 
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver import slot_settings
+from orchestrator.driver.pairing import pairings
 from orchestrator.model.needs import Resources
+from orchestrator.model.output import OutputCheck
 from orchestrator.model.status import Status
 from orchestrator.model.task import declared
 from orchestrator.model.trial import Block, Trial, TrialSpec
@@ -21,6 +23,7 @@ from orchestrator.plan.expand import expand
 from orchestrator.plan.needs import needs
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
+from orchestrator.slot.events import Finished
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
 from orchestrator.store.folder import Folder
@@ -47,21 +50,45 @@ def sweep_of(folder, body):
 
 
 def on_a_slot(sweep, visible="", threads=1, **options):
-    """Run each config once in real processes, without Ray. Returns the slot's events."""
-    options = Options.checked(**options)
-    plan = expand(sweep, options, "test")
-    wanted = needs(declared(sweep.task), plan)
-    settings = slot_settings.settings(sweep, plan, wanted, options)
-    block_request = BlockRequest(
-        block=Block("block", Resources(), [TrialSpec(key, 0) for key in plan.configs]),
-        configs=plan.configs,
-        environments={key: settings.environments.index(need.environment) for key, need in wanted.items()},
-        reserved=Resources(1) if visible else Resources(0, 1),
-        hardware=None,
-        set_aside=[],
-    )
-    with closing(Slot(settings, visible, threads)) as slot:
-        return list(slot.run(block_request, "here"))
+    """Run each config once in real processes, without Ray. Returns the slot's events, but for its checks."""
+    with closing(Bench(sweep, visible, threads, **options)) as bench:
+        return [event for event in bench.run() if not isinstance(event, OutputCheck)]
+
+
+class Bench:
+    """A slot, and the state of the run that its blocks belong to."""
+
+    def __init__(self, sweep, visible="", threads=1, **options):
+        options = Options.checked(**options)
+        self.plan = expand(sweep, options, "test")
+        self.state = RunState(self.plan)
+        wanted = needs(declared(sweep.task), self.plan)
+        settings = slot_settings.settings(sweep, self.plan, wanted, options)
+        self.environments = {key: settings.environments.index(n.environment) for key, n in wanted.items()}
+        self.reserved = Resources(1) if visible else Resources(0, 1)
+        self.slot = Slot(settings, visible, threads)
+
+    def run(self, keys=None, repeat=0):
+        """Run one block, by default of every config. Yields its events, once the state has them."""
+        specs = [TrialSpec(key, repeat) for key in keys or self.plan.configs]
+        block_request = BlockRequest(
+            block=Block("block", Resources(), specs),
+            pairings=pairings(self.state, specs),
+            configs=self.plan.configs,
+            environments=self.environments,
+            reserved=self.reserved,
+            hardware=None,
+            set_aside=[],
+        )
+        for event in self.slot.run(block_request, "here"):
+            if isinstance(event, Finished):
+                self.state.add(event.trial, event.exclusion)
+            elif isinstance(event, OutputCheck):
+                self.state.add_check(event)
+            yield event
+
+    def close(self):
+        self.slot.close()
 
 
 def trial_of(plan, key, repeat, status="ok", block=None, **metrics):

@@ -16,12 +16,20 @@ MOST_WARNINGS = 10
 
 def caveats(run_data: RunData) -> list[str]:
     return [
+        *about_outputs(run_data),
         *about_the_draw(run_data),
         *about_the_environment(run_data),
         *about_trials(run_data),
         *about_configs(run_data),
         *about_drift(run_data),
     ]
+
+
+def about_outputs(run_data: RunData) -> Iterator[str]:
+    reasons = Counter(result.notes.get(NoteCode.OUTPUT_UNCHECKED) for result in run_data.results)
+    del reasons[None]
+    for reason, count in reasons.most_common(MOST_WARNINGS):
+        yield f"The output of {plural(count, 'config')} was not checked, and may be wrong: {reason}."
 
 
 def about_the_draw(run_data: RunData) -> Iterator[str]:

@@ -19,6 +19,8 @@ def main(argv: Sequence[str]) -> int:
     own.add_argument("--metric", metavar="NAME=PATTERN", action="append", default=[], help=text)
     text = "compare each config with the one that has this value"
     own.add_argument("--baseline", metavar="AXIS=VALUE", action="append", default=[], help=text)
+    text = "compare this file, or stdout, with the baseline's; a config that differs is `wrong`"
+    own.add_argument("--check-output", metavar="stdout|FILE", help=text)
     goal = own.add_mutually_exclusive_group()
     goal.add_argument("--minimize", metavar="METRIC", help="the metric that decides (default: wall_s)")
     goal.add_argument("--maximize", metavar="METRIC", help="the same, if more is better")
@@ -36,7 +38,9 @@ def main(argv: Sequence[str]) -> int:
     minimize = given.pop("minimize") or (None if maximize else WALL_TIME)
     needs = {name: text for name in NEEDS if (text := given.pop(name)) is not None}
     patterns = pairs("--metric", given.pop("metric"))
-    command = Command(given.pop("line"), Path.cwd(), patterns, minimize or maximize, needs)
+    command = Command(
+        given.pop("line"), Path.cwd(), patterns, minimize or maximize, needs, given.pop("check_output")
+    )
     axes = run.axis_values(command, given.pop("axes"))
     if missing := [axis for axis in command.axes if axis not in axes]:
         raise BadInput(

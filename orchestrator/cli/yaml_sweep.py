@@ -22,7 +22,7 @@ from orchestrator.plan.options import Options, valid
 
 GOALS = ("minimize", "maximize")
 KEYS = (
-    *("task", "command", "metrics", "grid", "zipped", "exclude", "baseline", *GOALS),
+    *("task", "command", "metrics", "check_output", "grid", "zipped", "exclude", "baseline", *GOALS),
     *("require", "costs", "units", "limits", "show", "needs_gpu", *NEEDS),
 )
 LIMITS = (
@@ -101,7 +101,7 @@ def question(written: Mapping[str, Node]) -> dict[str, Any]:
 def of_task(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:
     if "task" not in keys:
         raise BadInput("it needs `task:` or `command:`")
-    for key in ("metrics", *NEEDS):
+    for key in ("metrics", "check_output", *NEEDS):
         if key in keys:
             raise keys[key].error(f"{key} is for a command; a task declares or returns that itself")
     with keys["task"].blamed():
@@ -126,8 +126,9 @@ def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) 
         for name in NEEDS
         if name in keys
     }
+    checked = keys["check_output"].text("check_output") if "check_output" in keys else None
     with node.blamed():
-        command = Command(line, folder, patterns, next(iter(goal.values()), WALL_TIME), needs)
+        command = Command(line, folder, patterns, next(iter(goal.values()), WALL_TIME), needs, checked)
     return sweep_file.sweep_of(command, grid(), minimize=WALL_TIME)
 
 

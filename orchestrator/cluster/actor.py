@@ -12,7 +12,7 @@ from ray import tune
 from orchestrator.cluster.inventory import ACCELERATOR, node_of
 from orchestrator.model.needs import Resources
 from orchestrator.slot import topology
-from orchestrator.slot.events import Finished, Refusal
+from orchestrator.slot.events import Event, Refusal
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.slot import Slot
 
@@ -53,8 +53,8 @@ class SlotActor(tune.Trainable):
         if reserved.cpus != self._cores:  # with hyperthreads, two counts can both take a whole machine
             self._slot.close()
             self._open_slot(reserved)
-        self._events: Generator[Finished | Refusal] = self._slot.run(new_config["block_request"], self._place)
-        self._next: Future[Finished | Refusal | None] | None = None
+        self._events: Generator[Event] = self._slot.run(new_config["block_request"], self._place)
+        self._next: Future[Event | None] | None = None
         self._parked = False
         return True
 
@@ -71,7 +71,7 @@ class SlotActor(tune.Trainable):
         self._parked = isinstance(event, Refusal)
         return {"place": self._place, "event": event, "done": event is None}
 
-    def _advance(self) -> Finished | Refusal | None:
+    def _advance(self) -> Event | None:
         try:
             return next(self._events, None)
         except OSError as error:  # such as a full disk on this machine, which is no fault of the config

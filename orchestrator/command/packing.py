@@ -18,6 +18,7 @@ def pack(command: Command, configs: Collection[Config]) -> source.Source:
     ours = [f for f in files if f.is_relative_to(home) and f.stat().st_size <= source.LARGEST_BUNDLE // 2]
     packages = {home / f.relative_to(home).parts[0] for f in ours if f.with_name("__init__.py").exists()}
     patterns = {name: pattern.pattern for name, pattern in command.patterns.items()}
+    checked = [command.check_output] if command.check_output else []
     prepare = declared(command).prepare
     return source.Source(
         home=str(home),
@@ -26,7 +27,7 @@ def pack(command: Command, configs: Collection[Config]) -> source.Source:
         task=source.reference(command),
         prepare=source.reference(prepare) if prepare else None,
         preload=[],
-        digest=fingerprint.digest([repr((template, patterns)), *map(content, files)]),
+        digest=fingerprint.digest([repr((template, patterns)), *checked, *map(content, files)]),
     )
 
 

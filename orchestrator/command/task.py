@@ -10,7 +10,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from orchestrator.command import child, metrics
+from orchestrator.command import checked_output, child, metrics
 from orchestrator.command.template import axes_in, fill, parse
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model.config import Config
@@ -35,14 +35,22 @@ class Command:
         patterns: Mapping[str, str],
         objective: str,
         needs: Mapping[str, str],
+        check_output: str | None = None,
     ) -> None:
-        """`needs` may give "gpus", "cpus" and "accelerator", each as a value or as the name of an axis."""
+        """`needs` may give "gpus", "cpus" and "accelerator", each as a value or as the name of an axis.
+
+        `check_output` is "stdout" or a file's path, to be compared with the baseline's.
+        """
         self.template, self.folder, self._objective = parse(line), str(folder), objective
         self.patterns = {name: metrics.pattern(name, text) for name, text in patterns.items()}
         if WALL_TIME in patterns:
             raise BadInput(f"{WALL_TIME} is the command's own wall time; give that metric another name")
         self._spellings: dict[tuple[str, float], str] = {}
         self.axes = self.template.axes
+        self.check_output = check_output
+        for axis in axes_in(check_output or ""):
+            if axis not in self.axes:
+                raise BadInput(f"the output to check names {{{axis}}}: {unknown('axis', axis, self.axes)}")
         self.__name__ = short_name(self.template.words)
         hardware: dict[str, Any] = {name: self._need(name, text) for name, text in needs.items()}
         self.__raysweep__ = Declaration(env=self._env, prepare=self._check, **hardware)
@@ -96,6 +104,8 @@ class Command:
 
     def __call__(self, /, **config: Any) -> dict[str, Any]:
         words = [self.filled(word, config) for word in self.template.words]
+        file = self._checked_file(config)
+        before = checked_output.last_change(file) if file else None
         ended = child.run(words, loading.home or self.folder)
         stdout, stderr = metrics.plain(ended.stdout), metrics.plain(ended.stderr)
         if ended.code:
@@ -105,7 +115,16 @@ class Command:
             found[f"reported_{WALL_TIME}"] = found[WALL_TIME]
         found[WALL_TIME] = ended.seconds
         self._require_objective(found)
+        if file:
+            checked_output.record_file(file, before)
+        elif self.check_output:
+            checked_output.record_stdout(ended.stdout, self.patterns, self._objective)
         return found
+
+    def _checked_file(self, config: Mapping[str, Any]) -> Path | None:
+        if not self.check_output or self.check_output == checked_output.STDOUT:
+            return None
+        return Path(loading.home or self.folder, self.filled(self.check_output, config))
 
     def _require_objective(self, found: Mapping[str, Any]) -> None:
         """Repeating a config that cannot be ranked would waste the GPU."""

@@ -8,11 +8,13 @@ from orchestrator.driver.cluster_state import EXPLAIN_AFTER_S, ClusterState, Fli
 from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency
 from orchestrator.driver.metric_check import MetricCheck
+from orchestrator.driver.pairing import LooseEnds, pairings
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.needs import Needs
+from orchestrator.model.output import Agreement, OutputCheck
 from orchestrator.model.trial import Exclusion, Trial, TrialSpec
-from orchestrator.slot.events import Finished, Refusal, SlotLoss
+from orchestrator.slot.events import Event, Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
@@ -49,10 +51,11 @@ class Dispatcher:
             consistency,
             progress,
         )
-        self._quarantine = Quarantine()
+        self._quarantine, self._loose_ends = Quarantine(), LooseEnds(writer)
         self._losses: Counter[TrialSpec] = Counter()
         self._failed_starts = self._counted = 0
         self._warned: set[str] = set()
+        self._said_of_outputs: set[str] = set()
 
     def next_request(self) -> BlockRequest | None:
         """Return the next block, if there is one and the cluster has room for it."""
@@ -64,9 +67,11 @@ class Dispatcher:
         if not (block := self._planner.next_block(cluster.slots, cluster.has_room)):
             return None
         cluster.launch(block)
-        keys = [spec.key for spec in block.specs]
+        paired = pairings(self._writer.state, block.specs)
+        keys = [spec.key for spec in block.specs] + [one.baseline for one in paired.values() if one.baseline]
         return BlockRequest(
             block=block,
+            pairings=paired,
             configs={key: self._writer.state.plan.configs[key] for key in keys},
             environments={
                 key: self._settings.environments.index(self._needs[key].environment) for key in keys
@@ -84,12 +89,15 @@ class Dispatcher:
     def said(self, block: str, progress: tuple[str, str] | None) -> None:
         self._progress.running(block, progress)
 
-    def heard(self, block: str, place: str, event: Finished | Refusal | None) -> bool:
+    def heard(self, block: str, place: str, event: Event | None) -> bool:
         """Act on an event from a slot, or on its heartbeat. Return whether the block goes on."""
         flight = self._cluster.flights[block]
         if isinstance(event, Finished):
             self._record(flight, event)
             return place not in self._quarantine.closed
+        if isinstance(event, OutputCheck):
+            self._writer.check(event)
+            self._show_outputs(self.saved(event.trial))
         if isinstance(event, Refusal):
             self._refused(flight, event)
         return not flight.parked_at or place in self._quarantine.closed
@@ -104,7 +112,7 @@ class Dispatcher:
         if not flight.parked_at:
             if loss:
                 self._lost(flight, loss)
-            self._planner.release(flight.block)
+            self._release(flight)
 
     def is_over(self) -> bool:
         """Return whether the sweep has ended. Tune asks at every step, so this also updates the progress."""
@@ -159,6 +167,7 @@ class Dispatcher:
         if not exclusion:
             self._consistency.accept(trial)
             self._show_warnings(trial)
+            self._show_outputs(trial)
             self._metric_check.see(trial)
         self._planner.observe(trial.columns.get("trial__wall_s") or 0.0)
         self._progress.finished(trial, exclusion)
@@ -180,12 +189,31 @@ class Dispatcher:
                 self._warned.add(warning)
                 self._progress.notice(f"A trial warned: {warning}.")
 
+    def _show_outputs(self, trial: Trial) -> None:
+        """Say so when a config's output first turns out to be wrong, or cannot be compared."""
+        state = self._writer.state
+        finding = state.output_findings(trial.key).get(trial.repeat)
+        if not finding or finding.is_awaited or finding.agreement is Agreement.AGREES:
+            return
+        if finding.agreement is Agreement.DIFFERS:
+            subject, text = trial.key, f"wrong: {state.plan.label(trial.config)}: {finding.reason}"
+        else:
+            subject, text = str(finding.reason), f"An output was not checked: {finding.reason}."
+        if subject not in self._said_of_outputs and len(self._said_of_outputs) < MOST_WARNINGS:
+            self._said_of_outputs.add(subject)
+            self._progress.notice(text)
+
     def _refused(self, flight: Flight, refusal: Refusal) -> None:
         if refusal.bad_input and not self._counted:
             raise BadInput(refusal.reason)
         if refusal.reason:
             self._set_aside(refusal.place, refusal.reason)
         flight.parked_at = refusal.place
+        self._release(flight)
+
+    def _release(self, flight: Flight) -> None:
+        """Take note that a block runs no further. What it has left undone or uncompared is wanted again."""
+        self._loose_ends.tie_up(flight.block)
         self._planner.release(flight.block)
 
     def _set_aside(self, place: str, reason: str) -> None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from orchestrator.model.output import OutputCheck
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Exclusion, Trial
 from orchestrator.results.state import RunState
@@ -55,6 +56,10 @@ class RunWriter:
             self._open().exclude(trials, reason)
         for trial in trials:
             self.state.exclude(trial, reason)
+
+    def check(self, check: OutputCheck) -> None:
+        self._open().check(check)
+        self.state.add_check(check)
 
     def merged(self, collected: Iterable[Trial]) -> RunState:
         """Return the state with Tune's trials, and the journal's for whatever Tune has not seen or lost."""

@@ -19,6 +19,7 @@ from orchestrator.driver.dispatcher import Dispatcher
 from orchestrator.driver.finish import finish, judged
 from orchestrator.driver.head_start import head_start
 from orchestrator.driver.metric_check import MetricCheck
+from orchestrator.driver.pairing import NEVER_COMPARED, awaiting_comparison
 from orchestrator.driver.resume import continued
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.search import Search
@@ -105,6 +106,7 @@ class Session:
             )
         collected: list[Trial] = []
         with closing(writer):
+            writer.exclude(awaiting_comparison(writer.state, self.plan.configs), NEVER_COMPARED)
             self._reopen_failures(writer)
             planner = Planner(writer.state, {key: self.needs[key].resources for key in self.plan.configs})
             declaration = declared(self.sweep.task)
@@ -150,7 +152,7 @@ class Session:
         failures = writer.state.failed_trials()
         digest = self.settings.source.digest
         if self.options.retry_failed:
-            writer.exclude(failures, "run again with --retry-failed")
+            writer.exclude([*failures, *writer.state.uncompared_trials()], "run again with --retry-failed")
         elif stale := [trial for trial in failures if trial.columns.get("trial__code", digest) != digest]:
             self.progress.notice("The task's code has changed, so the configs that failed before run again.")
             writer.exclude(stale, "run again, as the task's code had changed")

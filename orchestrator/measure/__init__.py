@@ -2,8 +2,9 @@
 
 from orchestrator.measure.clocks import device
 from orchestrator.measure.meter import energy
+from orchestrator.measure.outputs import output
 from orchestrator.measure.phases import phase
 from orchestrator.measure.recorder import artifact, progress, record
 from orchestrator.measure.timing import time
 
-__all__ = ["artifact", "device", "energy", "phase", "progress", "record", "time"]
+__all__ = ["artifact", "device", "energy", "output", "phase", "progress", "record", "time"]

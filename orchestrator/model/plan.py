@@ -1,5 +1,6 @@
 """A plan: what a run consists of, as plain data. It is what a run folder's run.json holds."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from orchestrator.model.plots import Plot
 from orchestrator.model.status import TextEnum
 
 FIRST_REPEATS = 3
+SEEDS = 2**31 - 1  # a prime, so that steps of any size give each repeat another seed
+SEED_STEP = 1_327_217_885
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,11 @@ class Plan:
     def workload_of(self, key: str) -> str:
         """Return the id of a config's workload, which is its baseline's id, or else its own."""
         return self.baselines.get(key, key)
+
+    def seed_of(self, key: str, repeat: int) -> int:
+        """Return the seed that a trial shares with its baseline. It is never 0, which Paddle ignores."""
+        digest = hashlib.sha256(f"{self.seed} {self.workload_of(key)}".encode()).digest()
+        return 1 + (int.from_bytes(digest, "big") + repeat * SEED_STEP) % SEEDS
 
     @cached_property
     def workloads(self) -> dict[str, list[str]]:

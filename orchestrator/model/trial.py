@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
+from orchestrator.model.output import OutputCheck, Outputs
 from orchestrator.model.status import Status
 
 
@@ -50,6 +51,7 @@ class Trial:
     hardware: str | None = None
     place: str = ""  # the host, and the GPUs in it
     elapsed: float = 0.0  # how long the sweep had run, over all its starts, when this arrived
+    outputs: Outputs = field(default_factory=dict)
 
     def value(self, column: str) -> Any:
         """Return a metric or one of the engine's columns, or None if the trial has neither."""
@@ -66,10 +68,11 @@ class Exclusion:
 
 @dataclass
 class History:
-    """Everything that has happened in a run. Both dicts go by the trial's id."""
+    """Everything that has happened in a run. The dicts go by the trial's id."""
 
     trials: dict[str, Trial] = field(default_factory=dict)
     exclusions: dict[str, Exclusion] = field(default_factory=dict)
+    checks: dict[str, OutputCheck] = field(default_factory=dict)
 
     def add(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
         self.trials[trial.id] = trial

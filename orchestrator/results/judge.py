@@ -83,7 +83,9 @@ class Judge:
         if not self._budget or is_stale:
             differences: list[Difference] = []
             for baseline in plan.baselines_in_use:
-                differences += self._workload_differences(baseline).values()
+                for key, difference in self._workload_differences(baseline).items():
+                    if not self.state.why_wrong(key):  # it gets no verdict, so it must not ease the others'
+                        differences.append(difference)
             self._budget = error_budget(plan.policy, len(plan.pairs), differences)
             self._changes_at_budget = self._changes_seen
         return self._budget

@@ -1,11 +1,14 @@
 """Which trials count, and where each config stands."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from orchestrator.model.config import Config, at_least_as_large, identity, label
+from orchestrator.model.output import Agreement, OutputCheck
 from orchestrator.model.plan import Plan, VerdictRule
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, History, Trial
+from orchestrator.results.outputs import OutputFinding, judge_outputs
 
 
 class RunState:
@@ -19,7 +22,9 @@ class RunState:
         self._counted: dict[str, dict[int, Trial]] = defaultdict(dict)  # by config and repeat
         self._given_up: dict[str, Exclusion] = {}  # by config
         self._ooms: dict[str, list[Trial]] = defaultdict(list)  # by the axes that do not grow
+        self._has_outputs = False
         if earlier:
+            self.history.checks |= earlier.checks
             for trial in earlier.trials.values():
                 self.add(trial, earlier.exclusions.get(trial.id))
 
@@ -28,6 +33,7 @@ class RunState:
             exclusion = Exclusion("another trial had already filled this repeat")
         self.history.add(trial, exclusion)
         self.changes.append(trial.key)
+        self._has_outputs |= bool(trial.outputs)
         self.elapsed = max(self.elapsed, trial.elapsed)
         if exclusion:
             if exclusion.gave_up:
@@ -46,6 +52,42 @@ class RunState:
             self._given_up.pop(trial.key, None)
         self.history.exclude(trial.id, reason)
         self.changes.append(trial.key)
+
+    def add_check(self, check: OutputCheck) -> None:
+        self.history.checks[check.trial] = check
+        self.changes.append(self.history.trials[check.trial].key)
+
+    def output_findings(self, key: str) -> dict[int, OutputFinding]:
+        """Return how the outputs of the config's trials stand, by repeat."""
+        if not self._has_outputs:
+            return {}
+        baseline = self.measured(self.plan.pairs[key]) if key in self.plan.pairs else {}
+        found = {}
+        for repeat, trial in self.counted(key).items():
+            finding = judge_outputs(self.plan, trial, self.history.checks.get(trial.id), baseline.get(repeat))
+            if finding:
+                found[repeat] = finding
+        return found
+
+    def why_wrong(self, key: str) -> str | None:
+        """Return how the config's output is wrong, if it is in any repeat."""
+        findings = self.output_findings(key).values()
+        return next((one.reason for one in findings if one.agreement is Agreement.DIFFERS), None)
+
+    def awaits_comparison(self, key: str) -> bool:
+        return any(finding.is_awaited for finding in self.output_findings(key).values())
+
+    def uncompared_trials(self) -> list[Trial]:
+        """Return the trials whose outputs could not be compared, though they have a baseline."""
+        return self._trials_that(Agreement.UNCHECKED, self.plan.pairs)
+
+    def _trials_that(self, agreement: Agreement, keys: Iterable[str]) -> list[Trial]:
+        found = []
+        for key in keys:
+            for repeat, finding in self.output_findings(key).items():
+                if finding.agreement is agreement:
+                    found.append(self.counted(key)[repeat])
+        return found
 
     def counted(self, key: str) -> dict[int, Trial]:
         """Return the config's trials that count, failed ones included, by repeat."""
@@ -69,11 +111,11 @@ class RunState:
             failed = exclusion.gave_up if exclusion else trial.status.is_failure
             if failed and trial.key in self.plan.configs:
                 found.append(trial)
-        return found
+        return found + self._trials_that(Agreement.DIFFERS, self.plan.configs)
 
     def halted(self, key: str) -> bool:
         """Return whether more repeats of the config would be wasted."""
-        if key in self._given_up or self._smaller_oom(key):
+        if key in self._given_up or self._smaller_oom(key) or self.why_wrong(key):
             return True
         failures = [trial.status for trial in self.counted(key).values() if trial.status.is_failure]
         if not failures:
@@ -84,11 +126,15 @@ class RunState:
 
     def status(self, key: str) -> tuple[Status, str | None]:
         """Return the config's status and its message."""
+        if reason := self.why_wrong(key):
+            return Status.WRONG, reason
         if failure := self.failure(key):
             return failure.status, failure.error
         if oom := self._smaller_oom(key):
             sizes = label(oom.config, self.plan.grows)
             return Status.SKIPPED, f"ran out of memory at {sizes} (--no-skip runs it)"
+        if self.awaits_comparison(key):
+            return Status.PENDING, None
         done = len(self.counted(key))
         if given_up := self._given_up.get(key):
             reason = f"{given_up.reason} in every attempt at a repeat (--retry-failed tries again)"

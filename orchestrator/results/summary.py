@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from orchestrator.model.columns import PROVENANCE, Row
+from orchestrator.model.output import Agreement
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.results.config_result import ConfigResult, NoteCode
@@ -29,6 +30,13 @@ def on_its_own(judge: Judge, key: str) -> ConfigResult:
         values |= estimates(trials.values(), plan.policy)
     if plan.baselines.get(key) == key and judge.objective_values(trials):
         values["speedup"] = 1.0
+    notes = {}
+    if findings := state.output_findings(key).values():
+        unchecked = [finding for finding in findings if finding.agreement is Agreement.UNCHECKED]
+        values["output__checked"] = len(findings) - len(unchecked)
+        if unchecked:
+            part = f" (in {len(unchecked)} of {len(findings)} repeats)" if values["output__checked"] else ""
+            notes[NoteCode.OUTPUT_UNCHECKED] = f"{unchecked[0].reason}{part}"
     return ConfigResult(
         key=key,
         config=plan.configs[key],
@@ -38,6 +46,7 @@ def on_its_own(judge: Judge, key: str) -> ConfigResult:
         repeats=len(counted),
         failed_repeats=sum(trial.status.is_failure for trial in counted.values()),
         values=values,
+        notes=notes,
         role=race.role(key) if race else None,
     )
 
@@ -59,12 +68,15 @@ def against_baseline(judge: Judge, result: ConfigResult) -> ConfigResult:
         return result
     difference = judge.difference(key)
     if not difference:
-        return replace(result, notes={NoteCode.NO_SPEEDUP: why_no_speedup(state, key)})
+        return replace(result, notes={**result.notes, NoteCode.NO_SPEEDUP: why_no_speedup(state, key)})
 
     budget = judge.budget()
-    speedup, needed, notes = budget.speedup(difference), None, {}
+    speedup, needed, notes = budget.speedup(difference), None, dict(result.notes)
     if caveats := speedup_caveats(judge, key, difference):
         notes[NoteCode.SPEEDUP_CAVEAT] = "; ".join(caveats)
+    if result.status is Status.WRONG or state.awaits_comparison(key):  # the numbers stay, without a verdict
+        ratios = {"speedup": speedup.ratio, "speedup__low": speedup.low, "speedup__high": speedup.high}
+        return replace(result, values={**result.values, **ratios}, notes=notes)
     if speedup.verdict is Verdict.UNCLEAR:
         needed = budget.repeats_needed(difference)
         notes[NoteCode.OUTLOOK] = outlook(difference, needed, budget)
@@ -100,6 +112,8 @@ def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]
         found.append(f"{difference.strays} of {len(pairs)} repeats lay far from the rest, and are left out")
     if failure := state.failure(baseline):
         found.append(f"it rests on the good repeats of a baseline that is {failure.status}")
+    elif state.why_wrong(baseline):
+        found.append("its baseline's output is wrong")
     return found
 
 

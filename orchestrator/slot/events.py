@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from orchestrator.model.output import OutputCheck
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, Trial
 
@@ -23,6 +24,9 @@ class Refusal:
     place: str
     reason: str | None  # None if the driver itself has set this place aside
     bad_input: bool = False
+
+
+Event = Finished | OutputCheck | Refusal  # what a slot sends
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A slot's launchers, one for each interpreter and environment."""
 
 import os
-import secrets
 import sys
 import threading
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from orchestrator.slot.cores import node_lock
 from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
 from orchestrator.slot.settings import SlotSettings
 from orchestrator.slot.supervise import Observer, supervise
+from orchestrator.trial.seeding import IMPORT_SEED
 
 MOST_LAUNCHERS = 4  # each holds its imports in memory
 ATTEMPTS = 4
@@ -130,14 +130,19 @@ class Pool:
             lock.release()
 
     def request(
-        self, launcher: Launcher, role: str, calls: list[Any], cores: list[int] | None
+        self,
+        launcher: Launcher,
+        role: str,
+        calls: list[Any],
+        cores: list[int] | None,
+        seed: int = IMPORT_SEED,
     ) -> dict[str, Any]:
         return {
             "role": role,
             "calls": calls,
             "cores": cores,
             "device": self.device,
-            "seed": secrets.randbits(31),
+            "seed": seed,
             "artifacts": str(launcher.scratch / f"artifacts-{role}"),
         }
 

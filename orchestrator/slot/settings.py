@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Environment, Resources
-from orchestrator.model.trial import Block
+from orchestrator.model.output import Pairing
+from orchestrator.model.trial import Block, TrialSpec
 from orchestrator.plan.source import Source
 
 
@@ -32,7 +33,8 @@ class BlockRequest:
     """One block, with what a slot needs to run it. Tune writes it to disk, so it holds no secret."""
 
     block: Block
-    configs: dict[str, Config]
+    pairings: dict[TrialSpec, Pairing]
+    configs: dict[str, Config]  # those of the block, and their baselines
     environments: dict[str, int]  # each config's position in the settings' list
     reserved: Resources  # what is really held: on a cluster with no GPU, cores
     hardware: str | None  # the model that earlier trials of this kind ran on

@@ -5,21 +5,27 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from orchestrator.measure import outputs as output_topics
 from orchestrator.model.columns import metric_column
 from orchestrator.model.config import Config, at_least_as_large, identity
 from orchestrator.model.needs import Environment
+from orchestrator.model.output import Agreement
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, Trial, TrialSpec
 from orchestrator.slot import cores, gpus, host, topology
-from orchestrator.slot.events import Finished, Refusal
+from orchestrator.slot.comparer import Comparer
+from orchestrator.slot.events import Event, Finished, Refusal
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.masking import Secrets
 from orchestrator.slot.memory import MemoryWatch
+from orchestrator.slot.output_checks import Attempt, BlockChecks, Finding, Interrupted
+from orchestrator.slot.output_files import OutputScratch, TrialOutputs
 from orchestrator.slot.pool import CannotPrepare, Pool
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.supervise import Ending, Observer, supervise
@@ -39,6 +45,7 @@ class TrialObserver(Observer):
     memory: MemoryWatch
     launcher: int
     say: Callable[[str], None]
+    outputs: TrialOutputs
 
     def poll(self) -> None:
         self.telemetry.poll(self.launcher)
@@ -49,6 +56,10 @@ class TrialObserver(Observer):
         self.memory.look()
 
     def answer(self, topic: str, value: Any) -> Any:
+        if topic == output_topics.BEGIN:
+            return self.outputs.begin(value)
+        if topic == output_topics.END:
+            return self.outputs.end(value)
         return self.telemetry.energy_counter_j() if topic == "energy" else self.say(value)
 
 
@@ -66,6 +77,9 @@ class Slot:
         self._cores, self._load = cores.CoreAllocator(near_gpus, self.stop), host.LoadHistory()
         threads = min(threads, topology.cpu_count(), len(self._cores.shared_cpus) or threads)
         self._pool = Pool(settings, visible, threads, self.stop)
+        self._scratch = OutputScratch(settings, self._pool, self.stop)
+        self._comparer = Comparer(self._pool, self._scratch, settings.timeout, self.stop)
+        self._failed_references: dict[str, str] = {}  # why each of these baselines cannot run here
         self._secrets = Secrets(
             pair for environment in settings.environments for pair in self._pool.env(environment).items()
         )
@@ -75,18 +89,30 @@ class Slot:
 
     def close(self) -> None:
         self._pool.close()
+        self._scratch.close()
 
-    def run(self, block_request: BlockRequest, place: str) -> Generator[Finished | Refusal]:
+    def run(self, block_request: BlockRequest, place: str) -> Generator[Event]:
         if refusal := self._refusal(block_request, place):
             yield refusal
             return
+        checks = BlockChecks(
+            block_request,
+            partial(self._run_reference, block_request, place),
+            partial(self._compare, block_request),
+        )
+        with closing(checks):
+            yield from self._run_trials(block_request, place, checks)
+
+    def _run_trials(self, block_request: BlockRequest, place: str, checks: BlockChecks) -> Iterator[Event]:
         too_large: list[Config] = []
         for spec in block_request.block.specs:
             config = block_request.configs[spec.key]
             if any(at_least_as_large(config, other, self._settings.grows) for other in too_large):
+                yield from checks.after(spec, None)
                 continue
+            outputs = TrialOutputs(self._scratch if checks.needs_files(spec) else None, self._secrets)
             try:
-                for finished in self._attempts(block_request, spec, place):
+                for finished in self._attempts(block_request, spec, place, outputs):
                     yield finished
             except (CannotImport, CannotPrepare) as error:
                 message = self._secrets.mask(str(error))
@@ -101,6 +127,45 @@ class Slot:
                 yield finished
             if finished.trial.status is Status.OOM and not finished.exclusion:
                 too_large.append(config)
+            yield from checks.after(spec, Attempt(finished.trial, outputs))
+
+    def _run_reference(
+        self, block_request: BlockRequest, place: str, spec: TrialSpec, seed: int
+    ) -> Attempt | str:
+        """Run a baseline that is not in the block, only for its outputs. Return why not, if that fails."""
+        if spec.key in self._failed_references:
+            return self._failed_references[spec.key]
+        outputs = TrialOutputs(self._scratch, self._secrets)
+        try:
+            finished, ending = self._once(block_request, spec, place, seed, outputs)
+        except (CannotImport, CannotPrepare) as error:
+            reason = self._secrets.mask(str(error))
+        else:
+            if finished.trial.status is Status.OK:
+                return Attempt(finished.trial, outputs)
+            outputs.clear()
+            if ending.killed:
+                raise Interrupted
+            reason = f"{finished.trial.status}: {finished.trial.error}"
+        self._failed_references[spec.key] = f"its baseline could not run beside it ({reason})"
+        return self._failed_references[spec.key]
+
+    def _compare(
+        self, block_request: BlockRequest, name: str, variant: Attempt, baseline: Attempt
+    ) -> Finding:
+        """Compare one output. It holds the slot's cores, so that it disturbs no other slot's trial."""
+        spec = TrialSpec(variant.trial.key, variant.trial.repeat)
+        environment = self._environment(block_request, spec)
+        ours, theirs = variant.outputs.files[name], baseline.outputs.files[name]
+        with self._cores.claim(
+            block_request.reserved.cpus, partial(self._say, spec, WAITING_FOR_CORES)
+        ) as pinning:
+            self.progress = None
+            try:
+                agreement, reason = self._comparer.compare(name, ours, theirs, environment, pinning.cpus)
+            except (CannotImport, CannotPrepare) as error:
+                agreement, reason = Agreement.UNCHECKED, f"comparing {name} failed ({error})"
+        return agreement, self._secrets.mask(reason)
 
     def _refusal(self, block_request: BlockRequest, place: str) -> Refusal | None:
         if place in block_request.set_aside:
@@ -113,11 +178,16 @@ class Slot:
             )
         return None
 
-    def _attempts(self, block_request: BlockRequest, spec: TrialSpec, place: str) -> Iterator[Finished]:
+    def _attempts(
+        self, block_request: BlockRequest, spec: TrialSpec, place: str, outputs: TrialOutputs
+    ) -> Iterator[Finished]:
         """Run a trial again until one process was neither disturbed nor killed, or too many were."""
         contaminated = killed = 0
         while True:
-            finished, ending = self._once(block_request, spec, place)
+            outputs.clear()
+            finished, ending = self._once(
+                block_request, spec, place, block_request.pairings[spec].seed, outputs
+            )
             trial, exclusion = finished.trial, None
             contamination = trial.columns["gpu__contamination"]
             disturbed = contamination and trial.status is not Status.UNSUPPORTED
@@ -131,7 +201,9 @@ class Slot:
             if not exclusion or exclusion.gave_up:
                 return
 
-    def _once(self, block_request: BlockRequest, spec: TrialSpec, place: str) -> tuple[Finished, Ending]:
+    def _once(
+        self, block_request: BlockRequest, spec: TrialSpec, place: str, seed: int, outputs: TrialOutputs
+    ) -> tuple[Finished, Ending]:
         environment = self._environment(block_request, spec)
         launcher = self._pool.get(environment)
         config = block_request.configs[spec.key]
@@ -139,10 +211,10 @@ class Slot:
         with self._cores.claim(block_request.reserved.cpus, partial(say, WAITING_FOR_CORES)) as pinning:
             self.progress = None
             telemetry = self._telemetry()
-            request = self._pool.request(launcher, "task", [config], pinning.cpus)
+            request = self._pool.request(launcher, "task", [config], pinning.cpus, seed)
             watch = host.HostWatch(launcher.pid, pinning)
             started, clock = time.time(), time.monotonic()
-            observer = TrialObserver(telemetry, watch, MemoryWatch(launcher.pid), launcher.pid, say)
+            observer = TrialObserver(telemetry, watch, MemoryWatch(launcher.pid), launcher.pid, say, outputs)
             ending = supervise(launcher, request, self._settings.timeout, observer, self.stop)
             self.progress = None
             seconds = time.monotonic() - clock
@@ -183,6 +255,7 @@ class Slot:
             metrics={metric_column(k, bare.config): v for k, v in result.get("metrics", {}).items()},
             samples=result.get("samples", []),
             versions=versions,
+            outputs=outputs.summaries,
             columns=bare.columns | columns,
         )
         finished = Finished(trial, ending.log.read(self._secrets), artifacts)

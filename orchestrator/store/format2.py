@@ -1,8 +1,10 @@
-"""Format 2: format 1, with the verdict rule, the question that the sweep asks, and its seed."""
+"""Format 2: format 1, with the verdict rule, the question that the sweep asks, its seed, and outputs."""
 
 from dataclasses import replace
 
+from orchestrator.model.output import Agreement, Output, OutputCheck
 from orchestrator.model.plan import Better, Plan, VerdictRule
+from orchestrator.model.trial import Exclusion, Trial
 from orchestrator.store import format1
 from orchestrator.store.format1 import Json
 
@@ -29,4 +31,35 @@ def write_plan(plan: Plan) -> Json:
         "costs": {name: better.value if better else None for name, better in plan.costs.items()},
         "units": plan.units,
         "seed": plan.seed,
+    }
+
+
+def read_trial(data: Json) -> Trial:
+    """Read a trial's line. One without outputs is as in format 1."""
+    outputs = {}
+    for name, output in data.get("outputs", {}).items():
+        outputs[name] = Output(output["digest"], output["layout"], output["fault"])
+    return replace(format1.read_trial(data), outputs=outputs)
+
+
+def write_trial(trial: Trial, exclusion: Exclusion | None) -> Json:
+    data = format1.write_trial(trial, exclusion)
+    if trial.outputs:
+        data["outputs"] = {
+            name: {"digest": output.digest, "layout": output.layout, "fault": output.fault}
+            for name, output in trial.outputs.items()
+        }
+    return data
+
+
+def read_check(data: Json) -> OutputCheck:
+    return OutputCheck(data["trial"], data["baseline"], Agreement(data["agreement"]), data["reason"])
+
+
+def write_check(check: OutputCheck) -> Json:
+    return {
+        "trial": check.trial,
+        "baseline": check.baseline,
+        "agreement": check.agreement.value,
+        "reason": check.reason,
     }

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
+from orchestrator.model.output import OutputCheck
 from orchestrator.model.trial import Exclusion, History, Trial
-from orchestrator.store import format1
+from orchestrator.store import format1, format2
 
 
 def read(path: Path) -> tuple[History, int]:
@@ -37,7 +38,12 @@ def read(path: Path) -> tuple[History, int]:
 def apply(entry: dict[str, Any], history: History) -> None:
     """Add one line of the journal to the history."""
     if "trial" in entry:
-        history.add(format1.read_trial(entry["trial"]), format1.read_exclusion(entry["trial"]))
+        history.add(format2.read_trial(entry["trial"]), format1.read_exclusion(entry["trial"]))
+        return
+    if "check" in entry:
+        check = format2.read_check(entry["check"])
+        if check.trial in history.trials:
+            history.checks[check.trial] = check
         return
     for trial_id in entry["exclude"]:
         if trial_id in history.trials:
@@ -52,10 +58,13 @@ class Journal:
         os.ftruncate(self._fd, size)
 
     def add(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
-        self._append({"trial": format1.write_trial(trial, exclusion)})
+        self._append({"trial": format2.write_trial(trial, exclusion)})
 
     def exclude(self, trials: Iterable[Trial], reason: str) -> None:
         self._append({"exclude": [trial.id for trial in trials], "reason": reason})
+
+    def check(self, check: OutputCheck) -> None:
+        self._append({"check": format2.write_check(check)})
 
     def _append(self, entry: dict[str, Any]) -> None:
         line, written = json.dumps(entry, separators=(",", ":")).encode() + b"\n", 0

@@ -27,6 +27,7 @@ WITH_BASELINE = {
     **dict.fromkeys(["verdict", "speedup__note", "verdict__note", "config__baseline"], pa.string()),
     "verdict__repeats_needed": pa.int64(),
 }
+WITH_OUTPUTS = {"output__checked": pa.int64(), "output__note": pa.string()}
 WITH_RACE = {"best__role": pa.string()}
 
 
@@ -38,6 +39,8 @@ def result_rows(state: RunState) -> list[Row]:
 def results_table(plan: Plan, rows: Sequence[Row]) -> pa.Table:
     """Return the rows as a table, with `require__failed` if the sweep has a requirement."""
     fixed = (WITH_BASELINE if plan.baselines else {}) | COLUMNS | (WITH_RACE if plan.policy.race else {})
+    if any("output__checked" in row for row in rows):
+        fixed |= WITH_OUTPUTS
     built = table(rows, plan.axes, fixed)
     if not plan.require:
         return built
@@ -55,6 +58,8 @@ def to_row(plan: Plan, result: ConfigResult) -> Row:
         "repeats__failed": result.failed_repeats,
         "config__id": result.key,
     }
+    if "output__checked" in result.values:
+        row["output__note"] = result.notes.get(NoteCode.OUTPUT_UNCHECKED)
     if result.role:
         row["best__role"] = result.role.value
     if plan.baselines:
@@ -77,6 +82,8 @@ def from_row(plan: Plan, row: Row) -> ConfigResult:
     if row.get("speedup__note"):
         code = NoteCode.NO_SPEEDUP if row["speedup"] is None else NoteCode.SPEEDUP_CAVEAT
         notes[code] = row["speedup__note"]
+    if row.get("output__note"):
+        notes[NoteCode.OUTPUT_UNCHECKED] = row["output__note"]
     if row.get("verdict__note"):
         notes[NoteCode.OUTLOOK] = row["verdict__note"]
     return ConfigResult(

@@ -39,7 +39,9 @@ def trials_table(plan: Plan, history: History) -> pa.Table:
 
 
 def row(trial: Trial, history: History) -> Row:
+    digests = {name: output.digest for name, output in trial.outputs.items()}
     return {
+        **({"output__digests": json.dumps(digests)} if digests else {}),
         **trial.config,
         **trial.metrics,
         **trial.columns,

@@ -14,6 +14,7 @@ from types import ModuleType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from orchestrator.model.task import annotations
+from orchestrator.trial import seeding
 
 # True while a worker imports a sweep file, which must not start the sweep again.
 importing = False
@@ -54,6 +55,7 @@ def load(setup: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     global importing, home
     sys.path[:0] = setup["path"]
     home = setup["path"][0]
+    seeding.seed(seeding.IMPORT_SEED)
     importing = True
     try:
         functions = {role: find(setup[role], setup["path"]) for role in ("task", "prepare") if setup[role]}

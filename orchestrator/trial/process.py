@@ -3,7 +3,6 @@
 import ctypes
 import faulthandler
 import os
-import random
 import signal
 import socket
 import sys
@@ -17,7 +16,8 @@ from typing import Any, NoReturn
 
 from orchestrator.measure.children import Parent
 from orchestrator.measure.recorder import recorder
-from orchestrator.trial import loading, outcome, shutdown, versions, wire
+from orchestrator.outputs.comparing import compare
+from orchestrator.trial import loading, outcome, seeding, shutdown, versions, wire
 
 # Sent shortly before a timeout's kill, so that the log shows where the trial hung.
 DUMP_STACK = signal.SIGRTMIN if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
@@ -77,14 +77,14 @@ def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, An
     recorder.join(trial)
     began, seconds = None, None
     try:
-        function = (functions or loading.load(request["setup"]))[request["role"]]
-        seed(request["seed"])
+        function = function_for(request, functions)
+        seeding.seed(request["seed"])
         wire.send(channel, {"started": True})
         began = time.perf_counter()
         for config in request["calls"]:
             value = function(**loading.arguments(function, config))
         seconds = time.perf_counter() - began
-        result = outcome.returned(value if request["role"] == "task" else {})
+        result = outcome.returned({} if request["role"] == "prepare" else value)
         result["samples"] = recorder.samples()
     except BaseException as error:
         seconds = began and time.perf_counter() - began
@@ -100,12 +100,12 @@ def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, An
     return result | {"columns": columns}
 
 
-def seed(value: int) -> None:
-    """A fork copies the generators' states, so every trial would draw the same numbers."""
-    random.seed(value)
-    for module, function in (("numpy.random", "seed"), ("torch", "manual_seed"), ("paddle", "seed")):
-        if module in sys.modules:
-            getattr(sys.modules[module], function)(value)
+def function_for(request: dict[str, Any], functions: dict[str, Any] | None) -> Callable[..., Any]:
+    """Return the function of a request's role. A task's own "check" of an output needs the task's modules."""
+    if request["role"] == "compare":
+        return compare
+    functions = functions or loading.load(request["setup"])
+    return compare if request["role"] == "check" else functions[request["role"]]
 
 
 def framework_peak_gb() -> float | None:

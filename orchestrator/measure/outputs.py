@@ -1,0 +1,95 @@
+"""`measure.output`: handing over what a trial computed, to be compared with its baseline's."""
+
+import math
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any
+
+from orchestrator.measure.recorder import recorder
+from orchestrator.model.output import Output
+from orchestrator.outputs.saved import Manifest, Saved
+from orchestrator.outputs.writing import Writer
+
+# What a trial asks its supervisor: where an output goes, and to take its summary.
+BEGIN, END = "output begins", "output ends"
+
+
+def output(
+    value: Any,
+    name: str = "output",
+    rtol: float | None = None,
+    atol: float | None = None,
+    check: Callable[[Any, Any], Any] | None = None,
+) -> None:
+    """Have `value` compared with what the baseline gave under `name`, on the same seed.
+
+    If they differ, the config's status is `wrong`. Call it once for each name, outside what is timed.
+
+    value: a tensor, an array, a number, text, a file's `Path`, or a nest of them.
+    rtol, atol: each number may be off by `atol + rtol * abs(the baseline's)`. Without `atol`, that is
+        `rtol` times the typical size of the baseline's numbers. Without either, the coarser dtype decides.
+    check: the task's own test, in place of those. It gets the value and the baseline's, on the CPU, and
+        returns False or raises if they differ. It raises `Unsupported` if they cannot be compared.
+    """
+    validate(name, rtol, atol, check)
+    place = begin(name)
+    saved = Saved(place["stem"]) if place.get("stem") else None
+    if saved and check:
+        saved.check.write_bytes(pickled(check, place["libraries"]))
+    with saved.data.open("wb") if saved else nullcontext() as file:
+        writer = Writer(file)
+        nest = writer.add(value, name)
+    if saved:
+        rtol, atol = (None if limit is None else float(limit) for limit in (rtol, atol))
+        saved.write_manifest(Manifest(writer.leaves, nest, rtol, atol))
+    end(name, writer.summary())
+
+
+def missing_output(name: str, reason: str) -> None:
+    """Record that the trial should have given this output, and has not."""
+    begin(name)
+    end(name, Output(digest="", layout="nothing", fault=reason))
+
+
+def validate(name: str, rtol: float | None, atol: float | None, check: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"an output's name must be text, not {name!r}; the value comes first")
+    for label, limit in (("rtol", rtol), ("atol", atol)):
+        if limit is not None and not 0 <= limit < math.inf:
+            raise ValueError(f"{label} must be a finite number, 0 or more, not {limit!r}")
+    if check is not None and not callable(check):
+        raise TypeError(f"check= takes a function of the value and the baseline's, not {check!r}")
+    if check and (rtol is not None or atol is not None):
+        raise ValueError("check= takes the place of rtol and atol; give one or the other")
+
+
+def begin(name: str) -> dict[str, Any]:
+    """Return where the output is to be saved. It has no "stem" if nothing will be compared with it."""
+    if not recorder.supervisor:  # under --debug, or when the task is called directly
+        return {}
+    place = recorder.ask(BEGIN, name)
+    if place is None:
+        raise RuntimeError("measure.output must be called by the task itself, in the trial's own process")
+    if place["is_repeated"]:
+        raise ValueError(f"measure.output was called twice for {name!r}; give each output its own name=")
+    return dict(place)
+
+
+def end(name: str, summary: Output) -> None:
+    recorder.ask(END, {"name": name, "summary": asdict(summary)})
+    if summary.fault and not recorder.supervisor:
+        recorder.warn(summary.fault)
+
+
+def pickled(check: Callable[[Any, Any], Any], libraries: str) -> bytes:
+    """Pickle a test. `libraries` holds the slot's cloudpickle, for an interpreter that has none."""
+    if libraries not in sys.path:
+        sys.path.append(libraries)
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(check))
+    except Exception as error:
+        raise TypeError(f"check= runs in another process, and cannot be sent there: {error}") from None

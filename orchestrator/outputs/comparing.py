@@ -1,0 +1,94 @@
+"""Comparing a saved output with its baseline's. The slot runs this in a process of its own."""
+
+import importlib.util
+import pickle
+import sys
+import traceback
+from typing import Any
+
+from orchestrator.errors import Unsupported
+from orchestrator.outputs import arrays, reading
+from orchestrator.outputs.saved import PYTHON, Leaf, Manifest, Saved
+
+LONGEST_REASON = 400
+
+
+def compare(name: str, ours: str, theirs: str, libraries: str | None = None) -> dict[str, Any]:
+    """Return under "difference" how the output at the stem `ours` differs, or None if it agrees.
+
+    `libraries` holds the slot's cloudpickle, for an interpreter that has none.
+    Raise `Unsupported` if the task's own test says that the two cannot be compared.
+    """
+    if libraries:
+        sys.path.append(libraries)
+    variant, baseline = Saved(ours), Saved(theirs)
+    if variant.check.exists():
+        return {"difference": by_own_test(name, variant, baseline)}
+    manifest = variant.read_manifest()
+    return {"difference": by_tolerance(variant, baseline, manifest.rtol, manifest.atol)}
+
+
+def by_path(manifest: Manifest) -> dict[str, Leaf]:
+    return {leaf.path: leaf for leaf in manifest.leaves}
+
+
+def other_layout(ours: Leaf, theirs: Leaf) -> str:
+    return f"{ours.path} is {ours.layout} where the baseline has {theirs.layout}"
+
+
+def structure_difference(ours: dict[str, Leaf], theirs: dict[str, Leaf]) -> str | None:
+    for path, expected in theirs.items():
+        if path not in ours:
+            return f"{path} is missing; the baseline has {expected.layout} there"
+        leaf = ours[path]
+        is_same_kind = leaf.dtype == expected.dtype or (leaf.is_numeric and expected.is_numeric)
+        if leaf.shape != expected.shape or not is_same_kind:
+            return other_layout(leaf, expected)
+    extra = next((path for path in ours if path not in theirs), None)
+    return extra and f"{extra} is there, and the baseline has no such part"
+
+
+def by_tolerance(variant: Saved, baseline: Saved, rtol: float | None, atol: float | None) -> str | None:
+    from orchestrator.outputs.differences import Side, difference
+
+    ours, theirs = by_path(variant.read_manifest()), by_path(baseline.read_manifest())
+    if found := structure_difference(ours, theirs):
+        return found
+    for path, leaf in ours.items():
+        if found := difference(Side(variant, leaf), Side(baseline, theirs[path]), rtol, atol):
+            return found
+    return None
+
+
+def by_own_test(name: str, variant: Saved, baseline: Saved) -> str | None:
+    theirs = by_path(baseline.read_manifest())
+    for leaf in variant.read_manifest().leaves:  # broadcasting would hide a wrong shape from the test
+        expected = theirs.get(leaf.path)
+        if expected and PYTHON not in (leaf.library, expected.library) and leaf.shape != expected.shape:
+            return other_layout(leaf, expected)
+
+    check = pickle.loads(variant.check.read_bytes())
+    values = reading.value_of(variant), reading.value_of(baseline)
+    try:
+        if passes(check(*values)):
+            return None
+    except Unsupported:
+        raise
+    except Exception as error:
+        is_explained = isinstance(error, AssertionError) and str(error)
+        text = str(error) if is_explained else "".join(traceback.format_exception_only(error))
+        words = text.split()
+        while len(" ".join(words)) > LONGEST_REASON:  # between words: half a secret could not be masked
+            words = words[: min(len(words) - 1, LONGEST_REASON)]
+        return f"{name} fails its check: {' '.join(words)}"
+    largest = by_tolerance(variant, baseline, 0.0, 0.0) if importlib.util.find_spec("numpy") else None
+    return f"{name} fails its check" + (f". Compared exactly, {largest}" if largest else "")
+
+
+def passes(answer: Any) -> bool:
+    """Read what a task's test returned. One that asserts returns None."""
+    if answer is None or isinstance(answer, bool):
+        return answer is not False
+    if arrays.library_of(answer) and arrays.dtype_of(answer) == "bool":
+        return bool(answer.all())
+    raise TypeError(f"check= must return True or False, not a {type(answer).__name__}")

@@ -1,0 +1,145 @@
+"""Comparing two saved leaves exactly, one piece at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from orchestrator.outputs import arrays, tolerances
+from orchestrator.outputs.saved import Leaf, Saved
+
+EXCERPT = 30  # bytes on each side of the first difference in a text
+
+
+@dataclass(frozen=True)
+class Side:
+    """A leaf, and the files that hold it."""
+
+    saved: Saved
+    leaf: Leaf
+
+    def pieces(self) -> Iterator[Any]:
+        """Return its numbers. Integers stay integers, since a float cannot hold every one."""
+        dtype = np.dtype(arrays.stored_as(self.leaf.dtype))
+        step = arrays.PIECE * dtype.itemsize
+        for start in range(0, self.leaf.size, step):
+            stored = np.frombuffer(self.saved.read(self.leaf, start, step), dtype)
+            yield arrays.as_numbers(stored, self.leaf.dtype)
+
+
+@dataclass
+class Tally:
+    """What a pass over two leaves has found."""
+
+    outside: int = 0  # values that are beyond the tolerance
+    worst: tuple[float, int, Any, Any] = (-1.0, 0, 0, 0)  # of those: the difference, the index, both values
+    squared_difference: float = 0.0
+    squared_baseline: float = 0.0
+
+
+def difference(ours: Side, theirs: Side, rtol: float | None, atol: float | None) -> str | None:
+    """Return by how much and where two leaves of one shape differ, or None if they agree."""
+    if not ours.leaf.is_numeric:
+        return text_difference(ours, theirs)
+    is_default = rtol is None and atol is None
+    coarser = max(ours.leaf, theirs.leaf, key=tolerances.default_rtol)
+    if rtol is None:
+        rtol = tolerances.default_rtol(coarser) if is_default else 0.0
+    with np.errstate(all="ignore"):
+        if atol is None:
+            atol = rtol * typical_size(theirs) if rtol else 0.0
+        found = tally(ours, theirs, rtol, atol)
+
+    source = f", the default for {coarser.dtype}" if is_default else ""
+    if found.outside:
+        gap, index, value, expected = found.worst
+        among = f"; {found.outside:,} of {ours.leaf.count:,} values are off" if ours.leaf.count > 1 else ""
+        return (
+            f"{ours.leaf.place(index)} is {shown(value)} where the baseline has {shown(expected)}, "
+            f"a difference of {gap:.3g}{among} (rtol={rtol:g}, atol={atol:.3g}{source})"
+        )
+    if is_default and ours.leaf.count >= tolerances.MANY and found.squared_baseline:
+        share, limit = (
+            math.sqrt(found.squared_difference / found.squared_baseline),
+            tolerances.NORM_SHARE * rtol,
+        )
+        if share > limit:
+            return (
+                f"{ours.leaf.path} as a whole differs by {100 * share:.3g}% of the baseline's norm "
+                f"(the limit is {100 * limit:.3g}%{source})"
+            )
+    return None
+
+
+def shown(number: Any) -> str:
+    return f"{number:.7g}" if number.dtype.kind in "fc" else str(number)
+
+
+def widened(values: Any) -> Any:
+    return values.astype(np.result_type(values.dtype, np.float64))
+
+
+def sets_scale(values: Any) -> Any:
+    return np.isfinite(values) & (values.real > tolerances.MASKED)
+
+
+def typical_size(side: Side) -> float:
+    """Return the mean size of the values, without zeros, infinities and masks."""
+    total, count = 0.0, 0
+    for piece in side.pieces():
+        values = widened(piece)
+        sizes = np.where(sets_scale(values), np.abs(values), 0)
+        total += float(sizes.sum())
+        count += int(np.count_nonzero(sizes))
+    return total / count if count else 0.0
+
+
+def tally(ours: Side, theirs: Side, rtol: float, atol: float) -> Tally:
+    found, start = Tally(), 0
+    for values, expected in zip(ours.pieces(), theirs.pieces(), strict=True):
+        wide = widened(expected)
+        gaps = np.abs(widened(values) - wide)
+        outside = values != expected
+        if rtol or atol:
+            outside &= ~np.isfinite(gaps) | (gaps > atol + rtol * np.abs(wide))
+        if outside.any():
+            found.outside += int(np.count_nonzero(outside))
+            at = int(np.where(outside, gaps, -1).argmax())
+            if gaps[at] > found.worst[0]:
+                found.worst = float(gaps[at]), start + at, values[at], expected[at]
+        counts = sets_scale(wide)
+        found.squared_difference += float(np.square(gaps).sum(where=counts))
+        found.squared_baseline += float(np.square(np.abs(wide)).sum(where=counts))
+        start += len(values)
+    return found
+
+
+def text_difference(ours: Side, theirs: Side) -> str | None:
+    line = 1
+    for start in range(0, max(ours.leaf.size, theirs.leaf.size), arrays.PIECE):
+        one, other = (side.saved.read(side.leaf, start, arrays.PIECE) for side in (ours, theirs))
+        if one == other:
+            line += one.count(b"\n")
+            continue
+        shared = min(len(one), len(other))
+        unequal = np.frombuffer(one[:shared], np.uint8) != np.frombuffer(other[:shared], np.uint8)
+        at = int(unequal.argmax()) if unequal.any() else shared
+        line += one.count(b"\n", 0, at)
+        return (
+            f"{ours.leaf.path} differs from byte {start + at:,} on, in line {line:,}: "
+            f"{excerpt(ours, start + at)} where the baseline has {excerpt(theirs, start + at)}"
+        )
+    return None
+
+
+def excerpt(side: Side, at: int) -> str:
+    """Return the words around a byte. A word that is cut is left out: half a secret could not be masked."""
+    start = max(0, at - EXCERPT)
+    text = side.saved.read(side.leaf, start, 2 * EXCERPT).decode(errors="replace")
+    if start:
+        text = "…" + text.removeprefix((text.split() or [""])[0])
+    if start + 2 * EXCERPT < side.leaf.size:
+        text = text.removesuffix((text.split() or [""])[-1]) + "…"
+    return repr(text)
