@@ -1,6 +1,7 @@
 """`measure.output`: handing over what a trial computed, to be compared with its baseline's."""
 
 import math
+import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -67,9 +68,9 @@ def validate(name: str, rtol: float | None, atol: float | None, check: object) -
 
 def begin(name: str) -> dict[str, Any]:
     """Return where the output is to be saved. It has no "stem" if nothing will be compared with it."""
-    if not recorder.supervisor:  # under --debug, or when the task is called directly
+    if not recorder.trial:  # under --debug, or when the task is called directly
         return {}
-    place = recorder.ask(BEGIN, name)
+    place = recorder.ask(BEGIN, name) if recorder.trial.pid == os.getpid() else None
     if place is None:
         raise RuntimeError("measure.output must be called by the task itself, in the trial's own process")
     if place["is_repeated"]:
@@ -79,7 +80,7 @@ def begin(name: str) -> dict[str, Any]:
 
 def end(name: str, summary: Output) -> None:
     recorder.ask(END, {"name": name, "summary": asdict(summary)})
-    if summary.fault and not recorder.supervisor:
+    if summary.fault and not recorder.trial:
         recorder.warn(summary.fault)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
-from tasks.cinn.comparison import Row, against_eager
+from tasks.cinn.comparison import MEASURED, Row, against_eager
 from tasks.cinn.config import Config
 
 MODES = ("eager", "static", "cinn")
@@ -28,7 +28,7 @@ def summary(run: Any) -> str:
 
 
 def _cells(row: Row) -> Sequence[str]:
-    if row["status"] != "ok":
+    if row["status"] not in MEASURED:
         return [row["mode"], "", "", row["status"], "", "", "", ""]
     compiled = row["mode"] != "eager"
     pays = row["break_even_step"] or {"slower": "never", "same": "unclear", "unclear": "unclear"}.get(
@@ -38,7 +38,7 @@ def _cells(row: Row) -> Sequence[str]:
         row["mode"],
         f"{row['mean_ms']:.2f}",
         "" if row["speedup"] is None else f"{row['speedup']:.2f}×",
-        row["verdict"] or "",
+        "wrong" if row["status"] == "wrong" else row["verdict"] or "",
         f"{row['compile_s']:.1f}" if compiled else "",
         str(pays),
         f"{row['cinn_kernels']:g}" if compiled else "",
@@ -61,7 +61,7 @@ def _aligned(lines: Sequence[Sequence[str] | str]) -> Iterator[str]:
 
 def _notes(name: str, group: Sequence[Row]) -> Iterator[str]:
     for row in group:
-        if row["losses_agree"] is False:
+        if row["losses_agree"] is False and row["status"] == "ok":  # the engine has reported a wrong one
             who = "eager's repeats differ" if row["mode"] == "eager" else f"{row['mode']} differs from eager"
             yield (
                 f"Warning: {name}: in the loss at step {row['loss_gap_step']}, {who} by "

@@ -4,12 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 from tasks.cinn.config import WARMUP_STEPS
 
 Row = Mapping[str, Any]
-Curves = Sequence[Sequence[float]]
+Curves = Mapping[int, Sequence[float]]  # by repeat
+MEASURED = ("ok", "wrong")  # the statuses of rows that have their numbers
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ def against_eager(row: Row, run: Any) -> dict[str, Any]:
     found: dict[str, Any] = dict.fromkeys(
         ["break_even_step", "loss_gap", "loss_gap_step", "losses_agree", "loss_note"]
     )
-    if row["status"] != "ok":
+    if row["status"] not in MEASURED:
         return found
     rows = run.rows("status==ok")
     eager = next((other for other in rows if other["config__id"] == row.get("config__baseline")), None)
@@ -32,29 +34,35 @@ def against_eager(row: Row, run: Any) -> dict[str, Any]:
     found["break_even_step"] = break_even_step(row, eager)
     if note := why_incomparable(row, eager):
         return found | {"loss_note": note}
-    gap = largest_gap(loss_curves(run, row["config__id"]), loss_curves(run, eager["config__id"]))
-    agree = gap.size <= row["loss_tolerance"]
+    ours, theirs = loss_curves(run, row["config__id"]), loss_curves(run, eager["config__id"])
+    if row["config__id"] == eager["config__id"]:
+        pairs = list(combinations(ours.values(), 2))
+    else:  # the pairs that the engine has compared
+        pairs = [(ours[repeat], theirs[repeat]) for repeat in ours if repeat in theirs]
+    if not pairs:
+        return found | {"loss_note": "no repeat ran beside one of eager's"}
+    gap = largest_gap(pairs)
+    # The engine compares neither eager's own repeats, nor trials from before it checked outputs.
+    agree = row["status"] == "ok" and gap.size <= row["loss_tolerance"]
     return found | {"loss_gap": gap.size, "loss_gap_step": gap.step, "losses_agree": agree}
 
 
-def loss_curves(run: Any, config_id: str) -> list[list[float]]:
-    """One curve for each counted trial of a config."""
+def loss_curves(run: Any, config_id: str) -> Curves:
+    """Return the curve of each counted trial of a config."""
     import pyarrow.compute as pc  # Paddle's interpreter imports this module too, and never gets here
 
     wanted = (pc.field("config__id") == config_id) & (pc.field("sample__name") == "loss")
     samples = run.samples.filter(wanted & pc.field("trial__excluded").is_null()).sort_by("sample__step")
     curves = defaultdict(list)
-    for sample in samples.select(["trial__id", "sample__value"]).to_pylist():
-        curves[sample["trial__id"]].append(sample["sample__value"])
-    return list(curves.values())
+    for sample in samples.select(["trial__repeat", "sample__value"]).to_pylist():
+        curves[sample["trial__repeat"]].append(sample["sample__value"])
+    return dict(curves)
 
 
-def largest_gap(ours: Curves, eager: Curves) -> Gap:
-    """The largest difference between any two repeats, one of each. A mean would hide one that strays."""
-    gaps = [
-        max(max(a) - min(b), max(b) - min(a))
-        for a, b in zip(zip(*ours, strict=True), zip(*eager, strict=True), strict=True)
-    ]
+def largest_gap(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Gap:
+    """Return the largest difference within any pair of curves. A mean would hide a repeat that strays."""
+    by_pair = [[abs(a - b) for a, b in zip(*pair, strict=True)] for pair in pairs]
+    gaps = [max(at_step) for at_step in zip(*by_pair, strict=True)]
     return Gap(max(gaps), gaps.index(max(gaps)) + 1)
 
 

@@ -51,7 +51,7 @@ def train(
     prim_all: the value of `FLAGS_prim_all`, which splits a graph's operators into primitive ones.
         CINN cannot run without it.
     log_every: show the step and the loss this often; 0 for never.
-    loss_tolerance: warn if a loss is further than this from eager's.
+    loss_tolerance: a mode is `wrong` if a loss is further than this from eager's.
     """
     config = replace(Config(**locals()), precision=short_name(precision))
     from tasks.cinn import trial

@@ -11,6 +11,7 @@ import paddle
 from orchestrator import Unsupported, measure
 from tasks.cinn import build, compiler, models, precision, training
 from tasks.cinn.config import WARMUP_STEPS, Config
+from tasks.cinn.losses import output_losses
 from tasks.cinn.sources import Source
 
 
@@ -40,6 +41,7 @@ def run(config: Config) -> dict[str, Any]:
     if graph:
         compiler.require_same_graph(model)
     _export(config, steps)
+    output_losses(config, start, [step.loss for step in steps])
 
     return _speed(steps, graph.seconds if graph else 0.0) | {
         "first_loss": steps[0].loss,

@@ -6,11 +6,15 @@ from typing import Any
 import torch
 
 from orchestrator import Unsupported
+from tasks.common.agreement import output_error
 from tasks.encoder.batches import Batch
 from tasks.encoder.precision import matmul_precision
 from tasks.encoder.steps import Forward, Step
 
 _ROWS = 8  # of each batch; a whole one might fit in bf16 but not in fp32
+# How far a logit may be off, as a share of the largest. With random weights bf16 is honestly off by 5%.
+_ALLOWED = {"fp32": 0.005, "tf32": 0.05, "fp16": 0.05, "bf16": 0.25}
+_SMALLEST_SCALE = 0.1  # a few logits can all be near zero by chance
 
 
 class Reference:
@@ -31,3 +35,9 @@ class Reference:
             "logits_max_error": difference.abs().max().item(),
             "logits_relative_error": (difference.norm() / self._logits.norm()).item(),
         }
+
+    def check(self, max_error: float, dtype: str, has_dropout: bool) -> None:
+        """Have the engine compare the largest error with the baseline's."""
+        scale = max(self._logits.abs().max().item(), _SMALLEST_SCALE)
+        obstacle = "dropout is on" if has_dropout else None
+        output_error("the logits' scaled error", max_error / scale, _ALLOWED[dtype], obstacle)

@@ -95,7 +95,8 @@ def _measure(
         if not training.loss.isfinite():
             raise Unsupported("the loss is not finite in this precision")
         metrics["final_loss"] = training.loss.item()
-    dropped_out = training and models.has_dropout(model)
+    dropped_out = bool(training) and models.has_dropout(model)
+    reference.check(errors["logits_max_error"], config.dtype, dropped_out)
     return metrics | (dict.fromkeys(errors) if dropped_out else errors)
 
 

@@ -5,20 +5,27 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import nn
 
+from tasks.common.agreement import output_error
+
+# How far a value may be off, as a share of the largest. Chunks may be summed in another order.
+_ALLOWED = {"fp32": 1e-4, "fp16": 0.01, "bf16": 0.05}
 _ROWS = 8192
 Pairs = Iterable[tuple[torch.Tensor, torch.Tensor]]
 
 
-def errors(pairs: Pairs) -> dict[str, float]:
-    """Over all (found, expected) pairs: the largest difference, and its norm over the expected one's."""
+def errors(pairs: Pairs, dtype: str) -> dict[str, float]:
+    """Return the largest difference in all (found, expected) pairs, and the differences' relative norm.
+
+    The engine compares the largest with the baseline's, so one wrong row makes the config `wrong`.
+    """
     totals = []
     for found, expected in pairs:
         expected = expected.float()
         difference = found.to(expected.device).float() - expected
-        totals.append(
-            torch.stack([difference.abs().max(), difference.norm(), expected.norm()]).cpu().double()
-        )
-    largest, differences, sizes = torch.stack(totals).unbind(1)
+        figures = [difference.abs().max(), difference.norm(), expected.abs().max(), expected.norm()]
+        totals.append(torch.stack(figures).cpu().double())
+    largest, differences, peaks, sizes = torch.stack(totals).unbind(1)
+    output_error("the output's scaled error", (largest.max() / peaks.max()).item(), _ALLOWED[dtype])
     return {"max_error": largest.max().item(), "relative_error": (differences.norm() / sizes.norm()).item()}
 
 

@@ -36,9 +36,9 @@ def run(config: Config) -> dict[str, Any]:
         if method.manager:
             metrics |= {f"pool_{name}": value for name, value in asdict(method.manager.stats()).items()}
         if chunks:
-            metrics |= accuracy.errors(accuracy.linear_pairs(module, inputs, outputs, device))
+            metrics |= accuracy.errors(accuracy.linear_pairs(module, inputs, outputs, device), config.dtype)
         elif expected is not None:
-            metrics |= accuracy.errors([(outputs, expected)])
+            metrics |= accuracy.errors([(outputs, expected)], config.dtype)
         del outputs
         if config.profile:
             metrics |= trace(lambda: method.run(inputs), device == "cuda", measure.artifact("trace.json.gz"))

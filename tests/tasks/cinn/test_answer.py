@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import Sweep, grid, load
+from orchestrator import Sweep, Unsupported, grid, load
+from orchestrator.model.output import Output
 from orchestrator.model.trial import Exclusion
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
@@ -14,6 +15,7 @@ from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
 from tasks.cinn import against_eager, environment, summary, train
 from tasks.cinn.comparison import break_even_step, largest_gap
+from tasks.cinn.losses import check_losses
 from tests.kit import trial_of
 
 MODES = {
@@ -69,6 +71,27 @@ def test_one_straying_repeat_gives_a_warning(made):
     assert "at step 2, cinn differs from eager by 0.02" in warning
 
 
+def test_losses_are_checked_only_where_they_should_agree():
+    eager = {"start": "abc", "recipe": "x", "dropout": 0.0, "losses": [0.7, 0.5]}
+    check_losses(eager | {"losses": [0.7, 0.505]}, eager, 0.01)
+    with pytest.raises(AssertionError, match=r"at step 2 it is off by 0\.02"):
+        check_losses(eager | {"losses": [0.7, 0.52]}, eager, 0.01)
+    for change in ({"dropout": 0.1}, {"start": "other"}, {"recipe": "y"}):
+        with pytest.raises(Unsupported):
+            check_losses(eager | change | {"losses": [9, 9]}, eager, 0.01)
+
+
+def test_a_wrong_mode_keeps_its_numbers_and_never_pays(made):
+    def spoil(trial):
+        if trial.config["mode"] == "cinn":
+            trial.samples[0]["values"][1] = 0.6
+            trial.outputs["loss"] = Output("", "", fault="it is off")
+
+    run = made(spoil)
+    assert summary(run).splitlines()[-1].split() == ["cinn", "10.00", "2.00×", "wrong", "30.0", "120", "0.1"]
+    assert compared(run)["cinn"]["losses_agree"] is False
+
+
 def test_a_trial_that_does_not_count_is_not_compared(made):
     def spoil(trial):
         if (trial.config["mode"], trial.repeat) == ("cinn", 1):
@@ -99,7 +122,7 @@ curves = st.lists(st.lists(st.floats(0, 9), min_size=4, max_size=4), min_size=1,
 
 @given(curves, curves)
 def test_the_gap_is_the_largest_of_any_pair(ours, eager):
-    gap = largest_gap(ours, eager)
+    gap = largest_gap(list(product(ours, eager)))
     at = [max(abs(a[step] - b[step]) for a, b in product(ours, eager)) for step in range(4)]
     assert gap.size == max(at) == at[gap.step - 1]
 

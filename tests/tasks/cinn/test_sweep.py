@@ -28,6 +28,7 @@ def test_ernie_trains_through_the_whole_engine(paddle_python, tmp_path):
     assert eager["last_loss"] < eager["first_loss"] / 10
     assert static["speedup"] == pytest.approx(eager["mean_ms"] / static["mean_ms"])
     assert static["loss_gap"] < 1e-4 and static["losses_agree"] is True
+    assert (static["output__checked"], static["output__note"]) == (1, None)
     assert run.samples.num_rows == 2 * 2 * 30
     exported = sorted(file.name for file in run.path.glob("artifacts/*/*.csv"))
     assert exported == ["ernie-3.0-nano-zh-eager.csv", "ernie-3.0-nano-zh-static.csv"]

@@ -74,7 +74,7 @@ def test_the_profiler_counts_each_copy_and_wait(gpu):
 
 def test_errors_span_all_pieces():
     pairs = [(torch.tensor([3.0]), torch.tensor([3.0])), (torch.tensor([3.0]), torch.tensor([4.0]))]
-    assert errors(pairs) == {"max_error": 1, "relative_error": pytest.approx(1 / 5)}
+    assert errors(pairs, "fp32") == {"max_error": 1, "relative_error": pytest.approx(1 / 5)}
 
 
 @pytest.mark.parametrize(
