@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from orchestrator.cli import run
-from orchestrator.cli.arguments import NEEDS, Parser
+from orchestrator.cli.arguments import NEEDS, Parser, overrides
 from orchestrator.cli.sweep_file import sweep_of
 from orchestrator.errors import BadInput
 from orchestrator.plan.grid import grid
@@ -39,7 +39,13 @@ def main(argv: Sequence[str]) -> int:
     needs = {name: text for name in NEEDS if (text := given.pop(name)) is not None}
     patterns = pairs("--metric", given.pop("metric"))
     command = Command(
-        given.pop("line"), Path.cwd(), patterns, minimize or maximize, needs, given.pop("check_output")
+        given.pop("line"),
+        Path.cwd(),
+        patterns,
+        minimize or maximize,
+        needs,
+        given.pop("check_output"),
+        overrides(given["axes"]),
     )
     axes = run.axis_values(command, given.pop("axes"))
     if missing := [axis for axis in command.axes if axis not in axes]:

@@ -61,7 +61,7 @@ def axis_values(task: object, arguments: Sequence[str]) -> dict[str, list[Any]]:
     found = overrides(arguments)
     if not isinstance(task, Command):
         return found
-    return {axis: [task.value(axis, unquoted(text)) for text in texts] for axis, texts in found.items()}
+    return {axis: task.values(axis, list(map(unquoted, texts))) for axis, texts in found.items()}
 
 
 def start(sweep: SweepDefinition, given: dict[str, Any]) -> int:

@@ -13,6 +13,9 @@ from orchestrator.model.config import Config
 from orchestrator.plan.axes import Axes, Text, readings
 from orchestrator.plan.grid import Grid, grid, zipped
 
+# How Weights & Biases and its like give an axis's values.
+OTHER_TOOLS_KEYS = {"values", "value", "min", "max", "distribution", "grid_search"}
+
 
 class Values:
     """Gives each value the type that the task asks for."""
@@ -35,11 +38,26 @@ class Values:
             given = node.value if isinstance(node.value, Text) and not node.is_null else guessed(node)
             return self._seen[axis].typed(axis, given)
 
+    def _look_at_all(self, axis: str, node: Node) -> None:
+        """Settle what only an axis's values together can show."""
+        texts = [item.value for item in node.items() if isinstance(item.value, Text)]
+        if isinstance(self._task, Command):
+            self._task.values(axis, texts)
+            return
+        axes = Axes(self._task, [axis])
+        axes.refuse_versions(axis, texts)
+        if isinstance(node.value, dict) and node.value.keys() & OTHER_TOOLS_KEYS and axes.is_untyped(axis):
+            raise node.error(
+                f"write {axis}: [V1, V2] for several values. For one that is a dict, write [{{...}}]"
+            )
+
     def columns(self, node: Node, what: str) -> dict[str, list[Any]]:
         found = {}
         for axis, values in node.mapping(what).items():
             if not values.items():
                 raise values.error(f"the axis {axis!r} has no values")
+            with values.blamed():
+                self._look_at_all(axis, values)
             found[axis] = [self.one(axis, item) for item in values.items()]
         if not found:
             raise node.error(f"{what} names no axis")
@@ -65,6 +83,14 @@ def guessed(node: Node) -> Any:
     if node.is_null:
         return None
     return readings(node.value)[0] if isinstance(node.value, Text) else node.value
+
+
+def grid_axes(keys: Mapping[str, Node]) -> tuple[set[str], set[str]]:
+    """Return the axes that the file gives values, and those of them that some part of its grid lacks."""
+    parts = [set(part.mapping("grid")) for part in keys["grid"].items()] if "grid" in keys else []
+    paired = [set(part.mapping("zipped")) for part in keys["zipped"].items()] if "zipped" in keys else []
+    in_grid = {axis for part in parts for axis in part}
+    return in_grid.union(*paired), {axis for axis in in_grid if any(axis not in part for part in parts)}
 
 
 def own_grid(keys: Mapping[str, Node], values: Values) -> Grid:

@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.cli import sweep_file, yaml_document
 from orchestrator.cli.arguments import NEEDS
 from orchestrator.cli.yaml_document import Misplaced, Node
-from orchestrator.cli.yaml_grid import Values, own_grid, without
+from orchestrator.cli.yaml_grid import Values, grid_axes, own_grid, without
 from orchestrator.command import metrics
 from orchestrator.command.task import WALL_TIME, Command
 from orchestrator.errors import BadInput
@@ -27,6 +27,7 @@ KEYS = (
 )
 LIMITS = (
     "timeout",
+    "max_parallel",
     "repeats",
     "max_repeats",
     "budget",
@@ -128,7 +129,8 @@ def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) 
     }
     checked = keys["check_output"].text("check_output") if "check_output" in keys else None
     with node.blamed():
-        command = Command(line, folder, patterns, next(iter(goal.values()), WALL_TIME), needs, checked)
+        objective = next(iter(goal.values()), WALL_TIME)
+        command = Command(line, folder, patterns, objective, needs, checked, *grid_axes(keys))
     return sweep_file.sweep_of(command, grid(), minimize=WALL_TIME)
 
 

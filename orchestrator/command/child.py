@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
@@ -57,9 +57,9 @@ class Ended:
     stderr: bytes
 
 
-def run(words: Sequence[str], folder: str) -> Ended:
+def run(words: Sequence[str], folder: str, env: Mapping[str, str] | None = None) -> Ended:
     began = time.perf_counter()
-    process = subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    process = subprocess.Popen(words, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     out, err = Tee(process.stdout, 1), Tee(process.stderr, 2)
     code = process.wait()
     return Ended(code, time.perf_counter() - began, out.kept(), err.kept())

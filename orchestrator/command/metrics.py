@@ -7,9 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator.errors import BadInput
+from orchestrator.measure.recorder import recorder
 from orchestrator.trial.outcome import COLOURS
 
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class NotPrinted(Exception):
@@ -38,6 +40,11 @@ def read(stdout: str, stderr: str, patterns: Mapping[str, re.Pattern[str]]) -> d
         if not matches or (text := matches[-1][wanted.groupindex.get(name, 1)]) is None:
             raise NotPrinted(f"nothing in the output matches the pattern of {name}, {wanted.pattern}")
         found[name] = number(text.strip())
+        if AMBIGUOUS.fullmatch(text.strip()):
+            recorder.warn(
+                f"the comma in {name} was read as a thousands separator, so 1,500 is 1500. "
+                "If it is a decimal comma, begin the command with LC_ALL=C"
+            )
     return found
 
 

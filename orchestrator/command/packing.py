@@ -2,11 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from orchestrator.command.task import SCRIPTS, Command
-from orchestrator.command.template import axes_in
+from orchestrator.command import scripts
+from orchestrator.command.task import NUMBER, SCRIPTS, Command
 from orchestrator.model.config import Config
 from orchestrator.model.task import declared
 from orchestrator.plan import fingerprint, imports, source
@@ -14,11 +14,14 @@ from orchestrator.plan import fingerprint, imports, source
 
 def pack(command: Command, configs: Collection[Config]) -> source.Source:
     home, template = Path(command.folder), command.template
-    files = sorted(set(code(command, configs)))
+    named = sorted(set(code(command, configs)))
+    lines = {tuple(command.words(config)) for config in configs}
+    files = sorted(set(named).union(*(scripts.reached(line, home) for line in distinct(lines))))
     ours = [f for f in files if f.is_relative_to(home) and f.stat().st_size <= source.LARGEST_BUNDLE // 2]
     packages = {home / f.relative_to(home).parts[0] for f in ours if f.with_name("__init__.py").exists()}
     patterns = {name: pattern.pattern for name, pattern in command.patterns.items()}
     checked = [command.check_output] if command.check_output else []
+    first = f"(Template(env={template.env!r}, words={template.words!r}), {patterns!r})"
     prepare = declared(command).prepare
     return source.Source(
         home=str(home),
@@ -27,8 +30,19 @@ def pack(command: Command, configs: Collection[Config]) -> source.Source:
         task=source.reference(command),
         prepare=source.reference(prepare) if prepare else None,
         preload=[],
-        digest=fingerprint.digest([repr((template, patterns)), *checked, *map(content, files)]),
+        digest=fingerprint.current(
+            [repr((template.stored, template.words, patterns)), *checked, *map(content, files)]
+        ),
+        first_digest=None
+        if template.has_variables
+        else fingerprint.digest([first, *checked, *map(content, named)]),
+        warnings=template.warnings,
     )
+
+
+def distinct(lines: Iterable[tuple[str, ...]]) -> set[tuple[str, ...]]:
+    """Return the lines that may name different files. A large grid's lines mostly differ only in numbers."""
+    return {tuple(word for word in line if not NUMBER.fullmatch(word)) for line in lines}
 
 
 def code(command: Command, configs: Collection[Config]) -> Iterator[Path]:
@@ -38,9 +52,9 @@ def code(command: Command, configs: Collection[Config]) -> Iterator[Path]:
     """
     home, words = Path(command.folder), command.template.words
     for index, word in enumerate(words):
-        for text in {command.filled(word, config) for config in configs if axes_in(word)} or [
-            command.filled(word, {})
-        ]:
+        for text in {
+            command.filled(word, config) for config in configs if command.template.axes_in(word)
+        } or [command.filled(word, {})]:
             if index and words[index - 1] == "-m":
                 yield from imports.closure(
                     [f"{text}.__main__"] if text.replace(".", "").isidentifier() else [], home

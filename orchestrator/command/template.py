@@ -3,12 +3,12 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from orchestrator.command import own, variables
 from orchestrator.errors import BadInput
 
-PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 OPERATOR = re.compile(r"[|&;<>`]+|\$\(")
@@ -20,15 +20,36 @@ WITH_A_SHELL = """sh -c 'program "$1" | filter' sh {axis}"""
 class Template:
     env: dict[str, str]  # from NAME=value before the program
     words: list[str]
+    stored: dict[str, str]  # the same assignments, in the form that `variables.expand` takes
+    warnings: list[str]
+    placeholder: re.Pattern[str]
+
+    @property
+    def names(self) -> list[str]:
+        """Return every placeholder: the axes, and those that the trial fills."""
+        words = (*self.env.values(), *self.words)
+        return list(dict.fromkeys(name for word in words for name in self.axes_in(word)))
 
     @property
     def axes(self) -> list[str]:
-        return list(
-            dict.fromkeys(axis for word in (*self.env.values(), *self.words) for axis in axes_in(word))
-        )
+        return [name for name in self.names if name not in own.NAMES]
+
+    @property
+    def has_variables(self) -> bool:
+        return any(self.stored[name] != variables.literal(value) for name, value in self.env.items())
+
+    def axes_in(self, word: str) -> list[str]:
+        return [match[2] for match in self.placeholder.finditer(word) if match[2]]
+
+    def fill(self, word: str, values: Mapping[str, str]) -> str:
+        """`{{name}}` gives `{name}`. Other braces, as in JSON, stay as they are."""
+        return self.placeholder.sub(lambda match: match[1] or values[match[2]], word)
 
 
-def parse(line: str) -> Template:
+def parse(line: str, given: Collection[str] = ()) -> Template:
+    """Read a command. `{a.b}` is an axis only if it is among those `given`, since code may hold such text."""
+    name = "|".join([r"[A-Za-z_]\w*", *(re.escape(axis) for axis in given if "." in axis)])
+    placeholder = re.compile(rf"\{{(\{{(?:{name})\}})\}}|(?<!\$)\{{({name})\}}")
     line = line.replace("\\\n", "")
     try:
         words = shlex.split(line)
@@ -41,19 +62,32 @@ def parse(line: str) -> Template:
         )
     if re.search(r"\n[^\s-]", QUOTED.sub("", line.strip())):
         raise BadInput("a sweep runs one command; to go on in the next line, indent that line")
-    env = {}
+    env, stored, typed = {}, {}, variables.WORD.findall(line)
+    count = len(words)
     while words and (assignment := ASSIGNMENT.fullmatch(words[0])):
         env[assignment[1]] = assignment[2]
+        stored[assignment[1]] = variables.stored(typed[count - len(words)])
         words.pop(0)
     if not words:
         raise BadInput("the command names no program")
     if "CUDA_VISIBLE_DEVICES" in env:
         raise BadInput("raysweep sets CUDA_VISIBLE_DEVICES for each trial; set it for raysweep itself")
-    refuse_values_in_scripts(words)
-    return Template(env, words)
+    warnings = [
+        f"{word} is passed on as text, since the command runs without a shell. "
+        "Put it in single quotes if you mean that, and else use sh -c"
+        for index, word in enumerate(typed)
+        if variables.shell_would_expand(word, is_assignment=index < count - len(words))
+    ]
+    for variable, value in stored.items():
+        if re.search(rf"\$\$\{{?{variable}\b", value):
+            warnings.append(f"${variable} is quoted or in a list of words, so it is passed on as text")
+    template = Template(env, words, stored, warnings, placeholder)
+    refuse_values_in_scripts(template)
+    return template
 
 
-def refuse_values_in_scripts(words: list[str]) -> None:
+def refuse_values_in_scripts(template: Template) -> None:
+    words = template.words
     for index, word in enumerate(words):
         if os.path.basename(word) not in SHELLS:
             continue
@@ -65,17 +99,8 @@ def refuse_values_in_scripts(words: list[str]) -> None:
         if flag is None or any(re.search(r"[./]", earlier) for earlier in rest[:flag]):
             continue
         script = next((part for part in rest[flag + 1 :] if not part.startswith("-")), "")
-        if axes := axes_in(script):
+        if axes := template.axes_in(script):
             raise BadInput(
                 f"{word} would run the values of {axes[0]!r} as code. "
                 f"Hand them over as arguments: {WITH_A_SHELL}"
             )
-
-
-def axes_in(word: str) -> list[str]:
-    return [match[2] for match in PLACEHOLDER.finditer(word) if match[2]]
-
-
-def fill(word: str, values: Mapping[str, str]) -> str:
-    """`{{name}}` gives `{name}`. Other braces, as in JSON, stay as they are."""
-    return PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], word)

@@ -27,7 +27,13 @@ class Flight:
 
 
 class ClusterState:
-    def __init__(self, inventory: Callable[[], Capacity], notice: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        inventory: Callable[[], Capacity],
+        notice: Callable[[str], None],
+        max_parallel: int | None = None,
+    ) -> None:
+        self.max_parallel = max_parallel
         self.flights: dict[str, Flight] = {}
         self.reserved: dict[Resources, Resources] = {}
         self.capacity = inventory()
@@ -59,7 +65,12 @@ class ClusterState:
             self.capacity = self._inventory()
 
     def slots(self, resources: Resources) -> int:
-        return self.capacity.slots(self.reserved[resources])
+        slots = self.capacity.slots(self.reserved[resources])
+        return min(slots, self.max_parallel or slots)
+
+    def active(self) -> int:
+        """Return how many blocks are running, or about to."""
+        return sum(not flight.parked_at for flight in self.flights.values())
 
     def places(self, resources: Resources) -> int:
         return self.capacity.places(self.reserved[resources])
@@ -70,6 +81,8 @@ class ClusterState:
         Blocks are held back until then, so that each is planned from the latest results. On an autoscaling
         cluster some wait in Ray's queue, since that is what makes it grow.
         """
+        if self.max_parallel and self.active() >= self.max_parallel:
+            return False
         ours = self.reserved[resources]
 
         def share(held: Resources) -> float:

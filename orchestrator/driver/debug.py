@@ -4,6 +4,8 @@ import os
 import sys
 from dataclasses import replace
 
+from orchestrator.command import variables
+from orchestrator.command.task import Command
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.config import label
@@ -29,7 +31,8 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
             f"--debug runs the task in this process, and it needs the interpreter {environment.python}. "
             "There, import the task and call it like any function"
         )
-    os.environ.update(environment.env)
+    env = dict(environment.env)
+    os.environ.update(variables.expand(env, os.environ) if isinstance(sweep.task, Command) else env)
     say(console(stderr=True), f"Running in this process, unpinned and unsaved: {label(config, plan.axes)}")
 
     for calls in preparations(declaration, one, wanted).values():

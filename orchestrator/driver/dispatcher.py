@@ -16,6 +16,7 @@ from orchestrator.model.output import Agreement, OutputCheck
 from orchestrator.model.trial import Exclusion, Trial, TrialSpec
 from orchestrator.slot.events import Event, Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import BlockRequest, SlotSettings
+from orchestrator.steer.collisions import Collisions
 from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
 from orchestrator.steer.quarantine import Quarantine
@@ -52,6 +53,8 @@ class Dispatcher:
             progress,
         )
         self._quarantine, self._loose_ends = Quarantine(), LooseEnds(writer)
+        # Whoever sets --max-parallel has decided what may run side by side.
+        self._collisions = None if cluster.max_parallel else Collisions(writer.state.plan.configs.values())
         self._losses: Counter[TrialSpec] = Counter()
         self._failed_starts = self._counted = 0
         self._warned: set[str] = set()
@@ -94,7 +97,9 @@ class Dispatcher:
         flight = self._cluster.flights[block]
         if isinstance(event, Finished):
             self._record(flight, event)
-            return place not in self._quarantine.closed
+            self._check_collision(event)
+            limit = self._cluster.max_parallel
+            return place not in self._quarantine.closed and not (limit and self._cluster.active() > limit)
         if isinstance(event, OutputCheck):
             self._writer.check(event)
             self._show_outputs(self.saved(event.trial))
@@ -181,6 +186,22 @@ class Dispatcher:
             self._planner.reconsider(trial.key for trial in rerun.trials)
             if rerun.message:
                 self._progress.notice(rerun.message)
+
+    def _check_collision(self, finished: Finished) -> None:
+        """Run trials again, one at a time, if they wrote the same file side by side."""
+        if not self._collisions or finished.written is None:
+            return
+        if collision := self._collisions.see(finished.trial, finished.written):
+            counted = {trial.id: trial for trial in self._writer.state.history.counted()}
+            spoilt = [counted[trial.id] for trial in collision.trials if trial.id in counted]
+            self._writer.exclude(spoilt, f"{collision.file} was written while another config ran beside it")
+            self._planner.reconsider(trial.key for trial in spoilt)
+            if not self._cluster.max_parallel:
+                self._progress.notice(
+                    f"{collision.file} changed while several configs ran. They run again, one at a time. "
+                    "Write it under {trial__dir}, or pass --max-parallel N if sharing it is harmless."
+                )
+        self._cluster.max_parallel = 1 if self._collisions.one_at_a_time else None
 
     def _show_warnings(self, trial: Trial) -> None:
         """Show each warning when it first occurs, while the user can still stop the sweep and act on it."""

@@ -140,6 +140,10 @@ class Session:
         own_interpreter = not any(
             environment.python or environment.env for environment in self.settings.environments
         )
+        source = self.settings.source.continuing(t.columns.get("trial__code") for t in earlier.counted())
+        self.settings = replace(self.settings, source=source)
+        for warning in source.warnings if self.options.dry_run else ():
+            notice(f"Trials would warn: {warning}.")
         if changes := consistency.check_resume(self.settings.source.digest, own_interpreter):
             notice(f"Mixing old and new trials, though this has {changes}.")
         if dropped := len({trial.key for trial in earlier.trials.values()} - plan.configs.keys()):
@@ -195,7 +199,7 @@ class Session:
             from orchestrator.cluster import inventory, tuner
 
             stock = inventory.Inventory(joined)
-            cluster = ClusterState(stock, notice)
+            cluster = ClusterState(stock, notice, self.options.max_parallel)
             cluster.reserve({need.resources for need in self.needs.values()}, consistency.hardware.get("gpu"))
             self._announce(cluster)
             if not self.folder.manifest.exists():  # so that `show` works before the first trial ends

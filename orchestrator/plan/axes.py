@@ -5,9 +5,9 @@ import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from enum import Enum
+from enum import Enum, EnumMeta
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
@@ -15,6 +15,7 @@ from orchestrator.errors import BadInput, unknown
 from orchestrator.model.columns import RESERVED, is_engines
 from orchestrator.model.config import Config
 from orchestrator.model.task import annotations
+from orchestrator.model.zeros import version_among
 
 # What these mean to a parameter that takes no text.
 WORDS = {
@@ -56,6 +57,18 @@ class Axes:
             if name not in self._adapters:
                 raise unknown("axis", name, self.names)
 
+    def is_untyped(self, name: str) -> bool:
+        return self._types.get(name, Any) is Any
+
+    def refuse_versions(self, name: str, values: Iterable[Any]) -> None:
+        """Refuse a typed 3.10 that looks like a version, where no annotation says whether it is 3.1."""
+        texts = [value for value in values if isinstance(value, Text)]
+        if self.is_untyped(name) and (version := version_among(name, texts)):
+            raise BadInput(
+                f"{name}={version} would become {float(version)}. Annotate {name} as str or float, "
+                "or put versions in quotes"
+            )
+
     def complete(self, config: Mapping[str, Any]) -> Config:
         """`config` with defaults filled in, checked, as plain JSON values in the signature's order."""
         self.require(config)
@@ -75,6 +88,10 @@ class Axes:
                 return self._adapters[name].validate_json(json.dumps(plain(name, candidate)), strict=True)
             except ValidationError as error:
                 reason = " or ".join(dict.fromkeys(problem["msg"] for problem in error.errors()))
+        kind = self._types.get(name)
+        for option in (kind, *get_args(kind)) if isinstance(value, Text) else ():
+            if isinstance(option, EnumMeta) and value in option.__members__:
+                return option[value]
         raise BadInput(f"the axis {name!r} cannot be {value!r}: {reason}")
 
     def _plain(self, name: str, value: Any) -> Any:

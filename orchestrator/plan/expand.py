@@ -51,6 +51,8 @@ class Expansion:
             axis: [axes.typed(axis, value) for value in within_limit(as_values(axis, values))]
             for axis, values in options.overrides.items()
         }
+        for axis, values in options.overrides.items():
+            axes.refuse_versions(axis, as_values(axis, values))
         self.grid = override(written, overrides)
         self.objective = objective(sweep, axes)
         if options.best and not self.objective:

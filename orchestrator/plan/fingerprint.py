@@ -12,6 +12,11 @@ def digest(parts: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
 
 
+def current(parts: Iterable[str]) -> str:
+    """Return today's digest. The first version, which `digest` alone gives, has no prefix."""
+    return f"v2-{digest(parts)}"
+
+
 def text(code: Iterable[ast.stmt]) -> str:
     """`code` without comments and docstrings, in one layout."""
     module = ast.Module(list(code), [])
@@ -21,8 +26,11 @@ def text(code: Iterable[ast.stmt]) -> str:
     return ast.unparse(module)
 
 
-def relevant(module: ast.Module, name: str) -> list[ast.stmt]:
-    """The statements of a sweep file that can affect the function `name`."""
+def relevant(module: ast.Module, name: str, with_setup: bool = False) -> list[ast.stmt]:
+    """Return the statements of a sweep file that can affect the function `name`.
+
+    `with_setup` adds the file's own functions that it calls for their effect. The first digest left them out.
+    """
     statements = [part for s in module.body if not is_main_guard(s) for part in one_name_each(s)]
     libraries = {n for s in statements if isinstance(s, ast.Import | ast.ImportFrom) for n in touched(s)}
     needed, kept = {name}, set()
@@ -33,6 +41,10 @@ def relevant(module: ast.Module, name: str) -> list[ast.stmt]:
             if touched(statement) & libraries:
                 kept.add(index)
                 needed |= names(statement)
+    if with_setup:
+        functions = {s.name for s in statements if isinstance(s, ast.FunctionDef)}
+        called = {n for s in statements if isinstance(s, ast.Expr) for n in touched(s)}
+        needed |= called & functions
     while more := {i for i, s in enumerate(statements) if i not in kept and touched(s) & {*needed, "*"}}:
         kept |= more
         needed = needed.union(*(names(statements[index]) for index in more))
@@ -74,7 +86,7 @@ def touched(node: ast.AST) -> set[str]:
 
 
 def of_object(value: Any, seen: set[int]) -> Iterator[str]:
-    """The same for a task that has no file: its bytecode, and the plain values that it refers to."""
+    """Yield what the first digest covered of a task with no file. Old folders need it unchanged."""
     if isinstance(value, bool | int | float | str | bytes | None):
         yield repr(value)
     elif id(value) not in seen:

@@ -104,8 +104,7 @@ class Sum(Combined):
         return sum(part.size() for part in self.parts)
 
     def overridden(self, values: Mapping[str, Sequence[Any]]) -> Grid:
-        ours = {axis: values[axis] for axis in self.axes() if axis in values}
-        return Sum(tuple(override(part, ours) for part in self.parts))
+        return Sum(tuple(part.overridden(values) for part in self.parts))
 
 
 @dataclass(frozen=True)

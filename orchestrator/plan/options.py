@@ -45,6 +45,7 @@ class Options:
     require: str | None = option(None, "CONSTRAINT", "a config that fails this never wins")
     where: str | None = option(None, "CONSTRAINT", "end with the best config of all that meets this")
     timeout: float = option(3600, "SECONDS", "time limit of one trial", gt=0)
+    max_parallel: int | None = option(None, "N", "run at most N trials at once", ge=1)
     retry_failed: bool = switch("run the failed configs again")
     no_skip: bool = switch("run configs even if a smaller one ran out of memory")
     keep_contaminated: bool = switch("count trials on a shared or throttled GPU")

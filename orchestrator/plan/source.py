@@ -6,13 +6,14 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
 from orchestrator.model.task import declared
-from orchestrator.plan import fingerprint, imports
+from orchestrator.plan import driver_state, fingerprint, imports
+from orchestrator.plan.object_digest import Description, users_file
 
 LARGEST_DATA_FILE = 2**20
 LARGEST_BUNDLE = 50 * 2**20
@@ -27,6 +28,16 @@ class Source:
     prepare: dict[str, str] | None
     preload: list[str]
     digest: str
+    first_digest: str | None = None  # None where trials of that time did not run what these do
+    argv: list[str] | None = None
+    settings: list[dict[str, Any]] = field(default_factory=list)  # changed in the driver after the import
+    warnings: list[str] = field(default_factory=list)
+
+    def continuing(self, digests: Iterable[str | None]) -> "Source":
+        """Return this source under its first digest, if that is what a folder's trials have."""
+        if self.first_digest and self.first_digest in digests:
+            return replace(self, digest=self.first_digest)
+        return self
 
 
 def pack(function: Callable[..., Any], sweep_file: Path | None, folder: Path | None = None) -> Source:
@@ -63,6 +74,23 @@ def pack(function: Callable[..., Any], sweep_file: Path | None, folder: Path | N
     for file in sorted(used.keys() - {sweep_file}, key=lambda file: file.relative_to(used[file])):
         parts.append(fingerprint.text(imports.parse(file).body))
 
+    state, reached = driver_state.DriverState(), set(used)
+    if place is None:
+        description = Description(function, sweep_file)
+        wanted += description.modules
+        newer = description.parts
+        reached |= set(filter(None, map(users_file, description.modules)))
+    else:
+        tree_of_task = imports.parse(place.file)
+        setup = fingerprint.relevant(tree_of_task, place.name, with_setup=True)
+        wanted += imports.imported(setup)
+        state = driver_state.find(
+            sys.modules[place.module], place.name, used.keys() - {sweep_file, place.file}
+        )
+        newer = [*parts, fingerprint.text(setup), *Description(state.values, sweep_file).parts]
+    reached |= imports.closure(wanted, home)
+    newer += sorted(fingerprint.text(imports.parse(file).body) for file in reached - {sweep_file})
+
     at_import = imports.imported([imports.parse(sweep_file)]) if sweep_file else ()
     for top in {file.relative_to(home).parts[0] for file in imports.closure([*wanted, *at_import], home)}:
         beside.update(tree(home / top))
@@ -74,7 +102,11 @@ def pack(function: Callable[..., Any], sweep_file: Path | None, folder: Path | N
         task=reference(function),
         prepare=reference(declaration.prepare) if declaration.prepare else None,
         preload=list(declaration.preload),
-        digest=fingerprint.digest(parts),
+        digest=fingerprint.current(newer),
+        first_digest=None if state.differs_from_import else fingerprint.digest(parts),
+        argv=list(sys.argv),
+        settings=state.settings,
+        warnings=state.warnings,
     )
 
 

@@ -15,6 +15,9 @@ class Finished:
     log: bytes
     artifacts: dict[str, bytes] = field(default_factory=dict)
     exclusion: Exclusion | None = None  # if it was disturbed, or killed from outside
+    written: dict[str, int] | None = (
+        None  # for a command, the files that changed in its folder, with their times
+    )
 
 
 @dataclass(frozen=True)

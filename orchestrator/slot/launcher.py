@@ -112,6 +112,8 @@ class Launcher:
             "task": self.source.task,
             "prepare": self.source.prepare,
             "preload": self.source.preload,
+            "argv": self.source.argv,
+            "settings": self.source.settings,
         }
 
     def load(self, stop: threading.Event) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import Timeout
 
+from orchestrator.command import variables
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.status import Status
@@ -47,7 +48,11 @@ class Pool:
         # A command's can, and torchrun would give that many threads to each of its ranks.
         if not self._settings.is_command:
             defaults["OMP_NUM_THREADS"] = str(self._threads)
-        chosen = self._settings.forwarded | dict(environment.env)
+        own = dict(environment.env)
+        if self._settings.is_command:
+            here = {"CUDA_VISIBLE_DEVICES": self._visible, "PWD": self._settings.source.home}
+            own = variables.expand(own, inherited | self._settings.forwarded | here)
+        chosen = self._settings.forwarded | own
         return inherited | defaults | chosen | {"CUDA_VISIBLE_DEVICES": self._visible}
 
     def get(self, environment: Environment) -> Launcher:

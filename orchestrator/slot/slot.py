@@ -30,6 +30,7 @@ from orchestrator.slot.pool import CannotPrepare, Pool
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.supervise import Ending, Observer, supervise
 from orchestrator.slot.telemetry import Telemetry
+from orchestrator.slot.written import FolderWatch
 from orchestrator.version import VERSION
 
 CONTAMINATED_ATTEMPTS, KILLED_ATTEMPTS = 3, 4
@@ -212,6 +213,7 @@ class Slot:
             self.progress = None
             telemetry = self._telemetry()
             request = self._pool.request(launcher, "task", [config], pinning.cpus, seed)
+            folder = FolderWatch(self._settings.source.home) if self._settings.is_command else None
             watch = host.HostWatch(launcher.pid, pinning)
             started, clock = time.time(), time.monotonic()
             observer = TrialObserver(telemetry, watch, MemoryWatch(launcher.pid), launcher.pid, say, outputs)
@@ -219,6 +221,7 @@ class Slot:
             self.progress = None
             seconds = time.monotonic() - clock
             self._load.add(watch.finish())
+        written = self._secrets.mask(folder.written()) if folder else None
         telemetry.finish(self.stop)
 
         threads = self._pool.env(environment).get("OMP_NUM_THREADS")
@@ -242,6 +245,7 @@ class Slot:
             "cpu__threads": threads,
         }
         warnings = [*pinning.warnings, watch.thread_warning(config, threads), host.priority_warning()]
+        warnings += self._settings.source.warnings
         warnings += [ending.warning, self._secrets.mask(launcher.keep_outputs())]
         if self._load.is_busy():
             warnings.append("other work kept its CPU cores busy")
@@ -258,7 +262,7 @@ class Slot:
             outputs=outputs.summaries,
             columns=bare.columns | columns,
         )
-        finished = Finished(trial, ending.log.read(self._secrets), artifacts)
+        finished = Finished(trial, ending.log.read(self._secrets), artifacts, written=written)
         if not ending.exit:
             self._pool.discard(environment)
         return finished, ending
@@ -306,7 +310,8 @@ class Slot:
 
     def _collect(self, folder: Path, columns: dict[str, Any]) -> dict[str, bytes]:
         files = [file for file in folder.rglob("*") if file.is_file()]
-        artifacts, room = {}, LARGEST_ARTIFACTS
+        artifacts: dict[str, bytes] = {}
+        room = LARGEST_ARTIFACTS
         for file in sorted(files, key=lambda file: file.stat().st_size):
             name = self._secrets.mask_name(str(file.relative_to(folder)), artifacts)
             if (room := room - file.stat().st_size) >= 0:

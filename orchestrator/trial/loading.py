@@ -14,7 +14,7 @@ from types import ModuleType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from orchestrator.model.task import annotations
-from orchestrator.trial import seeding
+from orchestrator.trial import driver_state, seeding
 
 # True while a worker imports a sweep file, which must not start the sweep again.
 importing = False
@@ -56,11 +56,14 @@ def load(setup: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     sys.path[:0] = setup["path"]
     home = setup["path"][0]
     seeding.seed(seeding.IMPORT_SEED)
+    sys.argv = setup["argv"] or sys.argv
     importing = True
     try:
         functions = {role: find(setup[role], setup["path"]) for role in ("task", "prepare") if setup[role]}
         for module in setup["preload"]:
             importlib.import_module(module)
+        if setup["settings"]:
+            driver_state.apply(setup["settings"], functions["task"].__module__)
     finally:
         importing = False
     publish_spare(setup["engine"])

@@ -12,7 +12,9 @@ from orchestrator.measure.recorder import recorder
 from orchestrator.model.status import Status
 
 LONGEST_TEXT = 10_000
-COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+COLOURS = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[()][0-9A-Z]"
+)  # the second is in the reset that tput prints
 OUT_OF_MEMORY = re.compile(
     r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|_STATUS_ALLOC_FAILED"
     r"|\[CUDA\]: out of memory|can't allocate memory|Cannot allocate memory|RESOURCE_EXHAUSTED: Out of memory"
@@ -52,15 +54,23 @@ def flatten(metrics: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
     """Nested dicts get dotted names, and a list of numbers becomes a series."""
     for key, value in metrics.items():
         name = text(f"{prefix}{key}")
-        if hasattr(type(value), "tolist"):  # numpy, torch, Paddle
-            with suppress(Exception):
-                value = value.item() if getattr(value, "shape", None) in ((1,), [1]) else value.tolist()
+        value = unwrapped(value)
+        if isinstance(value, list | tuple) and any(hasattr(type(item), "tolist") for item in value):
+            value = [unwrapped(item) for item in value]
         if isinstance(value, Mapping):
             yield from flatten(value, f"{name}.")
         elif isinstance(value, list | tuple) and value and all(isinstance(v, numbers.Real) for v in value):
             recorder.add(name, None, *map(float, value))
         else:
             yield name, scalar(value)
+
+
+def unwrapped(value: Any) -> Any:
+    """Return a numpy, torch or Paddle value as Python's numbers and lists."""
+    if hasattr(type(value), "tolist"):
+        with suppress(Exception):
+            return value.item() if getattr(value, "shape", None) in ((1,), [1]) else value.tolist()
+    return value
 
 
 def scalar(value: Any) -> bool | int | float | str | None:

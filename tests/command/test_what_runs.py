@@ -1,0 +1,167 @@
+"""A command runs what the user typed, and its trials keep out of each other's way."""
+
+import json
+import shlex
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator import BadInput, Sweep, grid
+from orchestrator.cli.run import load_sweep
+from orchestrator.command import metrics, packing, variables
+from orchestrator.command.task import Command
+from orchestrator.command.template import parse
+from orchestrator.measure.recorder import recorder
+from orchestrator.model.config import identity
+from orchestrator.model.status import Status
+from orchestrator.model.trial import Trial
+from orchestrator.plan.expand import expand
+from orchestrator.plan.options import Options
+from orchestrator.slot.written import FolderWatch
+from orchestrator.steer.collisions import Collisions
+from tests.kit import on_a_slot
+
+SHOW = """import json, os, socket, sys
+socket.socket().bind(("127.0.0.1", int(os.environ["PORT"])))
+open(sys.argv[1], "w").write(os.environ["LIB"])
+"""
+
+
+def command(folder, line):
+    return Command(line, folder, {}, "wall_s", {})
+
+
+def from_yaml(folder, text, **options):
+    (folder / "sweep.yaml").write_text(text)
+    sweep = load_sweep(str(folder / "sweep.yaml"))
+    return sweep.task, expand(sweep, Options.checked(**options), "test")
+
+
+def test_variables_a_folder_and_a_port_reach_the_program(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIB", "/site")
+    (tmp_path / "show.py").write_text(SHOW)
+    line = f"LIB=/{{v}}:$LIB:$NOT_SET PORT={{trial__port}} {shlex.quote(sys.executable)} show.py"
+    [done] = on_a_slot(Sweep(command(tmp_path, line + " {trial__dir}/lib *.py"), grid(v="$HOME")))
+    assert done.artifacts == {"lib": b"/$HOME:/site:"}
+    assert "$NOT_SET is not set" in done.trial.columns["trial__warnings"]
+    assert "*.py is passed on as text" in done.trial.columns["trial__warnings"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [("$A/x", "1/x"), ('"${A}b c"', "1b c"), ("'$A'", "$A"), (r"\$A", "$A"), ("${B:-2}", "2"), ("5$", "5$")],
+)
+def test_an_assignment_means_what_it_does_in_a_shell(typed, value):
+    template = parse(f"X={typed} run")
+    assert (variables.expand(template.stored, {"A": "1"}), template.warnings) == ({"X": value}, [])
+
+
+@given(st.text().filter(lambda text: "\\\n" not in text))
+def test_a_quoted_assignment_arrives_as_typed(text):
+    assert variables.expand(parse(f"X={shlex.quote(text)} run").stored, {"A": "1"}) == {"X": text}
+
+
+def test_only_words_that_a_shell_would_expand_are_warned_of():
+    expanded = ["$HOME/x", '"${D}"', "*.py", "a?", "{1..3}", "x{a,b}"]
+    warnings = parse(" ".join(["run", *expanded, "'$1'", "'*'", "{n}", '\'{"a": 1, "b": 2}\''])).warnings
+    assert [warning.split()[0] for warning in warnings] == expanded
+
+
+@pytest.mark.parametrize(
+    ("line", "edited"),
+    [
+        ("""sh -c 'python bench.py "$1" 2>&1' sh 1""", "model.py"),
+        ("sh build.sh", "kernel.c"),
+        ("sh build.sh", "bench.py"),
+        ("python -c 'import model'", "model.py"),
+        ("runner --script=bench.py", "bench.py"),
+    ],
+)
+def test_code_behind_a_shell_counts_and_its_output_does_not(tmp_path, line, edited):
+    script = 'cc kernel.c -o kernel && ./kernel\npython "$(dirname "$0")/bench.py"'
+    files = {"bench.py": "import model", "model.py": "", "kernel.c": "", "build.sh": script}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    before = packing.pack(command(tmp_path, line), [{}]).digest
+    (tmp_path / "kernel").touch(0o755)
+    assert packing.pack(command(tmp_path, line), [{}]).digest == before
+    (tmp_path / edited).write_text("changed = 1")
+    assert packing.pack(command(tmp_path, line), [{}]).digest != before
+
+
+def test_the_first_digest_is_still_the_released_one(tmp_path):
+    (tmp_path / "bench.py").write_text("print(1)")
+    task = Command("A=1 python bench.py {n}", tmp_path, {"ms": "(.*)"}, "ms", {})
+    assert packing.pack(task, [{"n": 1}]).continuing(["06dcb973fb5f"]).digest == "06dcb973fb5f"
+    assert packing.pack(command(tmp_path, "A=$B run"), [{}]).first_digest is None
+
+
+def test_a_part_of_the_grid_may_lack_an_axis(tmp_path):
+    text = "command: run --opt {opt} --m {m} optim.m={m} {a.b} {c.d}\nzipped: {a.b: [1]}\ngrid:\n"
+    text += "  - {opt: adam}\n  - {opt: sgd, m: [0.9]}\n"
+    task, plan = from_yaml(tmp_path, text, overrides={"m": [0.5]})
+    lines = [" ".join(task.words(config)) for config in plan.configs.values()]
+    assert lines == ["run --opt adam 1 {c.d}", "run --opt sgd --m 0.5 optim.m=0.5 1 {c.d}"]
+
+
+def test_padded_numbers_are_numbers_with_their_old_ids_and_versions_stay_text(tmp_path):
+    text = "command: run {r} {py}\ngrid: {r: [0.05, 0.10], py: [3.9, 3.10]}\nbaseline: {r: 0.1}"
+    task, plan = from_yaml(tmp_path, text)
+    key = identity({"r": "0.10", "py": "3.10"})
+    assert plan.configs[key] == {"r": 0.1, "py": "3.10"}
+    assert (plan.baselines[key], task.words(plan.configs[key])) == (key, ["run", "0.10", "3.10"])
+
+
+@pytest.mark.parametrize(
+    ("axis", "message"), [("[3.9, 3.10]", "would become 3.1"), ("{values: [1, 2]}", "for several values")]
+)
+def test_what_an_untyped_axis_would_misread_is_refused(tmp_path, axis, message):
+    (tmp_path / "loose.py").write_text("def bench(x): ...")
+    with pytest.raises(BadInput, match=f"line 2: .*{message}"):
+        from_yaml(tmp_path, f"task: loose.py:bench\ngrid: {{x: {axis}}}")
+
+
+def test_a_comma_that_could_be_decimal_is_explained(monkeypatch):
+    monkeypatch.setattr(recorder, "warnings", [])
+    patterns = {"ms": metrics.pattern("ms", r"took (\S+) ms")}
+    assert metrics.read(metrics.plain(b"took \x1b[1m1,041.5\x1b(B\x1b[m ms"), "", patterns) == {"ms": 1041.5}
+    assert not recorder.warnings
+    assert metrics.read("took 41,500 ms", "", patterns) == {"ms": 41500}
+    assert "thousands separator" in recorder.warnings[0]
+
+
+def test_a_rewrite_is_seen_and_an_append_is_not(tmp_path):
+    for name in ("log", "result", "input"):
+        (tmp_path / name).write_text("old")
+    watch = FolderWatch(str(tmp_path))
+    (tmp_path / "log").write_text("old and more")
+    (tmp_path / "result").write_text(json.dumps({"new": 1}))
+    (tmp_path / "binary").touch()
+    assert set(watch.written()) == {"result", "binary"}
+
+
+def ran(n, start):
+    columns = {"trial__host": "here", "trial__started": start, "trial__ended": start + 1}
+    return replace(Trial(f"{n}-{start}", str(n), {"n": n}, 0, "block", Status.OK), columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "collides"), [("kernel", True), ("out_16.json", False), ("20250101", False)]
+)
+def test_only_a_file_that_configs_share_is_a_collision(name, collides):
+    collisions = Collisions([{"n": 16}, {"n": 32}])
+    assert not collisions.see(ran(16, 0), {name: 1})
+    assert bool(collisions.see(ran(32, 0.5), {name: 1})) == collisions.one_at_a_time == collides
+
+
+@pytest.mark.parametrize("written", [{"file": 2}, {}])
+def test_trials_stay_apart_only_if_they_write_the_file_themselves(written):
+    collisions = Collisions([{"n": 16}, {"n": 32}])
+    collisions.see(ran(16, 0), {"file": 1})
+    collisions.see(ran(32, 0), {"file": 1})
+    for start in (2, 4, 6, 8):
+        assert not collisions.see(ran(16, start), written)
+    assert collisions.one_at_a_time == bool(written)
