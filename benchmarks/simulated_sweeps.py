@@ -134,9 +134,13 @@ def plan_of(keys: list[str], baselines: Mapping[str, str], policy: RepeatPolicy)
 
 
 def run(
-    plan: Plan, times: Callable[[list[str]], list[float]], rng: random.Random, gpus: int = GPUS
+    plan: Plan,
+    times: Callable[[list[str]], list[float]],
+    rng: random.Random,
+    gpus: int = GPUS,
+    failing: float = 0.0,
 ) -> RunState:
-    """Run a plan to its end. `times` gives the results of a block's configs."""
+    """Run a plan to its end. `times` gives a block's results, and a share of trials is `failing`."""
     state = RunState(plan)
     planner = Planner(state, dict.fromkeys(plan.configs, Resources()), rng)
     running: list[tuple[float, str, Block]] = []
@@ -149,5 +153,6 @@ def run(
         now, _, block = heapq.heappop(running)
         for spec, ms in zip(block.specs, times([spec.key for spec in block.specs]), strict=True):
             name, config = f"{spec.key}-{spec.repeat}", plan.configs[spec.key]
-            state.add(Trial(name, spec.key, config, spec.repeat, block.id, Status.OK, metrics={"ms": ms}))
+            status = Status.ERROR if failing and rng.random() < failing else Status.OK
+            state.add(Trial(name, spec.key, config, spec.repeat, block.id, status, metrics={"ms": ms}))
         planner.release(block)

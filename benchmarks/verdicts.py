@@ -1,6 +1,6 @@
 """How often verdicts are reached and how often they are wrong, by seeded simulation through the real planner.
 
-python -m benchmarks.verdicts [rules | race | compare] [--sweeps N] [--seed N] [--only SCENARIO,...]
+python -m benchmarks.verdicts [rules | failures | race | compare] [--sweeps N] [--seed N] [--only NAME,...]
 """
 
 import argparse
@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from benchmarks.simulated_sweeps import (
     BLOCK_SPREAD,
@@ -113,7 +114,9 @@ def rules(sweeps: int, seed: int, only: list[str]) -> None:
     """Print the default rule beside `--strict`, which gets a quarter as many sweeps since they are long."""
     titles = ["verdicts", "same", "wrong", "covered", "sw.false", "sw.mater.", "sw.drift"]
     print(f"{'':26} trials" + "".join(f"{title:>10}" for title in titles))
-    cases = {name: (scenario, {}) for name, scenario in (CORE | OTHERS).items()}
+    cases: dict[str, tuple[Scenario, dict[str, Any]]] = {
+        name: (scenario, {}) for name, scenario in (CORE | OTHERS).items()
+    }
     cases["grid-3-repeats"] = CORE["grid"], THREE_REPEATS
     core: dict[str, list[Score]] = {"default": [], "strict": []}
     for name, (scenario, changes) in cases.items():
@@ -129,6 +132,17 @@ def rules(sweeps: int, seed: int, only: list[str]) -> None:
         for rule, scores in core.items():
             means = [fmean(column) for column in zip(*(vars(one).values() for one in scores), strict=True)]
             print(f"{'core':17} {rule:8}{Score(*means)}")
+
+
+def lost_to_failures(sweeps: int, seed: int, policy: RepeatPolicy) -> float:
+    """Return the share of comparisons that end with no speedup, if 1% of trials fail at random."""
+    lost = []
+    for number in range(sweeps):
+        rng = random.Random(f"{seed} failures {number}")
+        world = World(CORE["grid"], rng)
+        state = run(plan_of(list(world.truth), world.baselines, policy), world.times, rng, failing=0.01)
+        lost += [not result.speedup for result in config_results(state) if result.key in state.plan.pairs]
+    return fmean(lost)
 
 
 def race_times(
@@ -191,13 +205,18 @@ def compare(tries: int, seed: int, policy: RepeatPolicy) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["rules", "race", "compare"])
+    parser.add_argument("part", nargs="?", choices=["rules", "failures", "race", "compare"])
     parser.add_argument("--sweeps", type=int, default=200, help="for each row")
     parser.add_argument("--seed", type=int, default=2027, help="the rules were tuned on 1 and 7")
     parser.add_argument("--only", default="", help="these scenarios of the rules")
     given = parser.parse_args()
     if given.part in (None, "rules"):
         rules(given.sweeps, given.seed, [name for name in given.only.split(",") if name])
+    if given.part in (None, "failures"):
+        for name, policy in (("default", DEFAULT), ("format 1", replace(STRICT, rule=VerdictRule.FORMAT_1))):
+            print(
+                f"failures, {name:8} no_speedup={lost_to_failures(given.sweeps // 4, given.seed, policy):.1%}"
+            )
     if given.part in (None, "race"):
         for name, racing in (("--best", True), ("without", False)):
             found = race(given.sweeps * (3 if racing else 1), given.seed, racing)

@@ -170,7 +170,8 @@ def disqualified(say: Phrases) -> Iterator[str]:
         yield f"{say.config(one.result)} would have won, at {say.value(one.result)}, but {one.reason}."
     others = [f"{say.config(one.result)} ({one.reason})" for one in found if one not in ahead]
     if others:
-        yield f"{'Also left' if ahead else 'Left'} out: {and_more(others, 1 if ahead else MOST_DISQUALIFIED)}."
+        opening, most = ("Also left out", 1) if ahead else ("Left out", MOST_DISQUALIFIED)
+        yield f"{opening}: {and_more(others, most)}."
 
 
 def losses(say: Phrases) -> Iterator[str]:

@@ -41,7 +41,8 @@ class RunData:
     @classmethod
     def read(cls, folder: Folder) -> Self:
         plan = folder.read_plan()
-        if found := tables.read(folder):
+        found = tables.read(folder)
+        if found and plan.configs.keys() == set(found.results["config__id"].to_pylist()):
             summary = folder.summary.read_text("utf-8") if folder.summary.exists() else None
             return cls(folder, plan, found, summary)
         history, _ = journal.read(folder.journal)

@@ -104,7 +104,9 @@ class Progress:
             self.notice(self._status())
 
     def _total(self) -> int | None:
-        return self._remaining and max(self._done, self._done_at_count + self._remaining.trials)
+        if not self._remaining:
+            return None
+        return max(self._done, self._done_at_count + self._remaining.trials)
 
     def _status(self) -> str:
         remaining = self._remaining
