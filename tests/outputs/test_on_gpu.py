@@ -12,7 +12,7 @@ from orchestrator.slot import gpus
 from orchestrator.store.results import result_rows
 from tests.kit import ROOT, Bench, sweep_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not gpus.visible_ids(), reason="needs a GPU")]
+pytestmark = pytest.mark.skipif(not gpus.visible_ids(), reason="needs a GPU")
 
 BODY = """
     import LIBRARY
