@@ -78,7 +78,10 @@ def on_host(piece: Any, library: str) -> Any:
 
 def as_numbers(stored: Any, dtype: str) -> Any:
     """Return stored values as numbers that numpy can compute with."""
-    return (stored.astype("uint32") << 16).view("float32") if dtype == "bfloat16" else stored
+    if dtype != "bfloat16":
+        return stored
+    bits = stored.reshape(-1).astype("uint32") << 16  # flat, since numpy 1 would widen a lone number
+    return bits.view("float32").reshape(stored.shape)
 
 
 def rebuilt(stored: Any, dtype: str, library: str) -> Any:
