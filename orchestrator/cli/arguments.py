@@ -4,6 +4,7 @@ import argparse
 import codecs
 import io
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -50,6 +51,8 @@ def expand_files(argv: Iterable[str]) -> list[str]:
             raise BadInput(f"cannot read {argument[1:]}: {error.strerror} ({hint})") from None
         except UnicodeError:
             raise BadInput(f"{argument[1:]} is not UTF-8 text") from None
+        if not "".join(lines).strip():
+            print(f"raysweep: {argument[1:]} is empty, so it adds no arguments", file=sys.stderr)
         for number, line in enumerate(lines, 1):
             try:
                 expanded += words(line.rstrip().removesuffix("\\"))

@@ -100,6 +100,10 @@ def syntax_error(error: yaml.YAMLError, text: str) -> BadInput:
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
     if "\t" in line[: mark.column + 1]:
         message += "; indent with spaces, not tabs"
+    elif line.startswith("```"):
+        message += "; remove the Markdown fence"
+    elif "\xa0" in "".join(text.splitlines()[: mark.line + 1]):
+        message += "; the file has a no-break space, which YAML takes for a letter"
     elif "nesting depth" in message:  # the parser looks ahead, and may meet its own limit first
         message += f"; the limit of {DEEPEST} levels applies"
     elif "escape" in message:

@@ -62,6 +62,8 @@ def parse(line: str, given: Collection[str] = ()) -> Template:
         )
     if re.search(r"\n[^\s-]", QUOTED.sub("", line.strip())):
         raise BadInput("a sweep runs one command; to go on in the next line, indent that line")
+    if "\xa0" in QUOTED.sub("", line):
+        raise BadInput("the command has a no-break space, which separates no words; type a plain one")
     env, stored, typed = {}, {}, variables.WORD.findall(line)
     count = len(words)
     while words and (assignment := ASSIGNMENT.fullmatch(words[0])):

@@ -165,3 +165,16 @@ def test_trials_stay_apart_only_if_they_write_the_file_themselves(written):
     for start in (2, 4, 6, 8):
         assert not collisions.see(ran(16, start), written)
     assert collisions.one_at_a_time == bool(written)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("command: run\xa0--fast", "no-break space"),
+        ("command:\xa0run\ngrid: {}", "no-break space"),
+        ("```yaml\ncommand: run\n```", "Markdown fence"),
+    ],
+)
+def test_text_pasted_from_a_page_is_refused_with_the_cause(tmp_path, text, cause):
+    with pytest.raises(BadInput, match=cause):
+        from_yaml(tmp_path, text)
