@@ -55,6 +55,8 @@ class Command:
         self._padded: dict[tuple[str, str], float | None] = {}  # 0.10 as a number, or None where it is text
         self._optional = set(optional)
         self.axes = self.template.axes
+        if check_output == "":
+            raise BadInput("the output to check is stdout or a file's name, and cannot be empty")
         self.check_output = check_output
         for axis in self.template.axes_in(check_output or ""):
             if axis not in self.template.names:
@@ -194,6 +196,13 @@ class Command:
         elif self.check_output:
             checked_output.record_stdout(ended.stdout, self.patterns, self._objective)
         return found
+
+    @property
+    def shares_checked_file(self) -> bool:
+        """Whether trials that ran side by side could write the file that is checked in each other's place."""
+        if not self.check_output or self.check_output == checked_output.STDOUT:
+            return False
+        return own.FOLDER not in self.template.axes_in(self.check_output)
 
     def _checked_file(self, config: Mapping[str, Any]) -> Path | None:
         if not self.check_output or self.check_output == checked_output.STDOUT:

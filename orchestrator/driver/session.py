@@ -11,6 +11,7 @@ from pathlib import Path
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import plural
+from orchestrator.command.task import Command
 from orchestrator.driver import slot_settings
 from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.driver.config_source import ConfigSource
@@ -199,7 +200,7 @@ class Session:
             from orchestrator.cluster import inventory, tuner
 
             stock = inventory.Inventory(joined)
-            cluster = ClusterState(stock, notice, self.options.max_parallel)
+            cluster = ClusterState(stock, notice, self._max_parallel())
             cluster.reserve({need.resources for need in self.needs.values()}, consistency.hardware.get("gpu"))
             self._announce(cluster)
             if not self.folder.manifest.exists():  # so that `show` works before the first trial ends
@@ -221,6 +222,13 @@ class Session:
             if dispatcher.interrupted.is_set():
                 raise KeyboardInterrupt
             return collected
+
+    def _max_parallel(self) -> int | None:
+        task = self.sweep.task
+        if not self.options.max_parallel and isinstance(task, Command) and task.shares_checked_file:
+            self.progress.notice("Trials run one at a time: the checked file is not under {trial__dir}.")
+            return 1
+        return self.options.max_parallel
 
     def _announce(self, cluster: ClusterState) -> None:
         notice = self.progress.notice

@@ -25,7 +25,7 @@ def value_of(saved: Saved) -> Any:
         if kind == "fields":
             return SimpleNamespace(**items)
         if kind == "namedtuple":
-            return namedtuple("Output", items, rename=True)(*items.values())  # type: ignore[misc]
+            return namedtuple("Output", items, rename=True)(*items.values())
         return {"list": list, "tuple": tuple, "set": list}[kind](items.values())
 
     return build(manifest.nest)

@@ -8,7 +8,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from orchestrator import BadInput
 from orchestrator.cli.run import load_sweep
+from orchestrator.command.task import Command
 from orchestrator.model.output import OutputCheck
 from orchestrator.store.results import result_rows
 from tests.kit import ROOT, Bench, eventually, sweep_of, write_sweep
@@ -188,3 +190,14 @@ def test_a_commands_output(bench_of, tmp_path, checked):
     rows = result_rows(bench.state)
     assert [row["status"] for row in rows] == ["ok", "wrong", "ok", "wrong"]
     assert "43" in rows[3]["error"] and "42" in rows[3]["error"]
+
+
+def test_what_a_command_may_check(tmp_path):
+    def command(checked):
+        return Command("./bench {n} {trial__dir}", tmp_path, {}, "wall_s", {}, checked)
+
+    shared = [command(name).shares_checked_file for name in ("stdout", "{trial__dir}/out", "out-{n}")]
+    assert shared == [False, False, True]
+    for checked, words in (("", "cannot be empty"), ("out-{m}", "unknown axis 'm'")):
+        with pytest.raises(BadInput, match=words):
+            command(checked)
