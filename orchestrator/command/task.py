@@ -19,7 +19,7 @@ from orchestrator.model.config import Config
 from orchestrator.model.task import Declaration
 from orchestrator.model.zeros import are_padded_numbers
 from orchestrator.trial import loading
-from orchestrator.trial.outcome import OUT_OF_MEMORY, flatten
+from orchestrator.trial.outcome import OUT_OF_MEMORY, LacksObjective, flatten
 
 WALL_TIME = "wall_s"
 SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".lua", ".jl", ".R")
@@ -214,7 +214,7 @@ class Command:
         if "__" in self._objective:
             return
         if self._objective not in found:
-            raise metrics.NotPrinted(f"the command gave no {self._objective}, only {', '.join(found)}")
+            raise LacksObjective(f"the command gave no {self._objective}, only {', '.join(found)}", found)
         if isinstance(value := found[self._objective], str):
             raise metrics.NotPrinted(f"{self._objective} is {value!r}, which is no number")
 

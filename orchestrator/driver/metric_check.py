@@ -25,7 +25,10 @@ class MetricCheck:
 
     def see(self, trial: Trial) -> None:
         """Take note of a trial that counts. Raise `SweepStopped` once the first few all lack the metric."""
-        if self._is_settled or trial.status is not Status.OK:
+        has_run_well = trial.status is Status.OK or bool(
+            trial.metrics
+        )  # for a command, lacking it is an error
+        if self._is_settled or not has_run_well:
             return
         self._without += 1
         if not self._has_it(trial) and self._without < FIRST_RESULTS:
@@ -35,7 +38,8 @@ class MetricCheck:
             return
         run_data = self._results_so_far()
         if self._metric not in run_data.kinds:
+            names = dict.fromkeys([*trial.metrics, *run_data.metrics])
             raise SweepStopped(
                 f"the first {FIRST_RESULTS} trials gave no {self._metric} to rank by: "
-                f"{unknown('metric', self._metric, run_data.metrics)}. They are kept"
+                f"{unknown('metric', self._metric, names)}. They are kept"
             )

@@ -22,6 +22,14 @@ OUT_OF_MEMORY = re.compile(
 )
 
 
+class LacksObjective(Exception):
+    """The task ran well and gave `metrics`, but not the one that the sweep ranks by."""
+
+    def __init__(self, message: str, metrics: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.metrics = dict(metrics)
+
+
 def returned(result: Any) -> dict[str, Any]:
     if not isinstance(result, Mapping):
         return {
@@ -34,6 +42,8 @@ def returned(result: Any) -> dict[str, Any]:
 def raised(error: BaseException) -> dict[str, Any]:
     if isinstance(error, Unsupported):
         return {"status": Status.UNSUPPORTED, "error": text(str(error))}
+    if isinstance(error, LacksObjective):
+        return {"status": Status.ERROR, "error": text(str(error)), "metrics": error.metrics}
     message = "".join(traceback.format_exception_only(error)).strip()
     return {"status": Status.OOM if out_of_memory(error) else Status.ERROR, "error": text(message)}
 

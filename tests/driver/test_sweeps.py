@@ -233,3 +233,12 @@ def test_a_race_with_a_constraint_ends_with_its_answer(tmp_path, capsys):
     ]
     assert run_sweep(sweep, [*flags[:2], "--where", "coss>0.98"]) == 1
     assert capsys.readouterr().out.splitlines()[-1].startswith("No winner is named: --where 'coss>0.98'")
+
+
+def test_a_command_that_never_prints_the_ranking_metric_stops_too(tmp_path, capsys):
+    line = """echo '{"time_ms": {v} }'"""
+    assert (
+        main(["cmd", line, "v=1,2,3,4,5,6", "--minimize", "ms", "--gpus", "3", "--out", str(tmp_path)]) == 1
+    )
+    assert "the nearest is 'time_ms'" in capsys.readouterr().err
+    assert load(tmp_path).trials.num_rows == 3
