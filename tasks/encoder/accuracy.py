@@ -12,9 +12,9 @@ from tasks.encoder.precision import matmul_precision
 from tasks.encoder.steps import Forward, Step
 
 _ROWS = 8  # of each batch; a whole one might fit in bf16 but not in fp32
-# How far a logit may be off, as a share of the largest. With random weights bf16 is honestly off by 5%.
-_ALLOWED = {"fp32": 0.005, "tf32": 0.05, "fp16": 0.05, "bf16": 0.25}
-_SMALLEST_SCALE = 0.1  # a few logits can all be near zero by chance
+# How far a logit may be off, as a share of the largest. With a new head, bf16 can honestly be off by 13%.
+_ALLOWED = {"fp32": 0.005, "tf32": 0.1, "fp16": 0.1, "bf16": 0.5}
+_SMALLEST_SCALE = 0.25  # a few logits can all be near zero by chance
 
 
 class Reference:

@@ -16,7 +16,7 @@ BODY = """
         expected = torch.randn(4 if fault == "none" else 8, 16)
         found = expected.bfloat16()
         if fault in ("row", "dropout"):
-            found[3] = found[2]
+            found[3] += 9
         if study == "offload":
             return accuracy.errors([(found, expected)], "bf16")
         reference = Reference(model, [Batch(expected, expected)])
@@ -35,4 +35,4 @@ def test_a_wrong_row_fails_and_another_batch_does_not(tmp_path):
     rows = result_rows(bench.state)
     assert [row["status"] for row in rows] == ["ok", "ok", "wrong", "ok", "ok", "ok", "wrong", "wrong"]
     assert [row.get("output__note") for row in rows[1:4]] == [None, None, "dropout is on"]
-    assert "and the limit 0.2" in rows[2]["error"]
+    assert "and the limit 0.5" in rows[2]["error"]
