@@ -19,11 +19,8 @@ class Point:
 
     index: int  # in results.parquet
     result: ConfigResult
+    config: Config  # as it is shown, with enums by name
     ranks: dict[str, int]  # of its values along the axes. Unlike the values, these always sort and hash.
-
-    @property
-    def config(self) -> Config:
-        return self.result.config
 
     @property
     def status(self) -> Status:
@@ -55,17 +52,18 @@ class Space:
         self._keys: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
         self._extents: dict[str, list[float]] = {}
         self.numeric: list[str] = []  # the varying axes whose values are numbers
+        configs = [plan.shown(result.config) for result in results]
         ranks = {}
         for axis in plan.axes:
-            values = {repr(result.config[axis]): result.config[axis] for result in results}
+            values = {repr(config[axis]): config[axis] for config in configs}
             distinct = list(values.values())
             if len(distinct) > 1 and are_numbers(distinct):
                 self.numeric.append(axis)
                 distinct.sort(key=lambda value: (value is not None, value or 0))
             ranks[axis] = {repr(value): rank for rank, value in enumerate(distinct)}
         self.points = [
-            Point(index, result, {axis: ranks[axis][repr(result.config[axis])] for axis in plan.axes})
-            for index, result in enumerate(results)
+            Point(index, result, config, {axis: ranks[axis][repr(config[axis])] for axis in plan.axes})
+            for index, (result, config) in enumerate(zip(results, configs, strict=True))
         ]
         self.by_id = {point.result.key: point for point in self.points}
         workloads = [[self.by_id[key] for key in keys] for keys in plan.workloads.values()]

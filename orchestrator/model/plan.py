@@ -1,6 +1,7 @@
 """A plan: what a run consists of, as plain data. It is what a run folder's run.json holds."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -102,6 +103,7 @@ class Plan:
     costs: dict[str, Better | None] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     seed: int = 0  # the trials' seeds come from this
+    enum_names: dict[str, dict[str, str]] = field(default_factory=dict)  # by axis, then by the value's JSON
 
     @cached_property
     def pairs(self) -> dict[str, str]:
@@ -154,7 +156,14 @@ class Plan:
         """The axes that tell configs apart."""
         return [a for a in self.axes if len({repr(config[a]) for config in self.configs.values()}) > 1]
 
+    def shown(self, config: Mapping[str, Any]) -> Config:
+        """Return a config as people read it, with each enum's name in place of its number."""
+        named = {}
+        for axis, names in self.enum_names.items():
+            named[axis] = names.get(json.dumps(config.get(axis)), config.get(axis))
+        return {**config, **named}
+
     def label(self, config: Mapping[str, Any]) -> str:
         """Return a config's name. An axis that is None does not apply, and is left out."""
         axes = self.varying or self.axes
-        return label(config, [axis for axis in axes if config.get(axis) is not None] or axes)
+        return label(self.shown(config), [axis for axis in axes if config.get(axis) is not None] or axes)

@@ -57,6 +57,18 @@ class Axes:
             if name not in self._adapters:
                 raise unknown("axis", name, self.names)
 
+    def enum_names(self) -> dict[str, dict[str, str]]:
+        """Return the members' names for each axis of numbered enums, by each value's JSON."""
+        found = {}
+        for axis in self.names:
+            kind = self._types.get(axis)
+            options = [option for option in (kind, *get_args(kind)) if isinstance(option, EnumMeta)]
+            members: list[Enum] = [member for option in options for member in option.__members__.values()]
+            numbered = [member for member in members if isinstance(member.value, int | float)]
+            if numbered:
+                found[axis] = {json.dumps(member.value): member.name for member in numbered}
+        return found
+
     def is_untyped(self, name: str) -> bool:
         return self._types.get(name, Any) is Any
 

@@ -151,6 +151,7 @@ class Expansion:
             costs={column(name, axes): better for name, better in directions(sweep.costs).items()},
             units={column(name, axes): unit for name, unit in units(sweep).items()},
             seed=self._seed,
+            enum_names=axes.enum_names(),
         )
 
 

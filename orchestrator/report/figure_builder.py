@@ -77,6 +77,8 @@ class FigureBuilder:
         for metric in metrics:
             if metric not in numeric:
                 raise unknown("numeric column", metric, [name for name in numeric if "__" not in name])
+        if plot.kind == "curves" and plot.x[0] in self.run_data.plan.enum_names:
+            return replace(plot, kind="bars", metrics=metrics, x=[], by=[*plot.x, *plot.by])
         if plot.kind == "curves" and count(allowed(plot, points), plot.x) == 1:  # as in a --quick run
             return replace(plot, kind="bars", metrics=metrics, x=[])
         return replace(plot, metrics=metrics)
@@ -127,8 +129,8 @@ class FigureBuilder:
 def allowed(plot: Plot, points: Sequence[Point]) -> list[Point]:
     for axis, values in plot.only.items():
         wanted = set(map(json.dumps, values))
-        points = [point for point in points if json.dumps(point.config[axis]) in wanted]
-    return [point for point in points if plot.kind != "curves" or is_number(point.config[plot.x[0]])]
+        points = [point for point in points if json.dumps(point.result.config[axis]) in wanted]
+    return [point for point in points if plot.kind != "curves" or is_number(point.result.config[plot.x[0]])]
 
 
 def title_of(plot: Plot) -> str:

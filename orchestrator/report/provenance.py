@@ -84,7 +84,7 @@ def repeats(plan: Plan) -> str:
 def fixed_axes(plan: Plan) -> str:
     first = next(iter(plan.configs.values()))
     fixed = [axis for axis in plan.axes if axis not in plan.varying and first[axis] is not None]
-    return label(first, fixed) if fixed else ""
+    return label(plan.shown(first), fixed) if fixed else ""
 
 
 def versions(run_data: RunData) -> dict[str, str]:

@@ -19,6 +19,7 @@ def read_plan(data: Json) -> Plan:
         costs={name: Better(better) if better else None for name, better in data["costs"].items()},
         units=data["units"],
         seed=data["seed"],
+        enum_names=data["enum_names"],
     )
 
 
@@ -31,6 +32,7 @@ def write_plan(plan: Plan) -> Json:
         "costs": {name: better.value if better else None for name, better in plan.costs.items()},
         "units": plan.units,
         "seed": plan.seed,
+        "enum_names": plan.enum_names,
     }
 
 

@@ -60,6 +60,8 @@ def to_row(plan: Plan, result: ConfigResult) -> Row:
     }
     if "output__checked" in result.values:
         row["output__note"] = result.notes.get(NoteCode.OUTPUT_UNCHECKED)
+    for axis in plan.enum_names:
+        row[f"{axis}__name"] = None if row[axis] is None else str(plan.shown(result.config)[axis])
     if result.role:
         row["best__role"] = result.role.value
     if plan.baselines:

@@ -19,7 +19,8 @@ def plain(rows: Rows, name: str, title: str | None = None) -> Column:
 
 
 def axis(rows: Rows, name: str) -> Column:
-    return Column(name, ["" if row.get(name) is None else str(row[name]) for row in rows], is_axis=True)
+    values = [row.get(f"{name}__name", row.get(name)) for row in rows]
+    return Column(name, ["" if value is None else str(value) for value in values], is_axis=True)
 
 
 def speedups(rows: Rows) -> Column:

@@ -35,7 +35,7 @@ def heading(out: Console, run_data: RunData) -> None:
     say_wrapped(out, title(run_data), "bold")
     first = next(iter(plan.configs.values()))
     if fixed := [name for name in plan.axes if name not in plan.varying and first[name] is not None]:
-        say_wrapped(out, one_line(label(first, fixed), 1000), "dim")
+        say_wrapped(out, one_line(label(plan.shown(first), fixed), 1000), "dim")
     out.print()
 
 

@@ -1,4 +1,5 @@
 import csv
+import enum
 import io
 import json
 
@@ -6,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import BadInput, Sweep, grid, load
+from orchestrator import BadInput, Sweep, grid, load, plot
 from orchestrator.analysis.run import Run
 from orchestrator.cli.main import main
 from tests.kit import ROOT, folder_with
-from tests.report.kit import run_data_of
+from tests.report.kit import finished, run_data_of
 
 TIMES = {("a", 1): 10, ("a", 2): 20, ("b", 1): 5, ("b", 2): 40, ("[red]c", 1): 5.001, ("[red]c", 2): 10}
 MEMORY = {"a": 10, "b": 50, "[red]c": 60}
@@ -123,3 +124,19 @@ def test_the_table_and_the_answer_fit_the_terminal(example, width, capsys, monke
     own_lines = [line for line in text.splitlines() if not line.startswith(("oom: ", "  log: "))]
     assert max(map(len, own_lines)) <= width
     assert "…" not in "".join(own_lines)
+
+
+def test_an_enum_keeps_its_number_in_the_column_and_is_shown_by_name(tmp_path, capsys):
+    Op = enum.Enum("Op", ["ADD", "MUL"])
+
+    def work(op: Op):
+        return {}
+
+    plots = [plot.curves("ms", x="op"), plot.bars("ms", only={"op": Op.MUL})]
+    sweep = Sweep(work, grid(op=list(Op)), baseline={"op": Op.ADD}, minimize="ms", plots=plots)
+    folder, notices = finished(tmp_path, sweep, lambda config, repeat: {"ms": config["op"] + repeat / 999})
+    assert [(row["op"], row["op__name"]) for row in load(tmp_path).rows()] == [(1, "ADD"), (2, "MUL")]
+    assert main(["show", str(tmp_path)]) == 0
+    text = capsys.readouterr().out
+    assert "\nMUL " in text and not notices
+    assert all("op=MUL is 2.0× slower than op=ADD" in page for page in (text, folder.report.read_text()))
