@@ -8,12 +8,20 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from orchestrator.slot import gpus
+
 # Set before torch is imported. On a busy machine its threads spin as they wait for each other, which makes
 # tests of small models ten times slower. Trials get it too, as a user's own setting.
 os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Two files at a time, but not on a GPU, where each would take the other for an intruder."""
+    return 0 if gpus.visible_ids() else 2
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,6 +12,8 @@ from orchestrator.cli.main import main
 from orchestrator.driver import cluster_state
 from tests.kit import eventually, sweep_of
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_worker_that_joins_is_used_and_its_death_costs_nothing(tmp_path, cluster):
     body = """

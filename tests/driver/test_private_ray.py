@@ -10,9 +10,12 @@ from collections import Counter
 
 import psutil
 import pyarrow.parquet as pq
+import pytest
 
 from orchestrator import load
 from tests.kit import eventually, marked, raysweep, with_mark, write_sweep
+
+pytestmark = pytest.mark.slow
 
 PROGRESS = re.compile(r"\d+/\d+ trials(, about [\d:]+ left)?|A trial warned: .*(core|nice).*")
 BODY = """

@@ -9,6 +9,8 @@ from orchestrator import load
 from orchestrator.cli.main import main
 from tests.kit import ROOT
 
+pytestmark = pytest.mark.slow
+
 SHARES_A_FILE = 'echo "{\\"ran\\": $1}" > result; sleep "$2"; cat result'
 
 

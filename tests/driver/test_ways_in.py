@@ -11,7 +11,7 @@ from orchestrator import BadInput, load
 from orchestrator.cli.main import main
 from tests.kit import sweep_of, write_sweep
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 BENCH = """
 import json, os, random, sys
 print(f"took {int(sys.argv[1]) * random.uniform(1, 1.01)} ms")

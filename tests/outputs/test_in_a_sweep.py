@@ -9,6 +9,8 @@ from benchmarks.local_cluster import LocalCluster
 from orchestrator import load
 from tests.kit import raysweep, write_sweep
 
+pytestmark = pytest.mark.slow
+
 BODY = """
     import random
 
