@@ -104,7 +104,21 @@ class Sum(Combined):
         return sum(part.size() for part in self.parts)
 
     def overridden(self, values: Mapping[str, Sequence[Any]]) -> Grid:
-        return Sum(tuple(part.overridden(values) for part in self.parts))
+        """A part that lacks an axis does not get it, unless the part is being made into something else.
+
+        So `momentum=0.5` leaves a part with opt=adam alone, and `opt=sgd momentum=0.5` does not.
+        """
+        ours = {axis: values[axis] for axis in self.axes() if axis in values}
+        telling = {axis for axis in ours if self._tells_parts_apart(axis)}
+        parts = []
+        for part in self.parts:
+            is_remade = not telling.isdisjoint(part.axes())
+            parts.append(override(part, ours) if is_remade else part.overridden(ours))
+        return Sum(tuple(parts))
+
+    def _tells_parts_apart(self, axis: str) -> bool:
+        """Return whether the parts that have the axis give it different values."""
+        return len({repr(values_of(part, axis)) for part in self.parts if axis in part.axes()}) > 1
 
 
 @dataclass(frozen=True)
@@ -149,6 +163,16 @@ def override(base: Grid, values: Mapping[str, Sequence[Any]]) -> Grid:
     """`base` with the given values for each named axis, whether it had that axis or not."""
     added = {axis: values[axis] for axis in values if axis not in base.axes()}
     return base.overridden(values) * grid(**added)
+
+
+def values_of(source: Grid, axis: str) -> list[Sequence[Any]]:
+    """Return each list of values that was written for the axis."""
+    if isinstance(source, Zipped):
+        return [source.columns[axis]] if axis in source.columns else []
+    if isinstance(source, Filtered):
+        return values_of(source.source, axis)
+    assert isinstance(source, Combined)
+    return [values for part in source.parts for values in values_of(part, axis)]
 
 
 def as_values(axis: str, values: Any) -> Sequence[Any]:

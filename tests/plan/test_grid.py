@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from orchestrator import BadInput, Sweep, grid, task, zipped
 from orchestrator.plan.axes import Text
 from orchestrator.plan.expand import expand
+from orchestrator.plan.grid import override
 from orchestrator.plan.options import Options
 from orchestrator.trial.loading import arguments
 
@@ -118,3 +119,12 @@ def test_the_task_gets_back_the_types_that_it_names():
     (config,) = plan_of(grid(**{name: [value] for name, value in given.items()}), typed).configs.values()
     assert config == {"shape": [1, 2], "path": "a", "colour": "red"}
     assert arguments(typed, config) == given
+
+
+def test_a_part_of_a_sum_gains_an_overridden_axis_only_if_it_is_made_into_something_else():
+    configs = grid(opt="adam", lr=[1, 2]) + grid(opt="sgd", lr=[1, 2], momentum=[0.0])
+    assert list(override(configs, {"lr": [3], "momentum": [0.5]})) == [
+        {"opt": "adam", "lr": 3},
+        {"opt": "sgd", "lr": 3, "momentum": 0.5},
+    ]
+    assert {config["momentum"] for config in override(configs, {"opt": ["sgd"], "momentum": [0.5]})} == {0.5}
