@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from orchestrator.model.plan import Draw, Objective, Plan, RepeatPolicy, VerdictRule
+from orchestrator.model.plan import Better, Draw, Objective, Plan, RepeatPolicy, VerdictRule
 from orchestrator.model.plots import Plot
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, Trial
 
 Json = dict[str, Any]
+MEMORY = ("_gb", "_mib")
 
 
 def read_plan(data: Json) -> Plan:
@@ -24,7 +25,10 @@ def read_plan(data: Json) -> Plan:
         show=data["show"],
         plots=[read_plot(plot) for plot in data.get("plots", ())],
         draw=draw and Draw(draw["size"], draw["points"]),
-        costs=dict.fromkeys(data["show"]),  # the nearest that format 1 has to what matters beside a winner
+        # `show` is the nearest that format 1 has to costs. Only for a peak of memory is the direction plain.
+        costs={
+            name: Better.LOWER if "peak" in name and name.endswith(MEMORY) else None for name in data["show"]
+        },
     )
 
 

@@ -142,7 +142,7 @@ def test_the_offload_example_compares_nothing_across_workloads(capsys):
         assert len({result.config["workload"] for result in (standing.winner, *standing.ties)}) == 1
     assert main(["show", str(folder)]) == 0
     answer = capsys.readouterr().out.rpartition("\n\n")[2]
-    assert "of 2 workloads" in answer and "peak_mib 4,215" in answer
+    assert "of 2 workloads" in answer and "peak_mib 4,215" in answer and "is better, at 145" in answer
     assert main(["show", str(folder), "--minimize", "time_ms"]) == 0
     assert "lowest time_ms of all workloads" in capsys.readouterr().out
 
