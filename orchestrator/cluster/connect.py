@@ -51,7 +51,7 @@ def connected(
                 join(address, quiet)
             else:
                 before_private_start()
-                start(quiet)
+                start_twice_if_needed(quiet, notice)
             yield bool(address)
         finally:
             ray.shutdown()
@@ -99,6 +99,18 @@ def join(address: str, options: dict[str, Any]) -> None:
         raise BadInput(
             f"cannot join the Ray cluster at {address}: {error.__cause__ or error}".strip()
         ) from error
+
+
+def start_twice_if_needed(options: dict[str, Any], notice: Callable[[str], None]) -> None:
+    """On a busy machine Ray can miss its own fixed deadlines, so one failure is not final."""
+    import ray
+
+    try:
+        start(options)
+    except SweepStopped as error:
+        notice(f"Ray did not start; trying once more. ({error.__cause__})")
+        ray.shutdown()
+        start(options)
 
 
 def start(options: dict[str, Any]) -> None:

@@ -31,7 +31,8 @@ def head_start(
     need = needs[wanted[0].key]
     if not need.environment.fork:
         return
-    for visible, threads in likely_slots(need)[:blocks]:
+    most = min(blocks, max(1, topology.cpu_count() // 2))  # Ray gives up if its own start is starved
+    for visible, threads in likely_slots(need)[:most]:
         pool = Pool(settings, visible, threads, threading.Event())
         try:
             stand.add(pool.signature(need.environment), pool.start_launcher(need.environment))
