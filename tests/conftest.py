@@ -40,5 +40,6 @@ def isolated_home(tmp_path_factory):
         patch.setattr(tempfile, "tempdir", str(root))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.delenv("RAY_ADDRESS", raising=False)
+        patch.delenv("COLUMNS", raising=False)
         yield root / "home"
     shutil.rmtree(root, ignore_errors=True)

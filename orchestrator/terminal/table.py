@@ -1,5 +1,6 @@
 """Tables that fit the terminal."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from orchestrator.stats.verdict import Verdict
 from orchestrator.terminal.text import PIPED_WIDTH, one_line
 
 LONGEST_CELL = 60
-USUAL_WIDTH = 110  # what a table aims for in a pipe, whose reader may be a log viewer
+USUAL_WIDTH = 110  # a pipe has no edge, but its reader may be a log viewer
 STYLES: dict[str, str] = {Verdict.FASTER: "green", Verdict.SLOWER: "red", Verdict.UNCLEAR: "yellow"}
 STYLES |= {Status.OOM: "yellow"} | {status: "red" for status in Status if status.is_broken}
 
@@ -40,6 +41,12 @@ def total_width(columns: Sequence[Column]) -> int:
     return sum(column.width + 2 for column in columns) - 2
 
 
+def piped_room() -> int:
+    """Return the width that a table aims for in a pipe."""
+    columns = os.environ.get("COLUMNS", "")
+    return int(columns) if columns.isdecimal() else USUAL_WIDTH
+
+
 def print_table(out: Console, columns: Sequence[Column]) -> list[str]:
     """Print the columns that are not empty, and return the titles of those that did not fit."""
     shown = [
@@ -47,7 +54,7 @@ def print_table(out: Console, columns: Sequence[Column]) -> list[str]:
         for column in columns
         if any(column.cells)
     ]
-    room = USUAL_WIDTH if out.width == PIPED_WIDTH else out.width
+    room = piped_room() if out.width == PIPED_WIDTH else out.width
     if total_width(shown) > room:
         shown = [column for column in shown if not column.is_dull]
     left_out = []

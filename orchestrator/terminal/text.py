@@ -21,8 +21,7 @@ def console(stderr: bool = False) -> Console:
     styles: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
     made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, color_system=styles)
     if not made.is_terminal and not made.is_jupyter:
-        has_edge = stream.isatty() or "COLUMNS" in os.environ
-        made.width = shutil.get_terminal_size((PIPED_WIDTH, 24)).columns if has_edge else PIPED_WIDTH
+        made.width = shutil.get_terminal_size((PIPED_WIDTH, 24)).columns if stream.isatty() else PIPED_WIDTH
     return made
 
 

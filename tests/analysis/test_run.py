@@ -117,7 +117,13 @@ def test_compare_says_what_it_could_not_decide_and_can_fail_on_that(tmp_path, ca
 @pytest.mark.parametrize("width", [60, 80, 120])
 @pytest.mark.parametrize("example", ["kv", "offload"])
 def test_the_table_and_the_answer_fit_the_terminal(example, width, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", str(width))
+    for name, value in {
+        "COLUMNS": str(width),
+        "TTY_COMPATIBLE": "1",
+        "NO_COLOR": "1",
+        "TERM": "xterm",
+    }.items():
+        monkeypatch.setenv(name, value)
     folder = ROOT / "examples" / f"{example}-h100"
     assert main(["show", str(folder)]) == 0
     text = capsys.readouterr().out.replace((folder / "summary.txt").read_text(), "")
