@@ -13,14 +13,14 @@ full = methods * grid(
     output_len=[64],
     compression_factor=[5],
 )
+# On a CPU, compression pays only once the cache is large enough for copying it to take time.
 quick = grid(
     model=["HuggingFaceTB/SmolLM2-135M-Instruct"],
-    method=["none", "streaming_llm", "knorm", "random"],
-    batch_size=[1],
-    input_len=[128],
-    output_len=[8],
-    compression_factor=[5],
-    passes=[1],
+    method=["none", "streaming_llm"],
+    batch_size=[3],
+    input_len=[384],
+    output_len=[32],
+    compression_factor=[8],
     quality_prompts=[1],
 )
 

@@ -64,7 +64,7 @@ def _fidelity(engine: Engine, maker: PromptMaker, compressor: Compressor | None,
     divergences, agreements = [], []
     for rows in _batches(prompts, compressor):
         tokens, reference = continuation(engine, prompts[rows], None, config.output_len - 1)
-        _, logits = continuation(engine, prompts[rows], compressor, tokens)
+        logits = continuation(engine, prompts[rows], compressor, tokens)[1] if compressor else reference
         divergences += [divergence(*pair) for pair in zip(reference, logits, strict=True)]
         agreements.append(reference.argmax(-1) == logits.argmax(-1))
     return {

@@ -80,7 +80,10 @@ def all_joined(head):
 def test_the_kv_study_runs_by_ray_submit(hosts):
     laptop = hosts["laptop"]
     assert "--quick" in laptop.run("ray submit cluster.yaml sweeps/kv.py", ok=False)  # there is no GPU
-    (laptop.home / "args.txt").write_text("--quick --repeats 1\n'method=none,snapkv(window_size=8)'\n")
+    small = "batch_size=1 input_len=128 output_len=8"
+    (laptop.home / "args.txt").write_text(
+        f"--quick --repeats 1\n'method=none,snapkv(window_size=8)' {small}\n"
+    )
     laptop.run("ray rsync-up cluster.yaml args.txt args.txt")
     folder = fetched(laptop, laptop.run("ray submit cluster.yaml sweeps/kv.py -- @args.txt"))
     assert [(row["status"], row["model_weights"]) for row in load(folder).rows()] == [

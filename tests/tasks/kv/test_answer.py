@@ -117,6 +117,7 @@ def test_the_summary_says_what_fits_only_with_compression(tmp_path):
 @pytest.mark.slow  # starts Ray, and a launcher that imports torch and transformers
 def test_the_sweep_end_to_end(tiny, tmp_path):
     axes = {"model": [tiny()], "method": ["none", "knorm", "adakv"], "engine": ["tuned"]}
+    axes |= {"batch_size": [1], "input_len": [128], "output_len": [8], "passes": [1]}
     run = sweep.run(out=tmp_path, quick=True, repeats=1, overrides=axes | {"compression_factor": [2, 4]})
     rows = {(found["method"], found["compression_factor"]): found for found in run.rows()}
     assert {key: (found["status"], found["compressed_kv_len"]) for key, found in rows.items()} == {
