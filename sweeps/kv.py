@@ -19,7 +19,7 @@ quick = grid(
     method=["none", "streaming_llm"],
     batch_size=[3],
     input_len=[384],
-    output_len=[32],
+    output_len=[20],
     compression_factor=[8],
     quality_prompts=[1],
 )

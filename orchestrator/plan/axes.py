@@ -62,7 +62,9 @@ class Axes:
         found = {}
         for axis in self.names:
             kind = self._types.get(axis)
-            options = [option for option in (kind, *get_args(kind)) if isinstance(option, EnumMeta)]
+            options: list[Any] = [
+                option for option in (kind, *get_args(kind)) if isinstance(option, EnumMeta)
+            ]
             members: list[Enum] = [member for option in options for member in option.__members__.values()]
             numbered = [member for member in members if isinstance(member.value, int | float)]
             if numbered:
