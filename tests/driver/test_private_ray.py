@@ -17,7 +17,12 @@ from tests.kit import eventually, marked, raysweep, with_mark, write_sweep
 
 pytestmark = pytest.mark.slow
 
-PROGRESS = re.compile(r"\d+/\d+ trials(, about [\d:]+ left)?|A trial warned: .*(core|nice).*")
+# Lines that come and go with the host's load.
+PROGRESS = re.compile(
+    r"\d+/\d+ trials(, (about|at least) [\d:]+ left)?"
+    r"|A trial warned: .*(core|nice).*"
+    r"|Waiting for \d+ CPU cores?: .*"
+)
 BODY = """
     def work(n: int):
         here = Path(__file__).parent
