@@ -2,8 +2,7 @@
 
 import asyncio
 import errno
-import random
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from time import monotonic
 from types import SimpleNamespace
@@ -12,8 +11,9 @@ from typing import Any
 import aiohttp
 
 from orchestrator.serving.load import event_loop
+from orchestrator.serving.load.arrivals import poisson_arrivals
 from orchestrator.serving.load.protocol import PATHS, Answer, Payload, server_message
-from orchestrator.serving.load.request import Request, Traffic
+from orchestrator.serving.load.request import IsDecided, Request, Traffic
 from orchestrator.serving.load.settings import Load
 
 HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
@@ -26,16 +26,6 @@ CONNECT_S = 0.01
 
 class LoadFailed(RuntimeError):
     """The load gave nothing to measure."""
-
-
-def poisson_arrivals(seed: int, count: int, rate: float) -> list[float]:
-    """Return the seconds at which requests are due.
-
-    They are a Poisson process, given that it has `count` arrivals in count / rate seconds. So the load has
-    exactly its rate, where 200 free arrivals would miss it by 7%.
-    """
-    generator = random.Random(f"{seed} arrivals")
-    return sorted(generator.random() * count / rate for _ in range(count))
 
 
 async def start_clock(session: aiohttp.ClientSession, context: SimpleNamespace, details: object) -> None:
@@ -82,9 +72,9 @@ class Client:
         payloads: Sequence[Payload],
         rate: float,
         seed: int,
-        is_decided: Callable[[Request], bool] = lambda request: False,
+        is_decided: IsDecided = lambda ended, sent: False,
     ) -> Traffic:
-        """Send each request when it is due. Stop sending once `is_decided` says so of one that has ended."""
+        """Send each request when it is due. Stop sending once `is_decided` says so."""
         arrivals = poisson_arrivals(seed, len(payloads), rate)
         return event_loop.complete(self._open_loop(payloads, arrivals, rate, is_decided))
 
@@ -136,11 +126,11 @@ class Client:
         payloads: Sequence[Payload],
         arrivals: Sequence[float],
         rate: float,
-        is_decided: Callable[[Request], bool],
+        is_decided: IsDecided,
     ) -> Traffic:
         async def send(payload: Payload, due: float) -> None:
             request = await self._send(session, traffic, payload, due)
-            if is_decided(request) or traffic.is_server_gone:
+            if is_decided(request, traffic.requests) or traffic.is_server_gone:
                 schedule.cancel()
 
         async def send_when_due() -> None:

@@ -35,7 +35,7 @@ class Limits:
         self.absolute = [clause for clause in about_loads if clause.factor is None]
         # A lower rate can help to meet a ceiling, and never to reach a floor such as requests_per_s>5.
         self.ceilings = [clause for clause in self.absolute if clause.sign in ("<", "<=")]
-        self._on_requests = [clause for clause in self.ceilings if clause.column in PERCENTILE_METRICS]
+        self.on_requests = [clause for clause in self.ceilings if clause.column in PERCENTILE_METRICS]
 
     def why_not(self, metrics: Mapping[str, float | None], ceilings_only: bool = False) -> str | None:
         """Return why a load with these metrics fails, or None if it passes."""
@@ -44,7 +44,7 @@ class Limits:
     def broken_by(self, request: Request) -> list[Clause]:
         """Return the clauses that a request breaks, if each limit on a percentile is one on every request."""
         broken = []
-        for clause in self._on_requests:
+        for clause in self.on_requests:
             latency, _ = PERCENTILE_METRICS[clause.column]
             value = request.milliseconds(latency)
             if value is not None and not OPERATORS[clause.sign](value, clause.limit(float, {})):

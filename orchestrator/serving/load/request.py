@@ -1,6 +1,7 @@
 """What became of one request, and of all requests of a load."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 
@@ -36,6 +37,10 @@ class Request:
         if self.first is None or not self.output_tokens or self.output_tokens == 1:
             return None
         return 1e3 * (self.end - self.first) / (self.output_tokens - 1)
+
+
+# It gets a request that has just ended and all that have been sent, and tells whether to send no more.
+IsDecided = Callable[[Request, Sequence[Request]], bool]
 
 
 @dataclass

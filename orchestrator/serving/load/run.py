@@ -7,15 +7,16 @@ from statistics import fmean
 from orchestrator.measure.recorder import progress, recorder
 from orchestrator.model.constraint import Constraint
 from orchestrator.model.serving import CAPACITY, METRICS
-from orchestrator.serving.load import backlog, samples, search
+from orchestrator.serving.load import backlog, samples
 from orchestrator.serving.load.calibration import calibrate
 from orchestrator.serving.load.cautions import cautions, client_strain
 from orchestrator.serving.load.client import Client, LoadFailed
 from orchestrator.serving.load.limits import Limits
-from orchestrator.serving.load.metrics import Metrics, duration_s, summarize
+from orchestrator.serving.load.metrics import Metrics, summarize
 from orchestrator.serving.load.prompts import FilePrompts, Prompts, RandomPrompts
 from orchestrator.serving.load.protocol import Payload, payload
-from orchestrator.serving.load.request import Request, Traffic
+from orchestrator.serving.load.request import IsDecided, Request, Traffic
+from orchestrator.serving.load.search import Search, answer_rate, highest_passing
 from orchestrator.serving.load.settings import Load
 from orchestrator.stats.rounding import nearest_rung, rung
 from orchestrator.trial import loading
@@ -84,50 +85,36 @@ class Runner:
 
     def search(self, reset: Callable[[], object] | None) -> Metrics:
         """Return the capacity with the metrics at that rate, or else None with those at the lowest rate."""
-        tried: dict[int, Traffic] = {}
-        latency_s = self._idle_latency_s
 
-        def passes(index: int) -> bool:
-            nonlocal latency_s
+        def send(index: int, requests: int, is_decided: IsDecided) -> Traffic:
             if reset:
                 reset()
-            traffic = tried[index] = self._try_rate(index, latency_s)
-            metrics = summarize(traffic, self._limits)
-            reason = search.why_failed(traffic, metrics, self._limits)
-            samples.record_probe(rung(index), metrics, passed=not reason)
-            progress(f"{rung(index):.3g} requests/s " + (f"is too high: {reason}" if reason else "passes"))
-            if not reason:
-                latency_s = fmean(request.latency_s for request in traffic.requests)
-            return not reason
+            series = 2 * index + 1  # never the warm-up's
+            payloads = self._payloads(self._prompts, series, range(requests))
+            traffic = self._client.open_loop(payloads, rung(index), self._seed, is_decided)
+            samples.record(traffic, samples.SEARCH)
+            check_server(traffic)
+            return traffic
 
         for clause in self._limits.relative:
             warn(f"the search cannot aim at {clause}, which is judged on its result: give a number instead")
+        latency_s = self._idle_latency_s
         are_alike = not self._load.prompts  # a few of a file's prompts say little about the others
         is_hopeless = are_alike and all(self._limits.broken_by(request) for request in self._lone)
         lowest_rate = (HOPELESS_SHARE if is_hopeless else IDLE_SHARE) / latency_s
-        first_rate = max(len(self._burst.good) / duration_s(self._burst), 1 / latency_s)
-        best = search.highest_passing(passes, nearest_rung(first_rate), nearest_rung(lowest_rate))
+        first_rate = max(answer_rate(self._burst), 1 / latency_s)
+        search = Search(send, tell_of_probe, self._limits, int(self._load.requests), latency_s)
+        best = highest_passing(search.passes, nearest_rung(first_rate), nearest_rung(lowest_rate))
 
-        shown = tried[min(tried) if best is None else best]
+        shown = search.tried[min(search.tried) if best is None else best]
         samples.record(shown)
         metrics = self._report(shown)
         if best is None or self._limits.why_not(metrics):
             warn("no rate met the requirement without a failed request or a growing backlog")
             return {CAPACITY: None, **metrics}
-        if client_strain(tried[best + 1]):
+        if client_strain(search.tried[best + 1]):
             warn("the load client was a bottleneck at the next rate, so the capacity may be higher")
         return {CAPACITY: rung(best), **metrics}
-
-    def _try_rate(self, index: int, latency_s: float) -> Traffic:
-        rate = rung(index)
-        requests = search.request_count(int(self._load.requests), rate, latency_s)
-        series = 2 * index + 1  # never the warm-up's
-        payloads = self._payloads(self._prompts, series, range(requests))
-        failure = search.EarlyFailure(self._limits, requests)
-        traffic = self._client.open_loop(payloads, rate, self._seed, failure.is_certain)
-        samples.record(traffic, samples.SEARCH)
-        check_server(traffic)
-        return traffic
 
     def _report(self, traffic: Traffic) -> Metrics:
         for caution in cautions(self._load, traffic, self._limits):
@@ -160,6 +147,11 @@ class Runner:
 
     def _payloads(self, prompts: Prompts, series: int, indexes: Iterable[int]) -> list[Payload]:
         return [payload(self._load, self._model, prompts.get(series, index)) for index in indexes]
+
+
+def tell_of_probe(index: int, metrics: Metrics, reason: str | None) -> None:
+    samples.record_probe(rung(index), metrics, passed=not reason)
+    progress(f"{rung(index):.3g} requests/s " + (f"is too high: {reason}" if reason else "passes"))
 
 
 def check_server(traffic: Traffic) -> None:

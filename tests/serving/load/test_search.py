@@ -9,11 +9,12 @@ from statistics import median
 import numpy as np
 import pytest
 
+from benchmarks.load_search import SERVERS, find_capacity
 from orchestrator.model.constraint import parse
 from orchestrator.serving.load import search
+from orchestrator.serving.load.arrivals import poisson_arrivals
 from orchestrator.serving.load.calibration import calibrate
 from orchestrator.serving.load.cautions import client_strain
-from orchestrator.serving.load.client import poisson_arrivals
 from orchestrator.serving.load.limits import Limits
 from orchestrator.serving.load.metrics import percentile, summarize
 from orchestrator.serving.load.protocol import Answer
@@ -52,19 +53,11 @@ def traffic_at(rate, count, model, size, seed):
 
 
 def capacity(model, size, seed, require=None, first_rate=1):
-    limits, tried, latency_s = Limits(require and parse(require)), [], 1.0
+    def send(index, count, is_decided):
+        return traffic_at(rung(index), count, model, size, seed)
 
-    def passes(index):
-        nonlocal latency_s
-        tried.append(index)
-        count = search.request_count(200, rung(index), latency_s)
-        traffic = traffic_at(rung(index), count, model, size, seed)
-        if search.why_failed(traffic, summarize(traffic, limits), limits):
-            return False
-        latency_s = np.mean([request.latency_s for request in traffic.requests])
-        return True
-
-    return rung(search.highest_passing(passes, nearest_rung(first_rate), -100)), len(tried)
+    searcher = search.Search(send, lambda *_: None, Limits(require and parse(require)), 200, 1.0)
+    return rung(search.highest_passing(searcher.passes, nearest_rung(first_rate), -100)), len(searcher.tried)
 
 
 def test_any_threshold_is_found_to_five_percent_in_about_ten_loads():
@@ -103,17 +96,31 @@ def test_a_floor_on_throughput_does_not_send_the_search_down():
     assert capacity(queueing, 8, 0, "requests_per_s>5") == capacity(queueing, 8, 0)
 
 
+@pytest.mark.parametrize("name", SERVERS)
+def test_neither_a_swinging_batch_nor_an_odd_burst_throws_a_search_off(name):
+    found = [find_capacity(SERVERS[name], seed, 100)[0] for seed in range(20)]
+    assert min(found) > 0.8 * median(found) and max(found) < 1.2 * median(found)
+
+
 def test_a_load_stops_early_only_if_it_would_have_failed():
     generator, stopped = random.Random(1), 0
     for seed in range(200):
-        limits = Limits(
-            parse(f"latency_p{generator.choice([50, 95, 99])}_ms<{generator.randint(1100, 4000)}")
-        )
-        traffic = traffic_at(generator.uniform(0.2, 1), generator.randint(20, 150), queueing, 1, seed)
-        if any(map(search.EarlyFailure(limits, len(traffic.requests)).is_certain, traffic.requests)):
+        latency, typical_ms = generator.choice([("ttft", 300), ("tpot", 30), ("latency", 800)])
+        limit = round(typical_ms * generator.uniform(0.5, 2))
+        limits = Limits(parse(f"{latency}_p{generator.choice([50, 95, 99])}_ms<{limit} and ttft_p99_ms<900"))
+        arrivals = poisson_arrivals(seed, generator.randint(20, 150), generator.uniform(2, 9))
+        serve = SERVERS["16 tokens out"].serve
+        if serve(arrivals, search.EarlyFailure(limits, len(arrivals)).is_certain).was_stopped:
             stopped += 1
-            assert limits.why_not(summarize(traffic, limits))
-    assert stopped > 50
+            assert limits.why_not(summarize(serve(arrivals), limits))
+    assert 50 < stopped < 190
+
+
+def test_a_late_first_token_stops_a_load_before_its_answer_ends():
+    ended, waiting = Request(0.0, 2, 1, 0.1, 3.0, 1, 2), [Request(0.5, 2, 1) for _ in range(7)]
+    for limit, is_certain in ((2000, True), (2600, False)):
+        failure = search.EarlyFailure(Limits(parse(f"ttft_p95_ms<{limit}")), 100)
+        assert failure.is_certain(ended, [ended, *waiting]) is is_certain
 
 
 def test_failing_a_request_at_once_improves_no_figure():
@@ -135,6 +142,15 @@ def test_arrivals_are_poisson_and_percentiles_are_numpys():
     assert (gaps.mean(), gaps.std()) == pytest.approx((0.05, 0.05), rel=0.05)
     for rank in (50, 95, 99):
         assert percentile(gaps.tolist(), rank) == pytest.approx(np.percentile(gaps, rank))
+
+
+def test_short_loads_have_the_bursts_of_an_endless_one():
+    def long_wait(arrivals):
+        return np.percentile(np.subtract(list(queueing(arrivals, 1)), arrivals), 95)
+
+    endless = long_wait(np.cumsum(np.random.default_rng(0).exponential(2, 200_000)))
+    shares = [long_wait(poisson_arrivals(seed, 200, 0.5)) / endless for seed in range(40)]
+    assert np.mean(shares) == pytest.approx(1, abs=0.05) and np.std(shares) < 0.12
 
 
 def test_prompts_get_their_length_with_any_template_and_tokenizer():
