@@ -38,6 +38,17 @@ class Standing:
     worse_costs: list[str] = field(default_factory=list)  # in which the winner is worse than the baseline
     cheapest: dict[str, ConfigResult] = field(default_factory=dict)  # by cost, if it beats the winner in it
 
+    @property
+    def is_unopposed(self) -> bool:
+        """Whether the winner is the only config that was tried."""
+        others = self.ties, self.beaten, self.dropped, self.disqualified, self.failed
+        return self.winner is not None and not any(others)
+
+    @property
+    def outright_winner(self) -> ConfigResult | None:
+        """The winner, if it had rivals and is tied with none."""
+        return None if self.ties or self.is_unopposed else self.winner
+
 
 @dataclass(frozen=True)
 class Conclusion:

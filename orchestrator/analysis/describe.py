@@ -135,23 +135,16 @@ def winner(say: Phrases) -> Iterator[str]:
 
 def winners_of_workloads(say: Phrases) -> Iterator[str]:
     standings = say.conclusion.workloads
-    outright = [one for one in standings if not one.ties and not is_unopposed(one)]
-    wins = Counter(say.variant(one.winner) for one in outright if one.winner)
+    wins = Counter(say.variant(one.outright_winner) for one in standings if one.outright_winner)
     counts = [f"{name} wins {count:,}" for name, count in wins.most_common()]
     tallies = [and_more(counts)] if counts else []
     if tied := sum(bool(one.ties) for one in standings):
         tallies.append(f"{tied:,} {'has' if tied == 1 else 'have'} a tie at the top")
-    if unopposed := sum(map(is_unopposed, standings)):
+    if unopposed := sum(one.is_unopposed for one in standings):
         tallies.append(f"{unopposed:,} {'has' if unopposed == 1 else 'have'} only one config to rank")
     if empty := sum(not one.winner for one in standings):
         tallies.append(f"{empty:,} {'has' if empty == 1 else 'have'} no winner")
     yield f"Of {len(standings):,} workloads, each ranked on its own: {'; '.join(tallies)}."
-
-
-def is_unopposed(standing: Standing) -> bool:
-    """Return whether the winner is the only config that was tried."""
-    others = standing.ties, standing.beaten, standing.dropped, standing.disqualified, standing.failed
-    return standing.winner is not None and not any(others)
 
 
 def operating_point(say: Phrases, standing: Standing) -> str:

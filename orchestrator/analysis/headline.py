@@ -115,7 +115,7 @@ def over_cases(say: Phrases, decided: list[Standing]) -> str:
     total, goal = len(say.conclusion.workloads), f"{say.goal}{say.with_constraint}"
     if not say.space.variant:
         return f"The only config gives {say.metric} in {len(decided):,} of {total:,} cases"
-    wins = Counter(say.variant(one.winner) for one in decided if one.winner and not one.ties)
+    wins = Counter(say.variant(one.outright_winner) for one in decided if one.outright_winner)
     if not wins:
         return f"No clear winner: no config is shown to have the {goal} in any of {total:,} cases"
     most = max(wins.values())

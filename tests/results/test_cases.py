@@ -157,6 +157,13 @@ def test_without_a_baseline_the_answer_counts_cases(tmp_path):
     assert headline == "impl=new has the lowest time in 2 of 3 cases"
 
 
+def test_a_case_that_only_one_config_reports_is_no_win(tmp_path):
+    cases = {"old": {"a": 2.0, "b": 1.0, "c": 1.0}, "new": {"a": 1.0}}
+    run = swept(tmp_path, sweep_of(list(cases), None), lambda impl, _: cases[impl])
+    headline = describe(run.conclusion(), RunData.read(Folder(tmp_path))).headline
+    assert headline == "impl=new has the lowest time in 1 of 3 cases"
+
+
 def test_one_noisy_case_keeps_its_process_repeating(tmp_path):
     def times(impl, repeat):
         return {"steady": 10, "noisy": 10 + (impl == "noisy") * (-1) ** repeat * 0.3}
