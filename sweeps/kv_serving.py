@@ -28,7 +28,7 @@ load = Load(
 )
 plain = grid(compression_factor=[5], compression_mode=["sync"], flags=[""])
 # Long prompts fill the cache first. With short answers it is prefill that limits every method alike.
-workloads = grid(input_len=[3584], output_len=[256, 8])
+workloads = grid(input_len=[3584], output_len=[256, 32])
 full = (
     grid(model=["random:llama-7b"], method=["none", "fp8", "snapkv", "fp8(press=snapkv)"])
     * workloads
@@ -49,7 +49,7 @@ sweep = Sweep(
     quick=quick,
     needs_gpu=True,
     baseline={"method": "none", "compression_mode": "sync"},
-    require=f"ttft_p95_ms<2000 and tpot_p95_ms<200 and {GOOD_ENOUGH}",
+    require=f"ttft_p95_ms<2000 and tpot_p95_ms<50 and {GOOD_ENOUGH}",
     quick_require=f"ttft_p95_ms<3000 and tpot_p95_ms<3000 and {GOOD_ENOUGH}",
     show=["ttft_p95_ms", "tpot_p95_ms", "cache_mib_per_request", "most_running"],
     costs={"quality_kept": "higher", "kl_divergence": "lower"},

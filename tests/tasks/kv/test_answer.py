@@ -231,6 +231,6 @@ def test_the_quick_serving_preset_has_limits_of_its_own_unless_the_user_gives_so
         return expand(load_sweep(name), Options.checked(**options), "study").require
 
     (tmp_path / "mine.yaml").write_text("task: kv_serving\nrequire: ttft_p95_ms<7\n")
-    assert "tpot_p95_ms<200 " in limits() and "tpot_p95_ms<3000 " in limits(quick=True)
+    assert "tpot_p95_ms<50 " in limits() and "tpot_p95_ms<3000 " in limits(quick=True)
     assert limits(quick=True, require="ttft_p95_ms<9") == "ttft_p95_ms<9"
     assert limits(str(tmp_path / "mine.yaml"), quick=True) == "ttft_p95_ms<7"
