@@ -16,7 +16,7 @@ from orchestrator.model.task import Declaration
 from orchestrator.plan import fingerprint, source
 from orchestrator.serving import control
 from orchestrator.serving.load import Load, run_load
-from orchestrator.serving.load.limits import refuse_choices
+from orchestrator.serving.load.limits import refuse_choices, refuse_hopeless_search
 from orchestrator.trial import loading
 
 SEED = "trial__seed"  # a client that has this parameter gets the trial's seed
@@ -65,6 +65,8 @@ class LoadClient:
         # Goodput and capacity depend on the limits, so trials under other limits must not be mixed in.
         wanted = constraint.parse(require, may_name_baseline=True) if require else constraint.Constraint(())
         refuse_choices(wanted)
+        for config in configs:
+            refuse_hopeless_search(self.load.filled(config), wanted)
         limits = [str(clause) for clause in wanted.clauses if clause.column in METRICS]
         contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
         return source.Source(

@@ -6,6 +6,7 @@ from orchestrator.errors import BadInput
 from orchestrator.model.constraint import OPERATORS, Clause, Constraint, Either
 from orchestrator.model.serving import CAPACITY, METRICS, PERCENTILE_METRICS
 from orchestrator.serving.load.request import Request
+from orchestrator.serving.load.settings import Load
 
 
 def is_about_load(clause: Clause) -> bool:
@@ -22,6 +23,18 @@ def refuse_choices(require: Constraint) -> None:
                     "limits that always hold: join it with 'and', as in "
                     f"'{clause} and (A or B)', or ask for the choice with --where"
                 )
+
+
+def refuse_hopeless_search(load: Load, require: Constraint) -> None:
+    """Raise `BadInput` if a filled load would search for a rate at which a TPOT that it lacks is low."""
+    if not load.is_search or load.output_tokens != 1 or load.prompts:
+        return
+    for clause in Limits(require).ceilings:
+        if clause.column.startswith("tpot_"):
+            raise BadInput(
+                f"answers of one token have no TPOT, so a search would find no rate with {clause}: "
+                "ask for longer answers, or take that limit out of require"
+            )
 
 
 class Limits:

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from orchestrator import BadInput
+from orchestrator.serving.client import LoadClient
 from orchestrator.serving.load import Load
 from orchestrator.serving.load.words import WORDS
 
@@ -76,3 +77,13 @@ def test_the_words_are_distinct():
 def test_importing_loads_no_http_library():
     code = "import sys, orchestrator.serving.load; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_search_refuses_a_limit_on_tpot_for_answers_of_one_token(tmp_path):
+    client = LoadClient(Load(rate="{rate}", output_tokens="{tokens}"))
+    fine = [{"rate": "search", "tokens": 2}, {"rate": 5, "tokens": 1}]
+    hopeless = [{"rate": "search", "tokens": 1}]
+    client.pack(fine, tmp_path, "tpot_p95_ms<50", None)
+    client.pack(hopeless, tmp_path, "ttft_p95_ms<50", None)
+    with pytest.raises(BadInput, match=r"one token have no TPOT.*tpot_p95_ms<50"):
+        client.pack(fine + hopeless, tmp_path, "ttft_p95_ms<50 and tpot_p95_ms<50", None)
