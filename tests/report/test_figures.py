@@ -178,6 +178,21 @@ def test_a_bar_says_a_slowdown_as_the_answer_does():
     assert "2.00× slower" in {mark["text"] for mark in all_marks(figure)}
 
 
+@pytest.mark.parametrize(
+    ("slots", "labels"), [([1, 4], ["slots=1 (baseline)", "slots=4"]), (["a", "b"], ["a (baseline)", "b"])]
+)
+def test_a_row_that_is_a_number_names_its_axis(slots, labels):
+    def work(slots, users): ...
+
+    plots = [plot.bars("x", by="slots", title="Bars"), plot.heatmap(x="users", y="slots", title="Cells")]
+    sweep = Sweep(
+        work, grid(slots=slots, users=[1, 8]), baseline={"slots": slots[0]}, maximize="x", plots=plots
+    )
+    found = titled(run_data_of(sweep, lambda config, repeat: {"x": 1 + repeat}))
+    for title in ("Bars", "Cells"):
+        assert json.dumps(labels) in json.dumps(found[title].pictures[0].spec)
+
+
 def test_efficiency_is_drawn_along_the_axis_that_it_was_judged_on():
     @task(ranks="gpus")
     def work(size: int, gpus: int): ...

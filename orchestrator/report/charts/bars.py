@@ -24,9 +24,8 @@ def caption(sheet: Sheet) -> Iterator[str]:
 
 
 def draw(sheet: Sheet, drawing: Drawing) -> Spec:
-    metric, choices = sheet.metric, [Categories(panel.points, sheet.plot.by) for panel in sheet.panels]
-    for rows in choices:
-        rows.mark_baseline()
+    metric = sheet.metric
+    choices = [Categories(panel.points, sheet.plot.by).as_rows() for panel in sheet.panels]
     labels = max(rows.label_width for rows in choices) + 80
     columns = drawing.columns(len(choices), labels + 230)
     width = max(160, min(drawing.width // columns - labels, 680))

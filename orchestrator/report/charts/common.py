@@ -64,7 +64,7 @@ class Categories:
         firsts = [group[0] for group in self.groups]
         self._index = {point.key(axes): index for index, point in enumerate(firsts)}
         named = label_axes(points, axes) or [axis for axis in axes if firsts[0].config[axis] is not None]
-        self.title = short(", ".join(named), 90)
+        self._named, self.title = named, short(", ".join(named), 90)
         self.labels = [short(brief(point, named, bare), limit) for point in firsts]
         # Where some axes do not apply, a title cannot say which value is whose.
         if bare and len(named) > 1 and any(p.config[axis] is None for p in firsts for axis in named):
@@ -86,6 +86,15 @@ class Categories:
         for index, group in enumerate(self.groups):
             if len(self) > 1 and all(point.is_baseline for point in group):
                 self.labels[index] += " (baseline)"
+
+    def as_rows(self) -> "Categories":
+        """Label them as a chart's rows. Those have no title, so a lone number gets its axis's name."""
+        for index, group in enumerate(self.groups):
+            values = [group[0].config[axis] for axis in self._named]
+            if len(values) == 1 and not isinstance(values[0], str):
+                self.labels[index] = f"{short(self.title, 40)}={self.labels[index]}"
+        self.mark_baseline()
+        return self
 
     def position(self, drawing: Drawing, name: str, **axis: Any) -> Spec:
         plain = {"labelExpr": drawing.lookup(self.labels), "ticks": False, "domain": False, "grid": False}

@@ -88,8 +88,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
 
 def categories(sheet: Sheet, panel: Panel) -> tuple[Categories, Categories]:
     """Return a panel's columns and rows."""
-    rows = Categories(panel.points, sheet.plot.by)
-    rows.mark_baseline()
+    rows = Categories(panel.points, sheet.plot.by).as_rows()
     return Categories(panel.points, [*sheet.plot.x, *sheet.in_step], 44, bare=True), rows
 
 
