@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from orchestrator.command import scripts
+from orchestrator.command import modules, scripts
 from orchestrator.command.task import NUMBER, Command
 from orchestrator.model.config import Config
 from orchestrator.model.scripts import SCRIPTS
@@ -20,8 +20,12 @@ def pack(
     home, template = Path(command.folder), command.template
     named = sorted(set(code(command, configs)))
     lines = {tuple(command.words(config)) for config in configs}
-    files = sorted(set(named).union(*(scripts.reached(line, home) for line in distinct(lines))))
-    files = [file for file in files if not is_revised(file)]
+    reached = scripts.reached(distinct(lines), home)
+    beside = {name: modules.beside(name, home) for name in reached.modules}
+    files = [file for file in sorted(reached.files.union(named, *beside.values())) if not is_revised(file)]
+    # These do not travel: each node imports its own copy.
+    elsewhere = {file for name in beside if not beside[name] for file in modules.elsewhere(name)}
+    watched = files + [file for file in sorted(elsewhere) if not is_revised(file)]
     ours = [f for f in files if f.is_relative_to(home) and f.stat().st_size <= source.LARGEST_BUNDLE // 2]
     packages = {home / f.relative_to(home).parts[0] for f in ours if f.with_name("__init__.py").exists()}
     patterns = {name: pattern.pattern for name, pattern in command.patterns.items()}
@@ -39,7 +43,7 @@ def pack(
         prepare=source.reference(prepare) if prepare else None,
         preload=[],
         digest=fingerprint.current(
-            [repr((template.stored, template.words, patterns)), *checked, *map(content, files)]
+            [repr((template.stored, template.words, patterns)), *checked, *map(content, watched)]
         ),
         first_digest=None
         if template.has_variables
@@ -64,9 +68,8 @@ def code(command: Command, configs: Collection[Config]) -> Iterator[Path]:
             command.filled(word, config) for config in configs if command.template.axes_in(word)
         } or [command.filled(word, {})]:
             if index and words[index - 1] == "-m":
-                yield from imports.closure(
-                    [f"{text}.__main__"] if text.replace(".", "").isidentifier() else [], home
-                )
+                if text.replace(".", "").isidentifier():
+                    yield from modules.beside(text, home)
             elif text.endswith(SCRIPTS) or (index == 0 and "/" in text):
                 file = Path(os.path.normpath(home / text))
                 if os.path.isfile(file) and os.access(file, os.R_OK):

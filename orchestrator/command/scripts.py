@@ -3,10 +3,11 @@
 import ast
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.model.scripts import SCRIPTS
 from orchestrator.plan import imports
@@ -17,24 +18,35 @@ WRITES_NEXT = {"-o", ">", ">>", "--out", "--output"}
 TOKEN = re.compile(r""">>?|[^\s'"`;&|<>()=]+""")
 
 
-def reached(words: Iterable[str], home: Path) -> set[Path]:
-    """Return the files of code that the words name, and those that shell scripts among them name in turn."""
+class Reached(NamedTuple):
+    files: set[Path]
+    modules: set[str]  # the names that follow `-m`
+
+
+def reached(lines: Collection[Sequence[str]], home: Path) -> Reached:
+    """Return the code that these command lines name, and what shell scripts among it name in turn."""
     found: set[Path] = set()
-    words = list(words)
-    queue = [(" ".join(words), home)]
-    for before, word in pairwise(words):
-        if before == "-c":
-            with suppress(SyntaxError, ValueError):
-                found |= imports.closure(imports.imported([ast.parse(word)]), home)
+    modules: set[str] = set()
+    queue = [(" ".join(words), home) for words in lines]
+    for program in {word for words in lines for before, word in pairwise(words) if before == "-c"}:
+        with suppress(SyntaxError, ValueError):
+            found |= imports.closure(imports.imported([ast.parse(program)]), home)
     while queue:
         text, folder = queue.pop()
+        modules.update(module_names(text))
         for file in set(named(text, {home, folder}, home)) - found:
             found.add(file)
             if file.suffix == ".py":
                 found |= imports.closure(imports.imported([imports.parse(file)]), file.parent)
             elif is_shell_script(file):
                 queue.append((re.sub(r"(?m)(^|\s)#.*", "", file.read_text(errors="replace")), file.parent))
-    return found
+    return Reached(found, modules)
+
+
+def module_names(text: str) -> Iterator[str]:
+    for before, token in pairwise(TOKEN.findall(text)):
+        if before == "-m" and token.replace(".", "").isidentifier():
+            yield token
 
 
 def named(text: str, folders: set[Path], home: Path) -> Iterator[Path]:
@@ -42,9 +54,7 @@ def named(text: str, folders: set[Path], home: Path) -> Iterator[Path]:
     outputs = {os.path.basename(token) for before, token in pairwise(tokens) if before in WRITES_NEXT}
     builds = not BUILDERS.isdisjoint(tokens)
     folders = folders | {home / token for before, token in pairwise(tokens) if before == "cd"}
-    for before, token in pairwise(["", *tokens]):
-        if before == "-m" and token.replace(".", "").isidentifier():
-            yield from imports.closure([f"{token}.__main__"], home)
+    for token in tokens:
         if os.path.basename(token) in outputs:
             continue
         path = re.sub(r"^(\$[^/]*)/", "./", "Makefile" if token == "make" else token)

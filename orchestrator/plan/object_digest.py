@@ -19,9 +19,15 @@ PLAIN = (bool, int, float, complex, str, bytes, range, PurePath, types.NoneType,
 def users_file(module: str | None) -> Path | None:
     """Return the file of an imported module, unless it is a library's or raysweep's."""
     file = getattr(sys.modules.get(module or ""), "__file__", None)
-    if not isinstance(file, str) or not file.endswith(".py") or file.startswith((ENGINE, STANDARD_LIBRARY)):
-        return None
-    return None if "site-packages" in file or "dist-packages" in file else Path(file).resolve()
+    if isinstance(file, str) and file.endswith(".py") and is_users(file):
+        return Path(file).resolve()
+    return None
+
+
+def is_users(path: str) -> bool:
+    """Whether code at this path is neither a library's nor raysweep's."""
+    is_installed = "site-packages" in path or "dist-packages" in path
+    return not is_installed and not path.startswith((ENGINE, STANDARD_LIBRARY))
 
 
 class Description:

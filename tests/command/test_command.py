@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid
 from orchestrator.cli.main import main
-from orchestrator.command import child, metrics, packing, printed_json
+from orchestrator.command import child, metrics, modules, packing, printed_json
 from orchestrator.command.task import Command
 from tests.kit import on_a_slot
 
@@ -92,6 +92,37 @@ def test_the_digest_follows_the_script_and_its_modules_but_not_its_output(tmp_pa
     first = digest(bench_py="import model", model_py="SIZE = 1", out_txt="1")
     assert digest(out_txt="2", model_py="SIZE = 1  # a comment") == first
     assert digest(model_py="SIZE = 2") != first
+
+
+@pytest.mark.parametrize("line", ["python -m project.serve", "sh -c 'python -m project.serve --fast'"])
+@pytest.mark.parametrize(("place", "is_users"), [("src", True), ("site-packages", False)])
+@pytest.mark.parametrize("marker", ["__init__.py", "py.typed"])
+def test_the_digest_follows_a_module_of_the_users_that_lies_elsewhere(
+    tmp_path, monkeypatch, line, place, is_users, marker
+):
+    package, home = tmp_path / place / "project", tmp_path / "sweeps"
+    package.mkdir(parents=True)
+    home.mkdir()
+    monkeypatch.syspath_prepend(package.parent)
+    (package / marker).write_text("")
+    (package / "serve.py").write_text("from project import model")
+
+    def digest(model, unused):
+        (package / "model.py").write_text(model)
+        (package / "unused.py").write_text(unused)
+        packed = packing.pack(command(home, line), [{}])
+        assert not packed.beside
+        return packed.digest
+
+    first = digest("SIZE = 1", "A = 1")
+    assert digest("SIZE = 1  # a comment", "A = 2") == first
+    assert (digest("SIZE = 2", "A = 1") != first) == is_users
+    assert "project" not in sys.modules
+
+
+@pytest.mark.parametrize("word", ["model.gguf", ".hidden", "sys", "http.server", "pytest", "orchestrator"])
+def test_any_other_word_after_dash_m_is_no_code_of_the_users(word):
+    assert modules.elsewhere(word) == set()
 
 
 @pytest.mark.parametrize(
