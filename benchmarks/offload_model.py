@@ -4,7 +4,8 @@
 
 Targets, for a prefill of the Qwen2.5-0.5B shape in fp16 at each length: at most 1.4× the larger limit, the
 resident model's logits, and its peak with two layers in place of all weights. The three take turns, since
-two of them are bound by Python. The exit status is 1 if a target is missed.
+two of them are bound by Python. The exit status is 1 if a target is missed. A fourth, `bare`, is the
+resident model with the same copies and waits and no bookkeeping: the best that a pool of two layers can do.
 
 --peers adds a blocking manager, and accelerate's cpu_offload, than which it must be 1.5× as fast.
 --profile shows where the time goes.
@@ -84,6 +85,37 @@ def run(model: nn.Module, length: int, samples: int = 7, other_bytes: int = 0) -
     return Pass(ms, python_ms, (torch.cuda.max_memory_allocated() - other_bytes) / MIB, logits)
 
 
+def bare_ms(model: Any, pinned: torch.Tensor, length: int) -> float:
+    """Time the resident model while each layer waits for one copy and starts the next.
+
+    The head waits for all of its weight but for the one layer's worth that could arrive early.
+    """
+    layers, head = model.model.model.layers, model.model.lm_head
+    layer, rest_of_head = pinned[: size(layers[0])], pinned[: size(head) - size(layers[0])]
+    layer_target, head_target = (torch.empty_like(part, device="cuda") for part in (layer, rest_of_head))
+    compute, copier = torch.cuda.current_stream(), torch.cuda.Stream()
+    arrived, freed = torch.cuda.Event(), torch.cuda.Event()
+
+    def before_layer(*_: object) -> None:
+        freed.record(compute)
+        freed.wait(copier)
+        arrived.wait(compute)
+        with copier:
+            layer_target.copy_(layer, non_blocking=True)
+        arrived.record(copier)
+
+    def before_head(*_: object) -> None:
+        arrived.wait(compute)
+        head_target.copy_(rest_of_head, non_blocking=True)
+
+    hooks = [one.register_forward_pre_hook(before_layer) for one in layers]
+    hooks.append(head.register_forward_pre_hook(before_head))
+    ms = run(model, length).ms
+    for hook in hooks:
+        hook.remove()
+    return ms
+
+
 def describe(passes: list[Pass]) -> str:
     times = sorted(one.ms for one in passes)
     return (
@@ -104,11 +136,12 @@ def against_limits(model: nn.Module, manager: OffloadManager, profiled: bool) ->
 
     met, times = True, []
     for length in LENGTHS:
-        copies, plain, ours = [], [], []
+        copies, plain, bare, ours = [], [], [], []
         for _ in range(ROUNDS):
             manager.evict()
             copies.append(copy_ms(pinned))
             plain.append(run(model, length))
+            bare.append(bare_ms(model, pinned, length))
             ours.append(run(offloaded, length, other_bytes=resident_bytes))
         times.append(median(one.ms for one in ours))
         ratio = times[-1] / max(median(copies), median(one.ms for one in plain))
@@ -122,6 +155,7 @@ def against_limits(model: nn.Module, manager: OffloadManager, profiled: bool) ->
         print(f"{length} tokens")
         print(f"  one copy  {median(copies):5.1f} ms ({min(copies):.1f}-{max(copies):.1f})")
         print(f"  resident  {describe(plain)}")
+        print(f"  bare      {median(bare):5.1f} ms ({min(bare):.1f}-{max(bare):.1f})")
         print(f"  offloaded {describe(ours)}")
         for target, reached in targets.items():
             print(f"  {target}: {'met' if reached else 'MISSED'}")
