@@ -21,10 +21,9 @@ def pack(
     named = sorted(set(code(command, configs)))
     lines = {tuple(command.words(config)) for config in configs}
     reached = scripts.reached(distinct(lines), home)
-    beside = {name: modules.beside(name, home) for name in reached.modules}
-    files = [file for file in sorted(reached.files.union(named, *beside.values())) if not is_revised(file)]
+    files = [file for file in sorted(reached.files.union(named)) if not is_revised(file)]
     # These do not travel: each node imports its own copy.
-    elsewhere = {file for name in beside if not beside[name] for file in modules.elsewhere(name)}
+    elsewhere = {file for name in reached.other_modules for file in modules.elsewhere(name)}
     watched = files + [file for file in sorted(elsewhere) if not is_revised(file)]
     ours = [f for f in files if f.is_relative_to(home) and f.stat().st_size <= source.LARGEST_BUNDLE // 2]
     packages = {home / f.relative_to(home).parts[0] for f in ours if f.with_name("__init__.py").exists()}

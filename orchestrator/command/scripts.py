@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.command import modules
 from orchestrator.model.scripts import SCRIPTS
 from orchestrator.plan import imports
 
@@ -20,27 +21,31 @@ TOKEN = re.compile(r""">>?|[^\s'"`;&|<>()=]+""")
 
 class Reached(NamedTuple):
     files: set[Path]
-    modules: set[str]  # the names that follow `-m`
+    other_modules: list[str]  # the names after `-m` that `home` does not hold
 
 
 def reached(lines: Collection[Sequence[str]], home: Path) -> Reached:
     """Return the code that these command lines name, and what shell scripts among it name in turn."""
     found: set[Path] = set()
-    modules: set[str] = set()
+    followed: set[Path] = set()  # a file that one script imports may also run as a script itself
+    beside: dict[str, set[Path]] = {}  # by the name after `-m`
     queue = [(" ".join(words), home) for words in lines]
     for program in {word for words in lines for before, word in pairwise(words) if before == "-c"}:
         with suppress(SyntaxError, ValueError):
             found |= imports.closure(imports.imported([ast.parse(program)]), home)
     while queue:
         text, folder = queue.pop()
-        modules.update(module_names(text))
-        for file in set(named(text, {home, folder}, home)) - found:
-            found.add(file)
+        files = set(named(text, {home, folder}, home))
+        for name in set(module_names(text)) - beside.keys():
+            beside[name] = modules.beside(name, home)
+            files |= beside[name]
+        for file in files - followed:
+            followed.add(file)
             if file.suffix == ".py":
                 found |= imports.closure(imports.imported([imports.parse(file)]), file.parent)
             elif is_shell_script(file):
                 queue.append((re.sub(r"(?m)(^|\s)#.*", "", file.read_text(errors="replace")), file.parent))
-    return Reached(found, modules)
+    return Reached(found | followed, [name for name in beside if not beside[name]])
 
 
 def module_names(text: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid
 from orchestrator.cli.main import main
-from orchestrator.command import child, metrics, modules, packing, printed_json
+from orchestrator.command import child, metrics, modules, packing, printed_json, scripts
 from orchestrator.command.task import Command
 from tests.kit import on_a_slot
 
@@ -92,6 +92,22 @@ def test_the_digest_follows_the_script_and_its_modules_but_not_its_output(tmp_pa
     first = digest(bench_py="import model", model_py="SIZE = 1", out_txt="1")
     assert digest(out_txt="2", model_py="SIZE = 1  # a comment") == first
     assert digest(model_py="SIZE = 2") != first
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["python main.py", "python tools/run.py"],
+        ["python tools/run.py", "python main.py"],
+        ["python -m tools.run"],
+    ],
+)
+def test_what_a_script_imports_from_beside_it_is_found_however_it_is_reached(tmp_path, lines):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "main.py").write_text("import tools.run")
+    (tmp_path / "tools/run.py").write_text("import helper")
+    (tmp_path / "tools/helper.py").write_text("")
+    assert tmp_path / "tools/helper.py" in scripts.reached([line.split() for line in lines], tmp_path).files
 
 
 @pytest.mark.parametrize("line", ["python -m project.serve", "sh -c 'python -m project.serve --fast'"])
