@@ -133,6 +133,15 @@ def marked(mark):
     return found
 
 
+def kill_and_see_all_end(driver, mark):
+    """Kill a driver with SIGKILL, and wait until nothing that it started is left."""
+    family = psutil.Process(driver.pid).children(recursive=True)  # Ray's new titles can overwrite the mark
+    driver.kill()
+    driver.wait()
+    # Ray's agents would take over 60 s if they were left to end by themselves.
+    eventually(lambda: not marked(mark) and not any(is_running(child.pid) for child in family), 45)
+
+
 def with_mark(mark):
     return os.environ | {"RAYSWEEP_TEST_MARK": mark}
 

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partialmethod
@@ -127,6 +127,24 @@ def deaf_to_termination() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def in_process_group(group: int) -> Iterator[None]:
+    """Make the processes that Ray starts meanwhile join this process group."""
+    from ray._private import services
+
+    start = services.ConsolePopen
+
+    def start_in_group(*arguments: Any, preexec_fn: Callable[[], None], **options: Any) -> Any:
+        def before_exec() -> None:
+            os.setpgid(0, group)
+            preexec_fn()
+
+        return start(*arguments, preexec_fn=before_exec, **options)
+
+    with replaced(services, "ConsolePopen", start_in_group):
+        yield
 
 
 def start_head(ip: str | None, folder: str, **options: Any) -> str:

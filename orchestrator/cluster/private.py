@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ SETTINGS = {
 }
 OBJECT_STORE_BYTES = 2**30
 LONGEST_SOCKET = "r/session_2026-12-31_23-59-59_999999_4194304/sockets/plasma_store"
+# Kills its whole process group once it reads a line, or its standard input is closed.
+KEEPER = "trap '' HUP TERM; read _; kill -s KILL 0"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ def head(
     with ExitStack() as stack:
         stack.enter_context(compat.token_required(token))
         folder = stack.enter_context(ray_folder(keep=options["log_to_driver"]))
+        stack.enter_context(ending_with_this_process())
         stack.callback(compat.shut_down)
         try:
             address = start(share, folder, ip, options)
@@ -73,9 +77,24 @@ def worker(share: Share, head: Head) -> Iterator[None]:
         stack.enter_context(compat.token_required(head.token))
         stack.enter_context(compat.variables_set(SETTINGS))
         folder = stack.enter_context(ray_folder(keep=False))
+        stack.enter_context(ending_with_this_process())
         sizes = {"num_cpus": share.cpus, "num_gpus": share.gpus, "object_store_memory": OBJECT_STORE_BYTES}
         stack.callback(compat.kill_node, compat.start_worker(head.address, folder, **sizes))
         yield
+
+
+@contextmanager
+def ending_with_this_process() -> Iterator[None]:
+    """End the Ray that starts meanwhile, even if this process is killed.
+
+    Left alone, Ray's agents would spend a minute on trying to tell the dead head that their node has died.
+    """
+    keeper = subprocess.Popen(["/bin/sh", "-c", KEEPER], stdin=subprocess.PIPE, preexec_fn=os.setpgrp)
+    try:
+        with compat.in_process_group(keeper.pid):
+            yield
+    finally:
+        keeper.communicate(b"\n")  # a fork of this process may keep the pipe open
 
 
 @contextmanager
