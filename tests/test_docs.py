@@ -24,6 +24,7 @@ ELSEWHERE = re.compile(
 STUDY = re.compile(r"(\./run sweeps/|(\./run )?raysweep run (kv|kv_long|kv_serving|encoder|offload|cinn)\b)")
 CAPACITY = "llama-capacity.yaml"
 ONE_REPEAT = re.compile(r"(llama|kv-cpu)\.yaml")  # each repeat takes up to a minute
+MORE_REPEATS = "attention.py --max-repeats"  # on a busy machine the tutorial's six may leave it unclear
 # How many examples a page runs, and some of what they print.
 EXPECTED = {
     "README.md": (5, ["fails quality_kept>=0.9", "mode=cuda_graph is 4.1× faster"]),
@@ -52,6 +53,8 @@ def commands(page, block):
             pytest.skip("needs llama.cpp")
         if ONE_REPEAT.search(line):
             words += ["--repeats", "1"]
+        if MORE_REPEATS in line:
+            words += ["--max-repeats", "10"]
         words = words[1:] if words[0] == "./run" else words
         words = ["python", *words] if words[0].endswith(".py") else words
         is_long = bool(STUDY.match(line)) or CAPACITY in line

@@ -153,7 +153,7 @@ def test_debug_runs_the_client_against_its_server(tmp_path):
 @pytest.mark.slow  # starts Ray
 def test_a_sweep_gives_each_load_a_verdict_and_resumes(tmp_path):
     load = Load(concurrency="{users}", requests=8, input_tokens=16, output_tokens=4)
-    server = Server(SCRIPTED + " --ttft-ms 60 --slots {slots}")
+    server = Server(SCRIPTED + " --ttft-ms 200 --slots {slots}")
     sweep = Sweep(load, grid(slots=[1, 4], users=[2, 4]), server=server, baseline={"slots": 1})
     sweep.run(out=tmp_path, repeats=3, overrides={"users": [4]})
     run = sweep.run(out=tmp_path, repeats=3)
