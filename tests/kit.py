@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -133,13 +133,18 @@ def marked(mark):
     return found
 
 
-def kill_and_see_all_end(driver, mark):
-    """Kill a driver with SIGKILL, and wait until nothing that it started is left."""
+@contextmanager
+def just_killed(driver, mark):
+    """Kill a driver with SIGKILL. After the block, wait until nothing that it started is left."""
     family = psutil.Process(driver.pid).children(recursive=True)  # Ray's new titles can overwrite the mark
     driver.kill()
     driver.wait()
-    # Ray's agents would take over 60 s if they were left to end by themselves.
-    eventually(lambda: not marked(mark) and not any(is_running(child.pid) for child in family), 45)
+    deadline = time.monotonic() + 45  # Ray's agents would take over 60 s to end by themselves
+    yield
+    eventually(
+        lambda: not marked(mark) and not any(is_running(child.pid) for child in family),
+        deadline - time.monotonic(),
+    )
 
 
 def with_mark(mark):

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator import load
-from tests.kit import eventually, kill_and_see_all_end, marked, raysweep, with_mark, write_sweep
+from tests.kit import eventually, just_killed, marked, raysweep, with_mark, write_sweep
 
 pytestmark = pytest.mark.slow
 
@@ -70,8 +70,8 @@ def test_interrupt_then_kill_then_finish(tmp_path):
     assert not folder.exists()
     assert pq.read_table(out / "trials.parquet").num_rows == 3
 
-    with start() as driver:
-        kill_and_see_all_end(driver, mark)
+    with start() as driver, just_killed(driver, mark):
+        assert driver.returncode == -signal.SIGKILL
 
     (tmp_path / "hold").unlink()
     with (out / "journal.jsonl").open("a") as journal:

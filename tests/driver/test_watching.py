@@ -16,7 +16,7 @@ from orchestrator import load
 from orchestrator.cli.main import main
 from orchestrator.store import running
 from orchestrator.store.folder import Folder
-from tests.kit import eventually, kill_and_see_all_end, with_mark, write_sweep
+from tests.kit import eventually, just_killed, with_mark, write_sweep
 
 pytestmark = pytest.mark.slow
 # The first trial of the third round waits for as long as there is a file called hold.
@@ -105,11 +105,11 @@ def test_a_sweep_is_watched_while_it_runs_is_killed_and_resumes(tmp_path, capsys
         read_until(ours, b"\x1b[?1049l")  # the screen is given back
         assert (watcher.communicate()[1], watcher.returncode, driver.poll()) == (b"", 130, None)
 
-        kill_and_see_all_end(driver, mark)
-        shown = printed("show", "--watch", status=1)
-        assert "Not running: its driver on" in shown
-        assert "holding" not in shown
-        assert "running when the sweep was last seen" in printed("logs", name, "--repeat", "2")
+        with just_killed(driver, mark):
+            shown = printed("show", "--watch", status=1)
+            assert "Not running: its driver on" in shown
+            assert "holding" not in shown
+            assert "running when the sweep was last seen" in printed("logs", name, "--repeat", "2")
 
         resumed, driver = time.time(), start(*sweep)
         eventually(lambda: held(resumed), 90)
