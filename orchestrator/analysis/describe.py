@@ -237,12 +237,16 @@ def certainty(say: Phrases) -> Iterator[str]:
     done = [point.result for point in say.space.points if point.status is Status.OK]
     if not done:
         return
+    pending = [say.config(point.result) for point in say.space.points if point.status is Status.PENDING]
+    if pending:
+        yield f"Not finished, and so not ranked: {and_more(pending, 2)}."
+    each = "Each finished config" if pending else "Each config"
     compared = [result for variant in conclusion.variants for result in variant.compared]
     fewest, most = min(result.repeats for result in done), max(result.repeats for result in done)
     if most == 1:
-        yield "Each config ran once, which shows no noise; run at least 3 repeats."
+        yield f"{each} ran once, which shows no noise; run at least 3 repeats."
         return
-    yield f"Each config ran in {fewest if fewest == most else f'{fewest} to {most}'} fresh processes."
+    yield f"{each} ran in {fewest if fewest == most else f'{fewest} to {most}'} fresh processes."
     if any(result.role is RaceRole.WINNER for result in done) and len(done) > 1:
         bound = "at least " if len(say.space.plan.case_names) > 1 else ""  # another case's race may go on
         yield f"A winner's figures are from {bound}{FRESH_REPEATS} more repeats, made after the race."

@@ -88,6 +88,20 @@ def test_over_several_workloads_it_says_where_a_variant_wins_and_loses():
     assert "7 faster, 9 unclear, 2 slower" in parts["How sure"]
 
 
+@pytest.mark.parametrize("question", [BASELINE, {"minimize": "ms"}])
+@pytest.mark.parametrize("done", [0, 2])
+def test_the_answer_names_a_config_that_may_yet_beat_its_winner(question, done):
+    def outcome(config, repeat):
+        if config["method"] == "a":
+            return {"ms": 4 + repeat / 100}
+        return {"ms": 1 + repeat / 100} if repeat < done else None
+
+    sweep = Sweep(lambda method: {}, grid(method=["a", "b"]), **question)
+    assert said(run_data_of(sweep, outcome))[1]["How sure"] == (
+        "Not finished, and so not ranked: method=b. Each finished config ran in 3 fresh processes."
+    )
+
+
 def test_a_config_that_is_alone_in_its_workload_wins_nothing():
     run_data = measured({"a": [4, 8]}, **BASELINE)
     answer = describe(conclude(run_data), run_data)
