@@ -7,12 +7,12 @@ The server queues no decode step meanwhile, so the GPU idles for what its kernel
 
 import gc
 import sys
-import time
-from statistics import median
+from functools import partial
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from orchestrator import measure
 from tasks.kv.serving.scheduler import Request
 from tasks.kv.serving.server import Parts, build
 from tasks.kv.serving.settings import parse
@@ -31,12 +31,6 @@ def admit(parts: Parts, length: int) -> None:
     torch.cuda.synchronize()
 
 
-def wall_ms(parts: Parts, length: int) -> float:
-    start = time.perf_counter()
-    admit(parts, length)
-    return (time.perf_counter() - start) * 1000
-
-
 def kernels_ms(parts: Parts, length: int) -> list[float]:
     """Return the duration of each kernel and copy. The profiler slows the host, so this is a run apart."""
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
@@ -49,8 +43,7 @@ def kernels_ms(parts: Parts, length: int) -> list[float]:
 def show(method: str) -> None:
     parts = build(parse([*SERVER.split(), "--method", method]))
     for length in LENGTHS:
-        admit(parts, length)
-        wall = median(wall_ms(parts, length) for _ in range(REPEATS))
+        wall = measure.time(partial(admit, parts, length), warmup=1, samples=REPEATS)
         kernels = kernels_ms(parts, length)
         print(
             f"{method:<18} {length} tokens: {wall:6.1f} ms, of which {len(kernels)} kernels"
