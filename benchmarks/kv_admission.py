@@ -7,6 +7,7 @@ The server queues no decode step meanwhile, so the GPU idles for what its kernel
 
 import gc
 import sys
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -31,34 +32,45 @@ def admit(parts: Parts, length: int) -> None:
     torch.cuda.synchronize()
 
 
-def kernels_ms(parts: Parts, length: int) -> list[float]:
-    """Return the duration of each kernel and copy. The profiler slows the host, so this is a run apart."""
+def wall_ms(work: Callable[[], None]) -> float:
+    return measure.time(work, warmup=1, samples=REPEATS)
+
+
+def kernels_ms(work: Callable[[], None]) -> float:
+    """Return the total duration of the kernels and copies of one call, after a warm-up."""
+    work()
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        admit(parts, length)
+        work()
     on_gpu = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
-    return [event.device_time / 1000 for event in on_gpu]
+    return sum(event.device_time for event in on_gpu) / 1000
 
 
 @torch.no_grad()
-def show(method: str) -> None:
-    parts = build(parse([*SERVER.split(), "--method", method]))
-    for length in LENGTHS:
-        wall = measure.time(partial(admit, parts, length), warmup=1, samples=REPEATS)
-        kernels = kernels_ms(parts, length)
-        print(
-            f"{method:<18} {length} tokens: {wall:6.1f} ms, of which {len(kernels)} kernels"
-            f" take {sum(kernels):6.1f} ms ({sum(kernels) / wall:.0%})"
-        )
+def measured(timer: Callable[[Callable[[], None]], float]) -> dict[tuple[str, int], float]:
+    """Return what the timer reads for each method and length, with one server in memory at a time."""
+    times = {}
+    for method in METHODS:
+        parts = build(parse([*SERVER.split(), "--method", method]))
+        for length in LENGTHS:
+            times[method, length] = timer(partial(admit, parts, length))
+        del parts
+        gc.collect()
+        torch.cuda.empty_cache()
+    return times
 
 
 def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("This needs a GPU with 32 GB.")
     print(torch.cuda.get_device_name())
-    for method in METHODS:
-        show(method)
-        gc.collect()
-        torch.cuda.empty_cache()
+    walls = measured(wall_ms)
+    # The profiler slows every later launch in its process, so it comes last.
+    kernels = measured(kernels_ms)
+    for (method, length), wall in walls.items():
+        busy = kernels[method, length]
+        print(
+            f"{method:<18} {length} tokens: {wall:6.1f} ms; kernels take {busy:6.1f} ms ({busy / wall:.0%})"
+        )
 
 
 if __name__ == "__main__":
