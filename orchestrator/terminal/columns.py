@@ -38,10 +38,13 @@ def estimate(value: Any, low: float | None, high: float | None) -> str:
     """Return a mean with its interval: as ± while that is about symmetric, and else with both ends."""
     if not value or low is None or high is None or high == value:
         return number(value)
-    percent = 100 * (high - low) / 2 / abs(value)
+    half = (high - low) / 2
+    percent = 100 * half / abs(value)
     if percent >= 30:
         ends = [number(float(f"{end:.3g}")) for end in (low, high)]
         return f"{number(value)} [{ends[0]}, {ends[1]}]"
+    if abs(low + half - value) > half / 4:  # as when a search's step raises the upper end alone
+        return f"{number(value)} [{number(low)}, {number(high)}]"
     return f"{number(value)} ±{percent:{'.1g' if percent < 0.1 else '.1f'}}%"  # never ±0.0%
 
 

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from orchestrator import Sweep, grid, load
 from orchestrator.analysis.formats import as_csv, markdown_table
 from orchestrator.cli.main import main
+from orchestrator.stats.rounding import rung
 from orchestrator.terminal.columns import estimate
 from tests.kit import folder_with
 
@@ -94,3 +95,10 @@ def test_the_terminal_rounds_no_interval_to_zero(tmp_path, capsys, step, shown):
 def test_a_wide_interval_is_written_like_its_estimate():
     assert estimate(5504.2, 3591.7, 8434.9) == "5,504 [3,590, 8,430]"
     assert estimate(1.072, 0.5791, 1.984) == "1.072 [0.579, 1.98]"
+
+
+def test_a_capacity_that_repeats_exactly_shows_its_one_sided_interval(tmp_path, capsys):
+    sweep = Sweep(lambda n: {}, grid(n=[1]), maximize="capacity_per_s")
+    path = folder_with(tmp_path / "run", sweep, lambda _, repeat: {"capacity_per_s": rung(23)})
+    assert main(["show", str(path)]) == 0
+    assert "2.768 [2.768, 2.89]" in capsys.readouterr().out

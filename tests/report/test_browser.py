@@ -7,6 +7,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from orchestrator import Sweep, grid, plot
+from orchestrator.stats.rounding import rung
 from tests.report.browsing import EXAMPLES, IN_CHROMIUM, column, figure
 from tests.report.kit import MARKUP, ODD_METRIC, awkward, finished, study, study_outcome
 
@@ -76,6 +77,16 @@ def test_the_table_sorts_filters_and_turns_pages(visit, report):
     assert column(page, "error") == ["CUDA out of memory"]
     search.fill("sped>1")
     assert "no column “sped”" in page.text_content("#table .notice")
+
+
+def test_only_a_symmetric_interval_is_written_with_plus_minus(visit, tmp_path):
+    def outcome(config, repeat):
+        return {"rate": rung(23) if config["kind"] == "searched" else 1000.0 + 20 * (repeat - 1)}
+
+    sweep = Sweep(lambda kind: {}, grid(kind=["searched", "timed"]), maximize="rate")
+    page = visit(finished(tmp_path, sweep, outcome)[0].report)
+    cells = {"".join(cell.split()) for cell in column(page, "rate")}
+    assert cells == {"2.768[2.768,2.89]", "1,000±5.0%"}
 
 
 def test_the_chosen_picture_is_saved_as_png_and_svg(visit, report):

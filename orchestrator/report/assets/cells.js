@@ -54,8 +54,9 @@ function cellTexts(column, row) {
   const half = (high - low) / 2;
   if (!value) return ["0", `±${formatNumber(half)}`];
   const percent = (100 * half) / Math.abs(value);
-  // A wide interval is not symmetric.
-  if (percent >= 30) return [formatNumber(value), `[${formatNumber(low)}, ${formatNumber(high)}]`];
+  // A wide interval is not symmetric, nor is one whose upper end a search's step has raised.
+  const isLopsided = percent >= 30 || Math.abs(low + half - value) > half / 4;
+  if (isLopsided) return [formatNumber(value), `[${formatNumber(low)}, ${formatNumber(high)}]`];
   return [formatNumber(value), `±${percent < 0.1 ? percent.toPrecision(1) : percent.toFixed(1)}%`];
 }
 
