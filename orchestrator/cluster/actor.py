@@ -9,11 +9,12 @@ import ray
 from ray import tune
 
 from orchestrator.cluster.inventory import bundle
+from orchestrator.cluster.parcel import Parcel
 from orchestrator.cluster.partner import start_partners
 from orchestrator.cluster.seat import Seat
 from orchestrator.model.needs import Resources
 from orchestrator.slot.events import Activity, Event, Refusal
-from orchestrator.slot.settings import BlockRequest, SlotSettings
+from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
 
 HEARTBEAT_S, PROGRESS_S = 5.0, 0.5
@@ -23,6 +24,8 @@ class SlotActor(tune.Trainable):
     """Each step gives the driver one event. The next trial starts only with the next step, and so only once
     the last one is on disk."""
 
+    parcel: Parcel  # each sweep sets it, in a subclass
+
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         block_request: BlockRequest = config["block_request"]
@@ -30,9 +33,9 @@ class SlotActor(tune.Trainable):
         bundles = [bundle(part, cpus) for part, cpus in parts]
         return tune.PlacementGroupFactory(bundles, "STRICT_SPREAD" if len(bundles) > 1 else "PACK")
 
-    def setup(self, config: dict[str, Any], settings: SlotSettings) -> None:
-        self._settings, self._seat = settings, Seat()
-        self._partners = start_partners(settings)
+    def setup(self, config: dict[str, Any]) -> None:
+        self._settings, self._seat = self.parcel.open(), Seat()
+        self._partners = start_partners(self._settings)
         self._place = " + ".join([self._seat.name, *(partner.name() for partner in self._partners)])
         self._open_slot(config["block_request"].reserved)
         self._thread = ThreadPoolExecutor(1)

@@ -8,6 +8,7 @@ import ray
 
 from orchestrator.cluster import compat
 from orchestrator.cluster.launched import cluster_file
+from orchestrator.errors import SweepStopped
 from orchestrator.model.needs import Resources
 from orchestrator.slot import topology
 from orchestrator.steer.capacity import Capacity, Node
@@ -42,9 +43,11 @@ class Inventory:
         self._expected = 1 + min(listed, launched.get("max_workers", listed))
         # Ray does not say which nodes have hyperthreads, so they are taken to be like this one.
         self._cpus_per_core = topology.cpus_per_core()
+        self._own_node, self._was_gone = ray.get_runtime_context().get_node_id(), False
 
     def __call__(self) -> Capacity:
         nodes = ray.nodes()
+        self._check_own_node(nodes)
         alive = Counter(node_of(node["Resources"]) for node in nodes if node["Alive"])
         seen = len({node["NodeManagerAddress"] for node in nodes})
         untried: Counter[Node] = Counter()
@@ -53,6 +56,17 @@ class Inventory:
             untried.update({node: max(FIRST_STEP, count) for node, count in self._most.items()})
         joining = max(0, self._expected - seen)
         return Capacity(alive, self._most - alive, joining, self._cpus_per_core, untried)
+
+    def _check_own_node(self, nodes: list[dict[str, Any]]) -> None:
+        """Raise `SweepStopped` if the driver's node is gone, through which large results arrive.
+
+        That waits for a second look, as a signal that has ended the node may be on its way to the driver.
+        """
+        if self._was_gone:
+            raise SweepStopped(
+                "Ray has ended on this machine. Finished trials are kept, and the same command resumes"
+            )
+        self._was_gone = not any(node["Alive"] and node["NodeID"] == self._own_node for node in nodes)
 
 
 def worker_limits(config: dict[str, Any]) -> Counter[Node]:

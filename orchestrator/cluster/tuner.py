@@ -18,6 +18,7 @@ from typing_extensions import Self
 
 from orchestrator.cluster import compat
 from orchestrator.cluster.actor import SlotActor
+from orchestrator.cluster.parcel import Parcel
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.slot.events import Activity, Event, Finished, SlotLoss
@@ -179,12 +180,12 @@ def loss_of(trial: TuneTrial) -> SlotLoss:
     return SlotLoss(Status.CRASHED, "its slot was lost")
 
 
-def fit(dispatcher: Dispatcher, settings: SlotSettings, verbose: bool) -> list[Trial]:
+def fit(dispatcher: Dispatcher, settings: SlotSettings, joined: bool, verbose: bool) -> list[Trial]:
     """Run until the dispatcher says that it is over. Returns the trials in Tune's result grid."""
     link = Link(dispatcher)
     with tune_folder(verbose) as storage:
-        trainable = tune.with_parameters(SlotActor, settings=settings)
-        trainable.__qualname__ = SlotActor.__name__  # its name in `ps` and in Ray's dashboard
+        # It has this name in `ps` and in Ray's dashboard.
+        trainable = type(SlotActor.__name__, (SlotActor,), {"parcel": Parcel(settings, joined)})
         tuner = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(

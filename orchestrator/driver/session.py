@@ -275,7 +275,7 @@ class Session:
                 shortened,
             )
             with self._interruption.deferred():  # so that Tune stops between two steps
-                return tuner.fit(dispatcher, self.settings, self.options.verbose)
+                return tuner.fit(dispatcher, self.settings, joined, self.options.verbose)
 
     def _max_parallel(self) -> int | None:
         task = client_of(self.sweep.task)

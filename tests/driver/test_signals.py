@@ -14,7 +14,7 @@ import pytest
 
 from benchmarks.local_cluster import LocalCluster
 from orchestrator.driver.interruption import Interruption
-from tests.kit import eventually, marked, with_mark
+from tests.kit import eventually, is_running, marked, with_mark
 
 # After the first trial it waits for SIGTERM, and then reports and exits 0, as a trainer does.
 SCRIPT = """
@@ -70,6 +70,12 @@ def terminate(processes):
             process.terminate()
 
 
+def end_node(head):
+    (raylet,) = [child for child in psutil.Process(head.pid).children() if child.name() == "raylet"]
+    raylet.terminate()
+    eventually(lambda: not is_running(raylet.pid))
+
+
 @pytest.mark.slow
 def test_a_trial_that_gets_sigterm_before_the_driver_does_not_count(tmp_path):
     driver = start(tmp_path, with_mark(str(tmp_path)), stderr=subprocess.PIPE, text=True)
@@ -96,11 +102,30 @@ def test_a_closed_terminal_keeps_the_finished_trial(tmp_path):
 
 
 @pytest.mark.slow
-def test_sigterm_that_ends_a_joined_cluster_too(tmp_path, monkeypatch):
+@pytest.mark.parametrize("node_first", [False, True])
+def test_sigterm_that_ends_a_joined_cluster_too(node_first, tmp_path, monkeypatch):
     monkeypatch.setenv("RAYSWEEP_TEST_MARK", str(tmp_path))
     with LocalCluster() as cluster:
-        cluster.head(gpus=0, cpus=1)
-        driver = start(tmp_path, os.environ | cluster.env)
+        head = cluster.head(gpus=0, cpus=1)
+        large = {
+            "HF_HUB_PADDING": "x" * 120_000
+        }  # it is forwarded, and is too large for one of Ray's messages
+        driver = start(tmp_path, os.environ | cluster.env | large)
         time.sleep(1.5)
-        terminate(process for process in marked(str(tmp_path)) if process.pid != os.getpid())
+        everyone = [process for process in marked(str(tmp_path)) if process.pid != os.getpid()]
+        if node_first:  # the head is still there to tell the driver that its node's objects are lost
+            end_node(head)
+            time.sleep(0.5)
+        terminate(everyone)
         assert (driver.wait(30), counted(tmp_path)) == (130, [("ok", 1)])
+
+
+@pytest.mark.slow
+def test_the_sweep_stops_with_its_results_if_only_its_node_ends(tmp_path):
+    with LocalCluster() as cluster:
+        head = cluster.head(gpus=0, cpus=1)
+        driver = start(tmp_path, os.environ | cluster.env, stderr=subprocess.PIPE, text=True)
+        time.sleep(1.5)
+        end_node(head)
+        assert "raysweep: Ray has ended on this machine." in driver.communicate(timeout=60)[1]
+        assert (driver.returncode, counted(tmp_path)) == (1, [("ok", 1)])
