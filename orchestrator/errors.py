@@ -3,7 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
-INTERRUPTED = "raysweep: interrupted. Finished trials are kept, and the same command resumes."
+NOTHING_LOST = "Finished trials are kept, and the same command resumes"
+INTERRUPTED = f"raysweep: interrupted. {NOTHING_LOST}."
 INTERRUPTED_STATUS = 130
 
 

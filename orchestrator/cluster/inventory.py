@@ -8,7 +8,7 @@ import ray
 
 from orchestrator.cluster import compat
 from orchestrator.cluster.launched import cluster_file
-from orchestrator.errors import SweepStopped
+from orchestrator.errors import NOTHING_LOST, SweepStopped
 from orchestrator.model.needs import Resources
 from orchestrator.slot import topology
 from orchestrator.steer.capacity import Capacity, Node
@@ -63,9 +63,7 @@ class Inventory:
         That waits for a second look, as a signal that has ended the node may be on its way to the driver.
         """
         if self._was_gone:
-            raise SweepStopped(
-                "Ray has ended on this machine. Finished trials are kept, and the same command resumes"
-            )
+            raise SweepStopped(f"Ray has ended on this machine. {NOTHING_LOST}")
         self._was_gone = not any(node["Alive"] and node["NodeID"] == self._own_node for node in nodes)
 
 

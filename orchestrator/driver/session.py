@@ -25,7 +25,7 @@ from orchestrator.driver.resume import continued, joined_by_a_revision
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.search import Search
 from orchestrator.driver.shortened import ShortenedTrials
-from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.errors import NOTHING_LOST, BadInput, SweepStopped
 from orchestrator.model.bisection import STEP
 from orchestrator.model.plan import Plan
 from orchestrator.model.revisions import COMMIT
@@ -65,7 +65,7 @@ def run(sweep: SweepDefinition, options: Options) -> RunData:
         try:
             return session.run()
         except OSError as error:
-            raise SweepStopped(f"{error}. Finished trials are kept, and the same command resumes") from error
+            raise SweepStopped(f"{error}. {NOTHING_LOST}") from error
 
 
 class Session:

@@ -107,9 +107,8 @@ def test_sigterm_that_ends_a_joined_cluster_too(node_first, tmp_path, monkeypatc
     monkeypatch.setenv("RAYSWEEP_TEST_MARK", str(tmp_path))
     with LocalCluster() as cluster:
         head = cluster.head(gpus=0, cpus=1)
-        large = {
-            "HF_HUB_PADDING": "x" * 120_000
-        }  # it is forwarded, and is too large for one of Ray's messages
+        # It is forwarded, and makes the settings too large for one part.
+        large = {"HF_HUB_PADDING": "x" * 120_000}
         driver = start(tmp_path, os.environ | cluster.env | large)
         time.sleep(1.5)
         everyone = [process for process in marked(str(tmp_path)) if process.pid != os.getpid()]
