@@ -40,7 +40,8 @@ def tally(snapshot: Snapshot) -> str:
     if snapshot.total is None:
         return "starting"
     text = f"{snapshot.done:,}/{snapshot.total:,} trials"
-    if not snapshot.seconds_left or snapshot.seconds_left < 1:
+    # The time left is estimated less often than trials are counted, so it can outlast the last trial.
+    if snapshot.done == snapshot.total or not snapshot.seconds_left or snapshot.seconds_left < 1:
         return text
     return f"{text}, {'at least' if snapshot.may_be_more else 'about'} {duration(snapshot.seconds_left)} left"
 

@@ -19,6 +19,7 @@ from orchestrator.slot.masking import Secrets
 from orchestrator.steer.capacity import Capacity, Node
 from orchestrator.store import running
 from orchestrator.store.folder import Folder
+from orchestrator.terminal.progress import tally
 from tests.kit import ROOT, folder_with
 from tests.report.kit import finished
 from tests.results.test_cases import sweep_of, swept
@@ -64,6 +65,11 @@ def test_a_driver_is_running_only_while_it_lives(tmp_path, printed, host, age_s,
     assert "\nProvisional: " in shown
     assert shown.endswith("Provisional verdicts: 1 slower.\n")
     assert comment.startswith("**These results are provisional")
+
+
+def test_no_time_is_left_after_the_last_trial():
+    assert tally(running.Snapshot(17, 18, 51, False)) == "17/18 trials, about 0:00:51 left"
+    assert tally(running.Snapshot(18, 18, 51, False)) == "18/18 trials"
 
 
 def test_a_start_that_was_killed_at_once_leaves_a_usable_folder(tmp_path):
