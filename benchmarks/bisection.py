@@ -18,7 +18,8 @@ from benchmarks.simulated_sweeps import BLOCK_SPREAD, NOISES
 from orchestrator.model.bisection import STEP, Bisection, Finding
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Resources
-from orchestrator.model.plan import Objective, Plan, RepeatPolicy, VerdictRule
+from orchestrator.model.plan import Plan, RepeatPolicy, VerdictRule
+from orchestrator.model.question import Objective, Question
 from orchestrator.model.revisions import COMMIT, Revision
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
@@ -43,7 +44,7 @@ def first_plan(revisions: dict[str, Revision], bisection: Bisection | None = Non
     bisection = bisection or Bisection(good, bad)
     configs = {identity(config): config for config in bisection.first_step.configs({})}
     baselines = dict.fromkeys(configs, next(iter(configs)))
-    plan = Plan("simulated", "", [COMMIT, STEP], configs, baselines, Objective("ms", False), POLICY)
+    plan = Plan("simulated", "", [COMMIT, STEP], configs, baselines, Question(Objective("ms", False)), POLICY)
     return replace(plan, revisions=revisions, bisection=bisection)
 
 

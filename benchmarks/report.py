@@ -7,7 +7,6 @@ metrics and 20 timing samples each.
 """
 
 import argparse
-import json
 import math
 import random
 import shutil
@@ -28,7 +27,7 @@ from orchestrator.model.trial import Trial
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
-from orchestrator.store import format1, tables
+from orchestrator.store import schema, tables
 from orchestrator.store.folder import Folder
 
 REPEATS, BUILDS = 3, 3
@@ -61,8 +60,8 @@ def simulate(folder: Folder) -> None:
             state.add(trial)
     folder.path.mkdir(parents=True)
     folder.write_plan(plan)
-    lines = [{"trial": format1.write_trial(trial, None)} for trial in state.history.trials.values()]
-    folder.journal.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    lines = [schema.dump(schema.Line(trial=trial)) + b"\n" for trial in state.history.trials.values()]
+    folder.journal.write_bytes(b"".join(lines))
     tables.write(folder, tables.build(state))
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from statistics import fmean
 
 from orchestrator.model.needs import Resources
-from orchestrator.model.plan import Objective, Plan, RepeatPolicy
+from orchestrator.model.plan import Plan, RepeatPolicy
+from orchestrator.model.question import Objective, Question
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Block, Trial
 from orchestrator.results.state import RunState
@@ -130,7 +131,9 @@ class World:
 
 def plan_of(keys: list[str], baselines: Mapping[str, str], policy: RepeatPolicy) -> Plan:
     configs = {key: {"name": key} for key in keys}
-    return Plan("simulated", "", ["name"], configs, dict(baselines), Objective("ms", maximize=False), policy)
+    return Plan(
+        "simulated", "", ["name"], configs, dict(baselines), Question(Objective("ms", maximize=False)), policy
+    )
 
 
 def run(

@@ -168,8 +168,8 @@ def race(sweeps: int, seed: int, racing: bool, configs: int = 50) -> dict[str, f
         times = partial(race_times, rng, truth, spread, BLOCK_SPREAD if racing else 0)
         state = run(plan_of(list(truth), {}, replace(DEFAULT, race=racing)), times, rng, gpus=1)
         run_data = RunData(Folder(Path()), state.plan, tables.build(state))
-        assert state.plan.objective
-        winner, *ties = best(run_data, state.plan.objective, None)
+        assert state.plan.question.objective
+        winner, *ties = best(run_data, state.plan.question.objective, None)
         low, high = winner.interval("ms") or (0, 0)
         true_mean = math.exp(truth[winner.key] + (spread[winner.key] ** 2 + racing * BLOCK_SPREAD**2) / 2)
         totals["within_2%"] += truth[winner.key] - min(truth.values()) <= ZONE
@@ -213,10 +213,7 @@ def main() -> None:
     if given.part in (None, "rules"):
         rules(given.sweeps, given.seed, [name for name in given.only.split(",") if name])
     if given.part in (None, "failures"):
-        for name, policy in (("default", DEFAULT), ("format 1", replace(STRICT, rule=VerdictRule.FORMAT_1))):
-            print(
-                f"failures, {name:8} no_speedup={lost_to_failures(given.sweeps // 4, given.seed, policy):.1%}"
-            )
+        print(f"failures, default  no_speedup={lost_to_failures(given.sweeps // 4, given.seed, DEFAULT):.1%}")
     if given.part in (None, "race"):
         for name, racing in (("--best", True), ("without", False)):
             found = race(given.sweeps * (3 if racing else 1), given.seed, racing)

@@ -7,10 +7,10 @@ from itertools import accumulate
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import MOST_NAMED, and_more, plural, size
-from orchestrator.model.plan import VerdictRule
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import NoteCode
 from orchestrator.results.drift import find_drift
+from orchestrator.store.trials import WARNINGS, warnings_in
 
 MOST_OF_A_KIND = 3
 MOST_WARNINGS = 10
@@ -94,15 +94,13 @@ def about_the_environment(run_data: RunData) -> Iterator[str]:
 
 
 def about_trials(run_data: RunData) -> Iterator[Caveat]:
-    trials = run_data.counted("gpu__contamination", "trial__warnings")
+    trials = run_data.counted("gpu__contamination", "trial__warnings", WARNINGS)
     if disturbed := [trial["config__id"] for trial in trials if trial["gpu__contamination"]]:
         text = f"{plural(len(disturbed), 'trial')} counted although the GPU was shared or throttled."
         yield Caveat(text, named(run_data, disturbed))
     warnings = defaultdict(list)
     for trial in trials:
-        # One warning of format 1 has in it the semicolon that parts warnings.
-        joined = (trial["trial__warnings"] or "").replace("; raise max_seconds", ", so raise max_seconds")
-        for warning in filter(None, joined.split("; ")):
+        for warning in warnings_in(trial):
             warnings[warning].append(trial["config__id"])
     for warning, keys in commonest(warnings, MOST_WARNINGS):
         yield Caveat(f"{plural(len(keys), 'trial')} warned: {warning}.", named(run_data, keys))
@@ -131,9 +129,9 @@ def about_configs(run_data: RunData) -> Iterator[Caveat]:
 
 def about_drift(run_data: RunData) -> Iterator[str]:
     plan = run_data.plan
-    if not plan.objective or not plan.pairs or plan.policy.rule is VerdictRule.FORMAT_1:
+    if not plan.question.objective or not plan.pairs:
         return
-    drift = find_drift(plan, run_data.repeats.values(plan.objective.metric))
+    drift = find_drift(plan, run_data.repeats.values(plan.question.objective.metric))
     if drift.trends:
         names = [f"{plan.label(plan.configs[key])} (by {size(moved)})" for key, moved in drift.trends.items()]
         yield f"Do not trust a speedup that drifted steadily over its repeats: {and_more(names)}."

@@ -7,7 +7,8 @@ from orchestrator.errors import BadInput
 from orchestrator.model import units
 from orchestrator.model.columns import Row
 from orchestrator.model.config import Config
-from orchestrator.model.plan import Objective, Plan, RepeatPolicy, VerdictRule
+from orchestrator.model.plan import Plan, RepeatPolicy, VerdictRule
+from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 from orchestrator.results.between_runs import speedups
 from orchestrator.results.config_result import ConfigResult
@@ -118,12 +119,12 @@ def stand_in_for_cases(results: dict[str, ConfigResult], other: Plan) -> set[str
 
 def shared_objective(old: RunData, new: RunData, minimize: str | None, maximize: str | None) -> Objective:
     """Go by the old run's columns where it names a metric: if all of the new one failed, that has none."""
-    is_named = old.plan.objective or minimize or maximize
+    is_named = old.plan.question.objective or minimize or maximize
     return (old if is_named else new).objective(minimize, maximize)
 
 
 def policy_for(old: RunData, new: RunData, tolerance: float | None, strict: bool) -> RepeatPolicy:
-    """Return the rule to compare by. It is the new run's, but for format 1, whose rule was not a choice."""
+    """Return the rule to compare by. It is the new run's, unless `strict` asks for the strict one."""
     theirs = new.plan.policy
     rule = VerdictRule.STRICT if strict or theirs.rule is VerdictRule.STRICT else VerdictRule.FDR
     if tolerance is None:

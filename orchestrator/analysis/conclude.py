@@ -11,7 +11,7 @@ from orchestrator.analysis.variants import variant_summaries
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
 from orchestrator.model.columns import CASE
-from orchestrator.model.plan import Better, Objective
+from orchestrator.model.question import Better, Objective
 from orchestrator.model.serving import CAPACITY, is_load
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
@@ -33,10 +33,10 @@ def conclude(
     """
     plan, space = run_data.plan, run_data.space
     asked = Conclusion(
-        objective=objective or plan.objective,
-        require=plan.require,
-        where=where or plan.where,
-        costs=dict(plan.costs if costs is None else costs),
+        objective=objective or plan.question.objective,
+        require=plan.question.require,
+        where=where or plan.question.where,
+        costs=dict(plan.question.costs if costs is None else costs),
         units=plan.units,
         policy=plan.policy,
     )

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from orchestrator.analysis.variants import VariantSummary
 from orchestrator.model.config import Config
-from orchestrator.model.plan import Better, Objective, RepeatPolicy
+from orchestrator.model.plan import RepeatPolicy
+from orchestrator.model.question import Better, Objective
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.stats.verdict import Speedup
 

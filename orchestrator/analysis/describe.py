@@ -39,7 +39,11 @@ class Answer:
 
 
 def describe(conclusion: Conclusion, run_data: RunData) -> Answer:
-    if run_data.plan.bisection and conclusion.objective == run_data.plan.objective and not conclusion.problem:
+    if (
+        run_data.plan.bisection
+        and conclusion.objective == run_data.plan.question.objective
+        and not conclusion.problem
+    ):
         bisection = BisectionWords(run_data)
         return Answer(bisection.headline(), without_empty(bisection.parts()))
     if conclusion.problem:

@@ -5,7 +5,7 @@ from collections import Counter
 from orchestrator.analysis import words
 from orchestrator.analysis.conclusion import Standing
 from orchestrator.analysis.phrases import Phrases
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.serving import CAPACITY
 from orchestrator.results.config_result import ConfigResult, RaceRole
 from orchestrator.stats.verdict import Verdict
@@ -137,4 +137,4 @@ def no_clear_lead(say: Phrases, standings: list[Standing], result: ConfigResult)
 
 def is_sweeps_own(say: Phrases) -> bool:
     """Return whether the question is about the metric that the rows' speedups are of."""
-    return say.conclusion.objective == say.space.plan.objective
+    return say.conclusion.objective == say.space.plan.question.objective

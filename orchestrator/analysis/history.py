@@ -11,7 +11,7 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.model.bisection import STEP
 from orchestrator.model.config import Config, identity, label
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.revisions import COMMIT
 from orchestrator.model.status import Status
 from orchestrator.results.between_runs import history_steps

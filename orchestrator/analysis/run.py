@@ -13,7 +13,7 @@ from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model.columns import Row
-from orchestrator.model.plan import directions
+from orchestrator.model.question import directions
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.store.folder import Folder

@@ -14,7 +14,8 @@ from orchestrator.analysis.words import plural
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
 from orchestrator.model.columns import Row, is_metric
-from orchestrator.model.plan import Objective, Plan
+from orchestrator.model.plan import Plan
+from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 from orchestrator.results.cases import by_case
 from orchestrator.results.config_result import ConfigResult, RaceRole
@@ -85,8 +86,8 @@ class RunData:
     @cached_property
     def leading_metrics(self) -> list[str]:
         """The numeric metrics, starting with those that the sweep cares most about."""
-        own = [self.plan.objective.metric] if self.plan.objective else []
-        names = dict.fromkeys([*own, *self.plan.show, *self.plan.costs, *self.metrics])
+        own = [self.plan.question.objective.metric] if self.plan.question.objective else []
+        names = dict.fromkeys([*own, *self.plan.show, *self.plan.question.costs, *self.metrics])
         return [name for name in names if name in self.numeric]
 
     def objective(self, minimize: str | None = None, maximize: str | None = None) -> Objective:
@@ -94,7 +95,7 @@ class RunData:
         if minimize and maximize:
             raise BadInput("give one metric, either to minimize or to maximize")
         metric = minimize or maximize
-        objective = Objective(metric, bool(maximize)) if metric else self.plan.objective
+        objective = Objective(metric, bool(maximize)) if metric else self.plan.question.objective
         if not objective:
             raise BadInput("this sweep names no metric to minimize or maximize; give one")
         if objective.metric not in self.numeric:

@@ -93,7 +93,7 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
         costs=pairs("--costs", given.pop("costs")),
         units=pairs("--units", given.pop("units")),
     )
-    return sweep, given | {"arguments": ("cmd", *argv)}
+    return sweep, given
 
 
 def with_given_server(client: Callable[..., Any], needs: dict[str, Any], given: dict[str, Any]) -> Any:

@@ -54,20 +54,24 @@ def main(argv: Sequence[str]) -> int:
 
 def restarted(run_data: RunData, file: str | None, extra: dict[str, Any]) -> tuple[SweepDefinition, Options]:
     """Return the sweep and the options that the run was last started with. It changes to their folder."""
-    from orchestrator.cli import cmd, run
+    from orchestrator.cli import run
+    from orchestrator.plan.options import Options, over
 
-    folder, arguments = run_data.folder.start()
-    if file:
-        arguments = ["run", file]
-    elif folder and os.path.isdir(folder):
-        os.chdir(folder)
-    if not arguments:
-        raise BadInput("the run does not say where its sweep is; name the file with --sweep")
+    start = run_data.folder.read_manifest().start
+    if not file and start.folder and os.path.isdir(start.folder):
+        os.chdir(start.folder)
+    if not (file := file or start.file):
+        raise BadInput(
+            "this run has no sweep file. A command has no measure.time to profile; "
+            "for a task, name its file with --sweep"
+        )
     try:
-        sweep, given = (cmd if arguments[0] == "cmd" else run).read(arguments[1:])
+        sweep = run.load_sweep(file)
     except BadInput as error:
         raise BadInput(f"cannot load the run's sweep: {error}. --sweep names its file") from None
-    return sweep, run.options_of(sweep, given | extra)
+    revisions = {"git": [one.commit for one in run_data.plan.revisions.values()]}
+    given = start.options | (revisions if run_data.plan.revisions else {}) | extra
+    return sweep, Options.checked(**over(sweep.origin.limits, given))
 
 
 def explain(

@@ -52,8 +52,6 @@ def read(argv: Sequence[str], sweep: SweepDefinition | None = None) -> tuple[Swe
 
     from orchestrator.serving.served import with_server
 
-    file = sweep.origin.python_file if sweep else None
-    given["arguments"] = ("run", str(file), *argv) if file else () if sweep else ("run", *argv)
     sweep = with_server(sweep) if sweep else load_sweep(given.pop("sweep"))
     requirements = given.get("packages") or sweep.origin.limits.get("packages", ())
     given["overrides"] = axis_values(sweep.task, given.pop("axes"), requirements)

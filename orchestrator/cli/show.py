@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from orchestrator.analysis.run_data import RunData
-    from orchestrator.model.plan import Objective
+    from orchestrator.model.question import Objective
 
 
 def main(argv: Sequence[str]) -> int:

@@ -13,7 +13,7 @@ from orchestrator.command import metrics, result_file
 from orchestrator.command.task import WALL_TIME, Command
 from orchestrator.errors import BadInput
 from orchestrator.model import constraint
-from orchestrator.model.plan import directions
+from orchestrator.model.question import directions
 from orchestrator.plan import packages
 from orchestrator.plan.axes import WORDS
 from orchestrator.plan.definition import Origin, SweepDefinition

@@ -238,8 +238,8 @@ class Dispatcher:
 
     def _show_warnings(self, trial: Trial) -> None:
         """Show each warning when it first occurs, while the user can still stop the sweep and act on it."""
-        for warning in (trial.columns.get("trial__warnings") or "").split("; "):
-            if warning and warning not in self._warned and len(self._warned) < MOST_WARNINGS:
+        for warning in trial.warnings:
+            if warning not in self._warned and len(self._warned) < MOST_WARNINGS:
                 self._warned.add(warning)
                 self._progress.notice(f"A trial warned: {warning}.")
 

@@ -16,7 +16,7 @@ class MetricCheck:
         """`results_so_far` includes the columns from the sweep's `derive`."""
         self._state, self._results_so_far = state, results_so_far
         self._without = 0
-        objective = state.plan.objective
+        objective = state.plan.question.objective
         self._metric = objective.metric if objective else ""
         self._is_settled = not objective or any(self._has_it(trial) for trial in state.history.counted())
 

@@ -20,9 +20,6 @@ def continued(plan: Plan, earlier: Plan | None, options: Options) -> Plan:
     if before.rule is not VerdictRule.FDR:
         tolerance = before.rule.default_tolerance if options.tolerance is None else options.tolerance
         policy = replace(policy, rule=before.rule, tolerance=tolerance)
-    if before.rule is VerdictRule.FORMAT_1 and not options.best:  # its searches did not race
-        policy = replace(policy, race=False)
-
     # Whoever comes back for more repeats has looked at the results.
     has_looked = before.sequential or before.repeats != policy.repeats
     if has_looked and not earlier.configs.keys().isdisjoint(plan.configs):

@@ -127,7 +127,7 @@ def score(cases: RunState, key: str) -> float:
 
 
 def score_of_row(state: RunState, key: str) -> float:
-    objective = state.plan.objective
+    objective = state.plan.question.objective
     assert objective
     values = [trial.value(objective.metric) for trial in state.counted(key).values()]
     if (

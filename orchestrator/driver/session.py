@@ -34,7 +34,7 @@ from orchestrator.model.trial import Trial
 from orchestrator.plan.definition import SweepDefinition, sweep_name
 from orchestrator.plan.expand import Expansion
 from orchestrator.plan.needs import guessed_seconds, needs
-from orchestrator.plan.options import Options
+from orchestrator.plan.options import HOW_TRIALS_RUN, Options
 from orchestrator.results.cases import by_case, failed_processes
 from orchestrator.serving.served import client_of
 from orchestrator.slot.handover import LauncherStand
@@ -44,6 +44,7 @@ from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
+from orchestrator.store.schema import Start
 from orchestrator.terminal.progress import Progress, outlook
 from orchestrator.trial import loading
 
@@ -216,12 +217,10 @@ class Session:
         environments = self.settings.environments + (server.launching.environments if server else [])
         variables = [*self.settings.forwarded.items(), *(pair for one in environments for pair in one.env)]
         file = self.sweep.origin.yaml_file or self.sweep.origin.python_file
-        arguments = list(self.options.arguments) or (["run", str(file)] if file else [])
-        notes = {
-            "command": shlex.join(sys.argv),
-            "start": {"folder": self.settings.cwd, "arguments": arguments},
-        }
-        self.folder.write_plan(self.plan, **Secrets(variables).mask(notes))
+        options = {name: getattr(self.options, name) for name in sorted(HOW_TRIALS_RUN & self.options.given)}
+        start = {"folder": self.settings.cwd, "file": file and str(file), "options": options}
+        mask = Secrets(variables).mask
+        self.folder.write_plan(self.plan, command=mask(shlex.join(sys.argv)), start=Start(**mask(start)))
 
     def _execute(
         self, writer: RunWriter, planner: Planner, consistency: Consistency, config_source: ConfigSource

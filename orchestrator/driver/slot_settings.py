@@ -130,7 +130,7 @@ def source(
         return packing.pack(task, plan.configs.values(), is_revised)
     if isinstance(task, LoadClient):
         home = Path(sweep.task.command.folder)
-        return task.pack(plan.configs.values(), home, plan.require, sweep.task.server.reset)
+        return task.pack(plan.configs.values(), home, plan.question.require, sweep.task.server.reset)
     preloads = sorted({module for need in needs.values() for module in need.environment.preload})
     folder = origin.yaml_file.parent if origin.yaml_file else None
     return pack(task, origin.python_file, folder, is_revised, preloads)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from orchestrator.errors import BadInput
 from orchestrator.model.bisection import Bisection
 from orchestrator.model.columns import CASE
 from orchestrator.model.config import Config, grouped, identity, label
 from orchestrator.model.plots import Plot
+from orchestrator.model.question import Metric, Question
 from orchestrator.model.revisions import Revision
 from orchestrator.model.status import TextEnum
 
@@ -20,35 +20,11 @@ SEEDS = 2**31 - 1  # a prime, so that steps of any size give each repeat another
 SEED_STEP = 1_327_217_885
 
 
-@dataclass(frozen=True)
-class Objective:
-    """A metric, and which direction is better."""
-
-    metric: str  # the name of its column
-    maximize: bool
-
-
-class Better(TextEnum):
-    LOWER = "lower"
-    HIGHER = "higher"
-
-
-def directions(costs: Mapping[str, str]) -> dict[str, Better | None]:
-    """Read a sweep's `costs`."""
-    if not isinstance(costs, Mapping):
-        raise BadInput(f"costs= takes a dict such as {{'kl': 'lower'}}, not {costs!r}")
-    for name, better in costs.items():
-        if not isinstance(name, str) or better not in list(Better):
-            raise BadInput(f"the cost {name!r} is better if 'lower' or 'higher', not {better!r}")
-    return {name: Better(better) for name, better in costs.items()}
-
-
 class VerdictRule(TextEnum):
     """How a run is judged. docs/statistics.md describes each."""
 
     FDR = "fdr"  # the default: it limits the share of verdicts that are false
     STRICT = "strict"  # it limits the chance that any verdict is false
-    FORMAT_1 = "format1"  # the strict rule as folders of format 1 have it, which keep their every value
 
     @property
     def default_tolerance(self) -> float:
@@ -94,21 +70,17 @@ class Plan:
     configs: dict[str, Config]  # by id, in the grid's order
     # A config's baseline, which is itself for a baseline. It may be missing from `configs`.
     baselines: dict[str, str] = field(default_factory=dict)
-    objective: Objective | None = None
+    question: Question = field(default_factory=Question)
     policy: RepeatPolicy = RepeatPolicy()
+    metrics: dict[str, Metric] = field(default_factory=dict)  # those about which anything is declared
     grows: list[str] = field(default_factory=list)
     show: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
     draw: Draw | None = None
-    require: str | None = None  # a config that fails this never wins
-    where: str | None = None  # the last start asked for the best config that meets this
-    # The metrics to state beside a winner. Format 1 did not store which direction is better.
-    costs: dict[str, Better | None] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
     seed: int = 0  # the trials' seeds come from this
-    enum_names: dict[str, dict[str, str]] = field(default_factory=dict)  # by axis, then by the value's JSON
+    # How people write a value, if not as JSON does: an enum's member, or 0.10. By axis, then by that JSON.
+    names: dict[str, dict[str, str]] = field(default_factory=dict)
     reads_results: bool = False  # a trial may give several cases, which `results.cases` makes into configs
-    has_default_objective: bool = False  # the main metric in the results takes the objective's place
     # Once it is split by case: for each config and baseline, the id of the config whose processes give it.
     processes: dict[str, str] = field(default_factory=dict)
     server_axes: list[str] | None = None  # those that its server names; None without a server
@@ -124,6 +96,10 @@ class Plan:
     outside_axes: list[str] = field(
         default_factory=list
     )  # they choose the environment, and the task lacks them
+
+    @cached_property
+    def units(self) -> dict[str, str]:
+        return {name: metric.unit for name, metric in self.metrics.items() if metric.unit is not None}
 
     @cached_property
     def pairs(self) -> dict[str, str]:
@@ -213,9 +189,9 @@ class Plan:
         return [a for a in self.axes if len({repr(config[a]) for config in self.configs.values()}) > 1]
 
     def shown(self, config: Mapping[str, Any]) -> Config:
-        """Return a config as people read it, with each enum's name in place of its number."""
+        """Return a config as people read it, with each value by its name."""
         named = {}
-        for axis, names in self.enum_names.items():
+        for axis, names in self.names.items():
             named[axis] = names.get(json.dumps(config.get(axis)), config.get(axis))
         return {**config, **named}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 
 

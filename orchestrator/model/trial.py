@@ -55,6 +55,7 @@ class Trial:
     elapsed: float = 0.0  # how long the sweep had run, over all its starts, when this arrived
     outputs: Outputs = field(default_factory=dict)
     readout: Readout | None = None  # a command's cases and units
+    warnings: list[str] = field(default_factory=list)
 
     def value(self, column: str) -> Any:
         """Return a metric or one of the engine's columns, or None if the trial has neither."""

@@ -13,15 +13,8 @@ from orchestrator.model import constraint
 from orchestrator.model.bisection import STEP
 from orchestrator.model.columns import metric_column
 from orchestrator.model.config import Config, differing, identity, label
-from orchestrator.model.plan import (
-    FIRST_REPEATS,
-    Draw,
-    Objective,
-    Plan,
-    RepeatPolicy,
-    VerdictRule,
-    directions,
-)
+from orchestrator.model.plan import FIRST_REPEATS, Draw, Plan, RepeatPolicy, VerdictRule
+from orchestrator.model.question import Metric, Objective, Question, directions
 from orchestrator.model.revisions import COMMIT
 from orchestrator.model.task import declared
 from orchestrator.plan import packages, points, revisions
@@ -181,20 +174,25 @@ class Expansion:
             axes=axes.names,
             configs=configs,
             baselines=baselines,
-            objective=self.objective,
+            question=Question(
+                objective=self.objective,
+                is_objective_default=self._declaration.has_default_objective,
+                require=self._require,
+                where=self.options.where,
+                costs={column(name, axes): better for name, better in directions(sweep.costs).items()},
+            ),
+            metrics={
+                column(name, axes): Metric(column(name, axes), unit) for name, unit in units(sweep).items()
+            },
             policy=policy(self.options),
             grows=list(self._declaration.grows),
             show=[column(metric, axes) for metric in sweep.show],
             plots=checked_plots(sweep.plots, axes, configs.values()),
             draw=draw,
-            require=self._require,
-            where=self.options.where,
-            costs={column(name, axes): better for name, better in directions(sweep.costs).items()},
-            units={column(name, axes): unit for name, unit in units(sweep).items()},
             seed=self._seed,
             commit=self._commit,
             is_dirty=self._is_dirty,
-            enum_names=axes.enum_names(),
+            names=axes.enum_names(),
             server_axes=self._server_axes(),
             revisions=self._revisions,
             bisection=self._bisection,
@@ -203,7 +201,6 @@ class Expansion:
             packages=list(self.options.packages),
             outside_axes=axes.outside,
             reads_results=self._declaration.reads_results,
-            has_default_objective=self._declaration.has_default_objective,
         )
 
 

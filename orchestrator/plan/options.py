@@ -13,6 +13,8 @@ from orchestrator.errors import BadInput, unknown
 MOST_CONFIGS = 1_000_000
 MOST_SEARCHED = 10_000  # Optuna's time for a suggestion grows with the number before it
 ADAPTIVE = {"max_repeats", "budget", "precision", "best"}
+HOW_TRIALS_RUN = {"quick", "timeout", "max_parallel", "build", "fixed", "packages", "address", "forward_env"}
+HOW_TRIALS_RUN |= {"keep_contaminated"}  # run.json keeps these, for `explain`
 NOT_IN_A_BISECTION = {"repeats", "budget", "best", "sample", "search", "fail_if_slower", "fail_if_unclear"}
 
 
@@ -28,7 +30,6 @@ def switch(text: str) -> Any:
 class Options:
     given: frozenset[str] = frozenset()  # the names of those that were set
     overrides: dict[str, Any] = field(default_factory=dict)
-    arguments: tuple[str, ...] = field(default=())  # of the `raysweep` command that would start this again
     profiled: bool = field(default=False)  # for `raysweep explain`
     out: Path | None = option(None, "DIR", "run folder (default: runs/<sweep file's name>)")
     quick: bool = switch("run the study's small preset, 3 repeats of each config")

@@ -10,8 +10,8 @@ from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, Space, count, groups, measured, partners
 from orchestrator.model import plots
 from orchestrator.model.columns import CASE
-from orchestrator.model.plan import Objective
 from orchestrator.model.plots import Plot
+from orchestrator.model.question import Objective
 from orchestrator.model.ranks import EFFICIENCY, SCALING_AXIS, WEAK_EFFICIENCY, split_rank
 from orchestrator.model.serving import CAPACITY, is_load
 from orchestrator.model.status import Status
@@ -33,7 +33,7 @@ def choose(run_data: RunData, samples: Samples) -> Iterator[Choice]:
 
 
 def candidates(run_data: RunData, samples: Samples) -> Iterator[Choice]:
-    space, points, objective = run_data.space, run_data.space.points, run_data.plan.objective
+    space, points, objective = run_data.space, run_data.space.points, run_data.plan.question.objective
     metrics = [m for m in run_data.leading_metrics or ["trial__task_s"] if measured(points, m)]
     sizes = scaling_axes(space)
     if is_load(run_data.numeric):
@@ -66,7 +66,7 @@ def under_load(space: Space, is_search: bool) -> Iterator[Choice]:
     by = [
         a for a in space.plan.varying if a in (*(space.plan.server_axes or ()), *space.variant) and a not in x
     ]
-    for metric in serving.latency_limits(space.plan.require) or ["latency_p95_ms"]:
+    for metric in serving.latency_limits(space.plan.question.require) or ["latency_p95_ms"]:
         yield Plot(LATENCY, f"{metric} against throughput", metrics=[metric], x=x, by=by), space.points
     title = "Tokens a second, per user against per GPU"
     yield Plot(SPEEDS, title, metrics=["tpot_p50_ms"], x=x, by=by), space.points
@@ -141,7 +141,7 @@ def scaling(space: Space, metric: str, sizes: list[str]) -> Iterator[Choice]:
 def memory_metric(run_data: RunData, space: Space) -> str | None:
     own = [name for name in run_data.leading_metrics if MEMORY.search(name) and not NOT_A_SIZE.search(name)]
     names = [*own, "gpu__framework_peak_gb", "gpu__memory_peak_gb", "host__memory_peak_gb"]
-    objective = run_data.plan.objective
+    objective = run_data.plan.question.objective
     for name in names:
         values = [value for point in space.points if (value := point.value(name))]
         # A process's own size moves by a few percent from noise, which is no trade-off.

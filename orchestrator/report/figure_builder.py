@@ -88,7 +88,7 @@ class FigureBuilder:
         for metric in metrics:
             if metric not in numeric:
                 raise unknown("numeric column", metric, [name for name in numeric if "__" not in name])
-        if plot.kind == "curves" and plot.x[0] in self.run_data.plan.enum_names:
+        if plot.kind == "curves" and plot.x[0] in self.run_data.plan.names:
             return replace(plot, kind="bars", metrics=metrics, x=[], by=[*plot.x, *plot.by])
         if plot.kind == "curves" and count(allowed(plot, points), plot.x) == 1:  # as in a --quick run
             return replace(plot, kind="bars", metrics=metrics, x=[])
@@ -132,7 +132,7 @@ class FigureBuilder:
 
     def _metrics(self, page: list[Sheet]) -> str:
         """Return what a picture measures, which a title of the user's may not say."""
-        names, objective = [], self.space.plan.objective
+        names, objective = [], self.space.plan.question.objective
         for sheet in page:
             for metric in sheet.plot.metrics:
                 is_ratio = metric in ("speedup", EFFICIENCY, WEAK_EFFICIENCY)

@@ -5,7 +5,6 @@ import gzip
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,11 @@ from orchestrator.analysis.caveats import all_caveats
 from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
-from orchestrator.model.plan import VerdictRule
 from orchestrator.model.status import Status
 from orchestrator.report import export, failures, files, library, provenance, table
 from orchestrator.report.picture import Figure
 from orchestrator.report.still import still
 from orchestrator.report.text import factor, printable, short
-from orchestrator.report.units import known_units
 from orchestrator.store import explanations
 from orchestrator.store.folder import replacing
 from orchestrator.version import VERSION
@@ -82,14 +79,13 @@ def render(run_data: RunData, conclusion: Conclusion, figures: Sequence[Figure],
         tally=run_data.tally(),
         hardware=provenance.hardware(run_data),
         finished=run_data.finished and all(p.status is not Status.PENDING for p in run_data.space.points),
-        answer=describe(replace(conclusion, units=known_units(run_data.plan)), run_data),
+        answer=describe(conclusion, run_data),
         most_listed=MOST_LISTED,
         fixed=short(provenance.fixed_axes(run_data.plan), 340),
         caveats=all_caveats(run_data),
         variants=variants[:MOST_VARIANTS] if any(len(one.compared) > 1 for one in variants) else [],
         more_variants=max(0, len(variants) - MOST_VARIANTS),
         summary=run_data.summary,
-        is_format_1=run_data.plan.policy.rule is VerdictRule.FORMAT_1,
         explanations=explanations.read(run_data.folder),
         figures=figures,
         main_figure=main_figure,

@@ -41,7 +41,7 @@ def one_line(run_data: RunData) -> str:
 
 def command(run_data: RunData) -> str | None:
     """What to type. `sys.argv` lacks the interpreter, and holds the full path of an installed command."""
-    written = run_data.folder.command() or ""
+    written = run_data.folder.read_manifest().command or ""
     first, _, rest = written.partition("' " if written.startswith("'") else " ")
     program = PurePath(first.strip("'"))
     if program.name == "raysweep" or program.parts[-2:] == ("orchestrator", "__main__.py"):

@@ -46,9 +46,9 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
     Those that are `main` are shown, those that are `listed` appear on request, and any can be filtered by.
     """
     plan, results, units = run_data.plan, run_data.tables.results, units_of(run_data.plan)
-    lead = [plan.objective.metric] if plan.objective else []
+    lead = [plan.question.objective.metric] if plan.question.objective else []
     metrics = [name for name in plan.show or run_data.metrics[:MOST_METRICS] if name not in lead]
-    main = [*plan.varying, "status", *lead, "speedup", "verdict", *metrics, *plan.costs]
+    main = [*plan.varying, "status", *lead, "speedup", "verdict", *metrics, *plan.question.costs]
     main += ["repeats", "require__failed"]
     found = []
     for name in dict.fromkeys([*main, *results.column_names]):

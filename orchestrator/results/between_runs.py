@@ -19,9 +19,7 @@ def speedups(
     differences = {}
     for key, (old, new) in pairs.items():
         if old and new and all(is_positive(value) for value in (*old, *new)):
-            differences[key] = unpaired(
-                new, old, maximize, policy.rule, equal_noise=policy.rule is VerdictRule.FDR
-            )
+            differences[key] = unpaired(new, old, maximize, equal_noise=policy.rule is VerdictRule.FDR)
     budget: ErrorBudget
     if policy.rule is VerdictRule.FDR:
         budget = BetweenRunsBudget(policy, len(pairs), differences.values())

@@ -14,6 +14,7 @@ from orchestrator.model import constraint, units
 from orchestrator.model.columns import CASE, PROCESS, metric_column
 from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
+from orchestrator.model.question import Metric
 from orchestrator.model.readout import Case, Readout
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
@@ -190,19 +191,23 @@ def with_question(plan: Plan, readouts: list[Readout]) -> Plan:
     for name, unit in found_units.items():
         if not units.can_convert(unit, kept_units[name]):
             kept_units[name] = unit
-    objective = plan.objective
+    objective = plan.question.objective
     main = next((readout.objective for readout in readouts if readout.objective), None)
-    if main and plan.has_default_objective:
+    if main and plan.question.is_objective_default:
         objective = replace(main, metric=metric_column(main.metric, plan.axes))
 
-    named = constraint.parse(plan.require, may_name_baseline=True) if plan.require else None
-    clauses = [plan.require] if plan.require else []
+    named = constraint.parse(plan.question.require, may_name_baseline=True) if plan.question.require else None
+    clauses = [plan.question.require] if plan.question.require else []
     for text in dict.fromkeys(readout.require for readout in readouts if readout.require):
         column = constraint.parse(text).clauses[0].column
         if not (named and named.bounds(column)):
             clauses.append(text)
     require = constraint.joined(clauses) or None
-    return replace(plan, objective=objective, units=kept_units, require=require)
+    metrics = plan.metrics | {
+        name: replace(plan.metrics.get(name, Metric(name)), unit=unit) for name, unit in kept_units.items()
+    }
+    question = replace(plan.question, objective=objective, require=require)
+    return replace(plan, question=question, metrics=metrics)
 
 
 def of_case(process: Trial, case: Case) -> Trial:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from orchestrator.model.columns import SERVER_START, TELEMETRY, Row
-from orchestrator.model.plan import RepeatPolicy, VerdictRule
+from orchestrator.model.plan import RepeatPolicy
 from orchestrator.model.trial import Trial
 from orchestrator.stats.intervals import estimate, interval_alpha
 from orchestrator.stats.rounding import ladder_step
@@ -28,8 +28,7 @@ def estimates(trials: Collection[Trial], policy: RepeatPolicy) -> Row:
 
 def mean_columns(name: str, numbers: list[float], policy: RepeatPolicy) -> Row:
     mean, alpha = estimate(numbers), interval_alpha(policy.sequential)
-    cannot_be_negative = min(numbers) >= 0 and policy.rule is not VerdictRule.FORMAT_1
-    low, high = mean.positive_interval(alpha) if cannot_be_negative else mean.interval(alpha)
+    low, high = mean.positive_interval(alpha) if min(numbers) >= 0 else mean.interval(alpha)
     if high is not None and (step := ladder_step(numbers)):  # a search stops up to a step below the truth
         high = max(high, mean.mean * math.exp(step))
     return {name: mean.mean, f"{name}__low": low, f"{name}__high": high}

@@ -55,7 +55,7 @@ class Judge:
 
     def objective_values(self, trials: dict[int, Trial]) -> dict[int, float]:
         """Return the objective by repeat. It is empty unless all are positive, as a part would be biased."""
-        objective = self.state.plan.objective
+        objective = self.state.plan.question.objective
         if not objective:
             return {}
         values = {repeat: trial.value(objective.metric) for repeat, trial in trials.items()}
@@ -72,7 +72,7 @@ class Judge:
             reference = self.objective_values(self.state.measured(baseline))
             variants = [key for key in plan.workloads[baseline] if key in plan.pairs]
             others = {key: self.objective_values(self.trials(key)) for key in variants}
-            maximize = bool(plan.objective and plan.objective.maximize)
+            maximize = bool(plan.question.objective and plan.question.objective.maximize)
             self._differences[baseline] = paired(reference, others, maximize, plan.policy.rule)
         return self._differences[baseline]
 

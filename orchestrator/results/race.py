@@ -34,8 +34,8 @@ class Race:
 def replay(state: RunState, keys: Sequence[str]) -> Race:
     """Run the race among these configs as far as their trials go."""
     plan, policy = state.plan, state.plan.policy
-    assert plan.objective
-    metric = plan.objective.metric
+    assert plan.question.objective
+    metric = plan.question.objective.metric
     live = [key for key in keys if can_win(state, key, metric)]
     entrants, rounds = len(live), FIRST_REPEATS
     while live:
@@ -44,7 +44,9 @@ def replay(state: RunState, keys: Sequence[str]) -> Race:
             return Race(live, rounds)
         values = {key: [trial.value(metric) for trial in own if trial] for key, own in trials.items()}
         values = {key: own for key, own in values.items() if meets_constraints(state, key, rounds)}
-        live = survivors(values, plan.objective.maximize, policy.tolerance, entrants) if values else []
+        live = (
+            survivors(values, plan.question.objective.maximize, policy.tolerance, entrants) if values else []
+        )
         elapsed = max(trial.elapsed for own in trials.values() for trial in own if trial)
         if len(live) <= 1 or rounds >= policy.max_repeats or (policy.budget and elapsed >= policy.budget):
             break
@@ -69,14 +71,14 @@ def meets_constraints(state: RunState, key: str, rounds: int) -> bool:
     """
     plan = state.plan
     has_failures = any(has_failed_requests(trial.metrics) for trial in state.measured(key).values())
-    if not (plan.require or plan.where or has_failures):
+    if not (plan.question.require or plan.question.where or has_failures):
         return True
     ours = early_values(state, key, rounds)
     terms: list[constraint.Clause | constraint.Either] = []
-    if plan.require:
-        terms += constraint.parse(plan.require, may_name_baseline=True, columns=ours).terms
-    if plan.where:
-        terms += constraint.parse(plan.where, columns=ours).terms
+    if plan.question.require:
+        terms += constraint.parse(plan.question.require, may_name_baseline=True, columns=ours).terms
+    if plan.question.where:
+        terms += constraint.parse(plan.question.where, columns=ours).terms
     wanted = constraint.Constraint(tuple(terms))
     if why_refusing(wanted, ours):
         return False
@@ -90,15 +92,15 @@ def meets_constraints(state: RunState, key: str, rounds: int) -> bool:
 def early_values(state: RunState, key: str, rounds: int) -> Row:
     """Return the config's axes, estimates and speedup, from its first repeats."""
     plan = state.plan
-    assert plan.objective
+    assert plan.question.objective
     trials = {repeat: trial for repeat, trial in state.measured(key).items() if repeat < rounds}
     axes = {axis: value for axis, value in plan.configs[key].items() if not isinstance(value, list | dict)}
     found = axes | estimates(trials.values(), plan.policy)
     baseline, ratios = state.measured(plan.workload_of(key)), []
     for repeat in trials.keys() & baseline.keys():
-        ours, theirs = (side[repeat].value(plan.objective.metric) for side in (trials, baseline))
+        ours, theirs = (side[repeat].value(plan.question.objective.metric) for side in (trials, baseline))
         if is_positive(ours) and is_positive(theirs):
-            ratios.append(ours / theirs if plan.objective.maximize else theirs / ours)
+            ratios.append(ours / theirs if plan.question.objective.maximize else theirs / ours)
     if ratios:
         found["speedup"] = geometric_mean(ratios)
     return found

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.model.plan import Objective, Plan
+from orchestrator.model.plan import Plan
+from orchestrator.model.question import Objective
 from orchestrator.results.config_result import ConfigResult, RaceRole
 from orchestrator.stats.difference import Difference, Series, is_number, paired, unpaired
 from orchestrator.stats.verdict import Speedup, Verdict, error_budget
@@ -44,7 +45,7 @@ class Ranking:
         self.objective = objective
         self._plan, self._repeats = plan, repeats
         self._values = repeats.values(objective.metric)
-        self._is_sweeps_own = objective == plan.objective
+        self._is_sweeps_own = objective == plan.question.objective
         self.ordered = self._in_order(results)
         # A race has already judged the configs that it dropped, and has picked its winner.
         winners = [r for r in results if r.role is RaceRole.WINNER and self._is_sweeps_own]
@@ -136,7 +137,7 @@ class Ranking:
         found = paired(theirs, partners, maximize, rule)
         for other in others:
             if other.key not in found:
-                found[other.key] = unpaired(self._series(other).values(), theirs.values(), maximize, rule)
+                found[other.key] = unpaired(self._series(other).values(), theirs.values(), maximize)
         return found
 
     def _pair_up(self, one: ConfigResult, other: ConfigResult) -> bool:

@@ -37,16 +37,16 @@ def efficiencies(judge: Judge) -> dict[str, Row]:
         if count and (values := judge.objective_values(trials)):
             ranks[key], series[key] = count, list(values.values())
     axis = rank_axis(plan.configs, ranks)
-    if not axis or not plan.objective:
+    if not axis or not plan.question.objective:
         return {}
     found: dict[str, Row] = {}
     for line in lines({key: plan.configs[key] for key in ranks}, axis):
         fewest = min(line, key=ranks.__getitem__)
         for key in line:
-            gain = unpaired(series[key], series[fewest], plan.objective.maximize, plan.policy.rule).gain
+            gain = unpaired(series[key], series[fewest], plan.question.objective.maximize).gain
             ends = (None, None) if key == fewest else gain.interval(interval_alpha(plan.policy.sequential))
             ideals = {EFFICIENCY: ranks[key] / ranks[fewest]}
-            if not plan.objective.maximize:  # a time does not show whether more ranks did more work
+            if not plan.question.objective.maximize:  # a time does not show whether more ranks did more work
                 ideals[WEAK_EFFICIENCY] = 1
             found[key] = {
                 name + suffix: None if value is None else math.exp(value) / ideal

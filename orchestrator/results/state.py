@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from orchestrator.model.config import Config, at_least_as_large, identity, label
 from orchestrator.model.output import Agreement, OutputCheck
-from orchestrator.model.plan import Plan, VerdictRule
+from orchestrator.model.plan import Plan
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, History, Trial
 from orchestrator.results.outputs import OutputFinding, judge_outputs
@@ -97,8 +97,6 @@ class RunState:
 
     def measured(self, key: str) -> dict[int, Trial]:
         """Return the trials that the config's estimates rest on: its good ones, by repeat."""
-        if self.plan.policy.rule is VerdictRule.FORMAT_1 and self.failure(key):
-            return {}
         return {repeat: trial for repeat, trial in self.counted(key).items() if trial.status is Status.OK}
 
     def failure(self, key: str) -> Trial | None:

@@ -25,7 +25,7 @@ BROKEN_CONNECTION = re.compile(
 ADDED_UP = ("gpu__energy_j", "gpu__memory_peak_gb", "gpu__framework_peak_gb", "host__memory_peak_gb")
 AVERAGED = ("gpu__sm_clock_mhz", "gpu__memory_clock_mhz")
 HIGHEST = ("gpu__temperature_c", "gpu__power_capped")
-LISTED = ("trial__warnings", "gpu__contamination")
+LISTED = ("gpu__contamination",)
 
 
 class Blame(IntEnum):
@@ -83,6 +83,7 @@ def of_node(leader: Ending, part: Part, pinning: Pinning, telemetry: Telemetry, 
     details, samples = [], []
     for index, (report, result, cores) in enumerate(zip(reports, results, part.cores(pinning), strict=True)):
         own = {"rank": report["number"], "host": host, "pid": report["pid"], "cores": cores}
+        own["trial__warnings"] = "; ".join(result.get("warnings", ())) or None
         own |= result.get("columns", {}) | telemetry.columns(index, len(reports))
         details.append({name: value for name, value in own.items() if value is not None})
         samples += [named(series, report["number"]) for series in result.get("samples", ())]
@@ -90,6 +91,7 @@ def of_node(leader: Ending, part: Part, pinning: Pinning, telemetry: Telemetry, 
     shared = {
         "columns": columns | {DETAILS: json.dumps(details)},
         "samples": samples,
+        "warnings": [text for result in results for text in result.get("warnings", ())],
         "versions": {name: text for result in results for name, text in result.get("versions", {}).items()},
     }
     chosen = min(endings, key=blame)
@@ -125,7 +127,7 @@ def combined(parts: Sequence[Config]) -> Config:
         if not values:
             continue
         if name in LISTED:
-            found[name] = "; ".join(dict.fromkeys("; ".join(values).split("; ")))
+            found[name] = "; ".join(dict.fromkeys(values))
         elif name in HIGHEST:
             found[name] = max(values)
         else:
@@ -140,8 +142,8 @@ def of_trial(nodes: Sequence[tuple[Finished, Ending]], ranks: int) -> tuple[Fini
     samples = [series for trial in trials for series in trial.samples]
     details = [one for trial in trials for one in json.loads(trial.columns.get(DETAILS, "[]"))]
     late_rank, lateness = straggler(samples, ranks) or (None, None)
-    warnings = [{"trial__warnings": text} for text in (lateness, unlike_versions(nodes))]
-    columns = first.trial.columns | combined([*(trial.columns for trial in trials), *warnings])
+    warnings = [*(text for trial in trials for text in trial.warnings), lateness, unlike_versions(nodes)]
+    columns = first.trial.columns | combined([trial.columns for trial in trials])
     columns |= {RANKS: ranks, NODES: len(nodes), DETAILS: json.dumps(details), STRAGGLER: late_rank}
     trial = replace(
         first.trial,
@@ -150,6 +152,7 @@ def of_trial(nodes: Sequence[tuple[Finished, Ending]], ranks: int) -> tuple[Fini
         metrics=first.trial.metrics if culprit is first or culprit.trial.status is Status.OK else {},
         samples=samples,
         columns=columns,
+        warnings=list(dict.fromkeys(filter(None, warnings))),
     )
     log = b"".join(finished.log for finished, _ in nodes)
     artifacts = {name: data for finished, _ in nodes for name, data in finished.artifacts.items()}

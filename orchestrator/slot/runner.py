@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from orchestrator.environments.locks import no_builds
 from orchestrator.model.columns import PACKAGES, metric_column
@@ -198,16 +197,14 @@ class Runner:
             "cpu__cores": stage.pinning.text,
             "cpu__threads": threads,
         }
-        warnings = [*stage.pinning.warnings, host.priority_warning()]
+        warnings = [*result.get("warnings", ()), *stage.pinning.warnings, host.priority_warning()]
         warnings.append(observer.host.thread_warning(config, None if stage.server else threads))
         warnings += self._settings.source.warnings
         warnings += [ending.warning, self.secrets.mask(launcher.keep_outputs())]
         if self._load.is_busy():
             warnings.append("other work kept its CPU cores busy")
             self._cores.look_again()
-        for warning in filter(None, warnings):
-            warn(columns, warning)
-        artifacts = self._collect(Path(request["artifacts"]), columns)
+        artifacts = self._collect(Path(request["artifacts"]), warnings.append)
         bare = self.bare_trial(block_request, spec, launch.place, status, self.secrets.mask(error))
         trial = replace(
             bare,
@@ -217,6 +214,7 @@ class Runner:
             versions=versions,
             outputs=launch.outputs.summaries,
             columns=bare.columns | columns,
+            warnings=list(dict.fromkeys(filter(None, warnings))),
         )
         finished = Finished(trial, ending.log.read(self.secrets), artifacts, written=written)
         if not ending.exit:
@@ -267,7 +265,7 @@ class Runner:
             },
         )
 
-    def _collect(self, folder: Path, columns: dict[str, Any]) -> dict[str, bytes]:
+    def _collect(self, folder: Path, warn: Callable[[str], None]) -> dict[str, bytes]:
         files = [file for file in folder.rglob("*") if file.is_file()]
         artifacts: dict[str, bytes] = {}
         room = LARGEST_ARTIFACTS
@@ -276,14 +274,6 @@ class Runner:
             if (room := room - file.stat().st_size) >= 0:
                 artifacts[name] = self.secrets.mask(file.read_bytes())
             else:
-                warn(
-                    columns,
-                    f"{name} was left out: artifacts are limited to {LARGEST_ARTIFACTS >> 20} MiB",
-                )
+                warn(f"{name} was left out: artifacts are limited to {LARGEST_ARTIFACTS >> 20} MiB")
         shutil.rmtree(folder, ignore_errors=True)
         return artifacts
-
-
-def warn(columns: dict[str, Any], note: str) -> None:
-    """Add a warning to a trial's columns."""
-    columns["trial__warnings"] = "; ".join(filter(None, [columns.get("trial__warnings"), note]))

@@ -91,9 +91,7 @@ def paired(
     for key, own in kept.items():
         gain = estimate(list(own.values()))
         is_noiseless = gain.error < 1e-12
-        rounding = 0.0
-        if rule is not VerdictRule.FORMAT_1:
-            rounding = scale.rounding(others[key].values(), reference.values())
+        rounding = scale.rounding(others[key].values(), reference.values())
         if block and gain.degrees:
             variance, degrees = block
             error = max(gain.error, math.sqrt(variance / len(own)))
@@ -110,7 +108,6 @@ def unpaired(
     ours: Collection[float],
     reference: Collection[float],
     maximize: bool,
-    rule: VerdictRule,
     equal_noise: bool = False,
 ) -> Difference:
     """Compare values that have no repeats in common. `equal_noise` is for one config in two runs."""
@@ -119,7 +116,7 @@ def unpaired(
     gain = welch(*sides)
     if equal_noise and len(ours) == len(reference):  # with equal counts, this test is robust to unequal noise
         gain = replace(gain, degrees=len(ours) + len(reference) - 2)
-    rounding = 0.0 if rule is VerdictRule.FORMAT_1 else scale.rounding(ours, reference)
+    rounding = scale.rounding(ours, reference)
     repeats = min(len(ours), len(reference))
     is_noiseless = gain.error < 1e-12
     return Difference(

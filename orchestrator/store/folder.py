@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,11 +13,9 @@ from filelock import FileLock, Timeout
 from orchestrator.errors import BadInput
 from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
-from orchestrator.store import format1, format2
-from orchestrator.version import VERSION
+from orchestrator.store import migrate, schema
+from orchestrator.store.schema import FORMAT, Manifest
 
-FORMAT = 2
-READERS = {1: format1.read_plan, 2: format2.read_plan}
 LOCK = ".lock"
 LOCK_WAIT_S = 0.5  # a reader holds it for a moment, to see whether a driver does
 # What a file manager, a file system, or a start that was killed at once may leave in an unused folder.
@@ -35,31 +32,21 @@ class Folder:
         self.running = self.path / "running.json"
 
     def read_plan(self) -> Plan:
+        return self.read_manifest().plan
+
+    def read_manifest(self) -> Manifest:
+        """Return run.json, in today's format. Raise `BadInput` if this is no run folder."""
         try:
             data = json.loads(self.manifest.read_bytes())
             if data["raysweep_format"] > FORMAT:
                 raise BadInput(f"{self.path} was written by raysweep {data['version']}; upgrade to open it")
-            return READERS[data["raysweep_format"]](data["plan"])
+            return schema.load(Manifest, migrate.manifest(data))
         except BadInput:
             raise
         except OSError as error:
             raise BadInput(f"{self.path} is not a run folder (run.json: {error.strerror})") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise BadInput(f"{self.path} is not a run folder: its run.json is not raysweep's") from None
-
-    def command(self) -> str | None:
-        """The arguments of the last start, as `sys.argv` had them."""
-        return json.loads(self.manifest.read_bytes()).get("command")
-
-    def start(self) -> tuple[str | None, list[str]]:
-        """Return the folder of the last start, and the arguments of `raysweep` that would load its sweep."""
-        data = json.loads(self.manifest.read_bytes())
-        if "start" in data:
-            return data["start"]["folder"], data["start"]["arguments"]
-        program, *words = shlex.split(data.get("command") or "") or [""]  # format 1 has only this
-        if words[:1] in (["run"], ["cmd"]):
-            return None, words
-        return None, ["run", program] if program.endswith(".py") else []
 
     def plan_digest(self) -> str:
         """Return a digest of the plan as run.json spells it, which no later release can change."""
@@ -109,9 +96,9 @@ class Folder:
         return False
 
     def write_plan(self, plan: Plan, **notes: Any) -> None:
-        data = {"raysweep_format": FORMAT, "version": VERSION, **notes, "plan": format2.write_plan(plan)}
+        """Write run.json. `notes` are the manifest's other fields."""
         with replacing(self.manifest) as part:
-            part.write_text(json.dumps(data))
+            part.write_bytes(schema.dump(Manifest(plan=plan, **notes)))
 
     def keep(self, trial_id: str, log: bytes, artifacts: dict[str, bytes]) -> dict[str, str | None]:
         """Write a trial's files, and return the columns that hold their paths."""

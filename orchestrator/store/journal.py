@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from orchestrator.errors import BadInput
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.trial import Exclusion, History, Trial
-from orchestrator.store import format1, format2
+from orchestrator.store import migrate, schema
+from orchestrator.store.schema import Line
 
 
 def read(path: Path) -> tuple[History, int]:
@@ -24,7 +24,7 @@ def read(path: Path) -> tuple[History, int]:
             try:
                 if not line.endswith(b"\n"):
                     break
-                apply(json.loads(line), history)
+                apply(schema.load(Line, migrate.line(json.loads(line))), history)
             except (ValueError, TypeError, KeyError):
                 if file.read(1):
                     raise BadInput(
@@ -35,19 +35,18 @@ def read(path: Path) -> tuple[History, int]:
     return history, size
 
 
-def apply(entry: dict[str, Any], history: History) -> None:
+def apply(line: Line, history: History) -> None:
     """Add one line of the journal to the history."""
-    if "trial" in entry:
-        history.add(format2.read_trial(entry["trial"]).compacted(), format1.read_exclusion(entry["trial"]))
-        return
-    if "check" in entry:
-        check = format2.read_check(entry["check"])
-        if check.trial in history.trials:
-            history.checks[check.trial] = check
-        return
-    for trial_id in entry["exclude"]:
-        if trial_id in history.trials:
-            history.exclude(trial_id, entry["reason"])
+    if line.trial:
+        history.add(line.trial.compacted(), line.exclusion)
+    elif line.check:
+        if line.check.trial in history.trials:
+            history.checks[line.check.trial] = line.check
+    elif line.exclusion:
+        for trial_id in filter(history.trials.__contains__, line.exclude):
+            history.exclude(trial_id, line.exclusion.reason)
+    else:
+        raise ValueError("the line holds nothing")
 
 
 class Journal:
@@ -58,16 +57,16 @@ class Journal:
         os.ftruncate(self._fd, size)
 
     def add(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
-        self._append({"trial": format2.write_trial(trial, exclusion)})
+        self._append(Line(trial=trial, exclusion=exclusion))
 
     def exclude(self, trials: Iterable[Trial], reason: str) -> None:
-        self._append({"exclude": [trial.id for trial in trials], "reason": reason})
+        self._append(Line(exclude=[trial.id for trial in trials], exclusion=Exclusion(reason)))
 
     def check(self, check: OutputCheck) -> None:
-        self._append({"check": format2.write_check(check)})
+        self._append(Line(check=check))
 
-    def _append(self, entry: dict[str, Any]) -> None:
-        line, written = json.dumps(entry, separators=(",", ":")).encode() + b"\n", 0
+    def _append(self, entry: Line) -> None:
+        line, written = schema.dump(entry) + b"\n", 0
         try:
             while written < len(line):
                 written += os.pwrite(self._fd, line[written:], self.size + written)

@@ -42,9 +42,9 @@ def results_table(plan: Plan, rows: Sequence[Row]) -> pa.Table:
     if any("output__checked" in row for row in rows):
         fixed |= WITH_OUTPUTS
     built = table(rows, plan.axes, fixed)
-    if not plan.require and not any(map(requirements.has_failed_requests, rows)):
+    if not plan.question.require and not any(map(requirements.has_failed_requests, rows)):
         return built
-    reasons = requirements.unmet(plan.require, built.to_pylist(), kinds(built.schema))
+    reasons = requirements.unmet(plan.question.require, built.to_pylist(), kinds(built.schema))
     return built.append_column("require__failed", pa.array(reasons, pa.string()))
 
 
@@ -60,7 +60,7 @@ def to_row(plan: Plan, result: ConfigResult) -> Row:
     }
     if "output__checked" in result.values:
         row["output__note"] = result.notes.get(NoteCode.OUTPUT_UNCHECKED)
-    for axis in plan.enum_names:
+    for axis in plan.names:
         row[f"{axis}__name"] = None if row[axis] is None else str(plan.shown(result.config)[axis])
     if result.role:
         row["best__role"] = result.role.value

@@ -16,7 +16,7 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.trial import History
 from orchestrator.results.cases import process_id
 from orchestrator.results.state import RunState
-from orchestrator.store import format2, samples
+from orchestrator.store import migrate, samples, schema
 from orchestrator.store.folder import Folder, replacing
 from orchestrator.store.results import result_rows, results_table
 from orchestrator.store.trials import trials_table
@@ -53,7 +53,7 @@ def write(folder: Folder, tables: Tables, judged: Plan | None = None) -> None:
     for name, table in zip(Tables._fields, tables, strict=True):
         metadata = {STAMP: source}
         if judged and name == "results":
-            metadata[JUDGED_PLAN] = json.dumps(format2.write_plan(judged)).encode()
+            metadata[JUDGED_PLAN] = schema.dump(judged)
         with replacing(file_of(folder, name)) as part:
             if name == "samples":
                 samples.write(table.replace_schema_metadata(metadata), part)
@@ -64,7 +64,7 @@ def write(folder: Folder, tables: Tables, judged: Plan | None = None) -> None:
 def judged_plan(tables: Tables) -> Plan | None:
     """Return the plan that was written with the tables, if there is one."""
     text = (tables.results.schema.metadata or {}).get(JUDGED_PLAN)
-    return format2.read_plan(json.loads(text)) if text else None
+    return schema.load(Plan, migrate.judged_plan(json.loads(text))) if text else None
 
 
 def read_one(folder: Folder, name: str) -> pa.Table | None:

@@ -8,8 +8,10 @@ import pyarrow as pa
 from orchestrator.model.columns import TELEMETRY, Row
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import History, Trial
+from orchestrator.store import migrate
 from orchestrator.store.columns import table
 
+WARNINGS = "trial__warnings_json"  # the list that `trial__warnings` has as one text
 TIMES = ("trial__started", "trial__ended")
 COLUMNS = {
     **dict.fromkeys(
@@ -18,7 +20,7 @@ COLUMNS = {
     **dict.fromkeys(["trial__repeat", "trial__pid", "trial__seed", "trial__exit_code"], pa.int64()),
     **dict.fromkeys(TIMES, pa.timestamp("us", "UTC")),
     **dict.fromkeys(["trial__host", "trial__device", "trial__start", "trial__spawn_reason"], pa.string()),
-    **dict.fromkeys(["trial__log", "trial__artifacts", "trial__warnings"], pa.string()),
+    **dict.fromkeys(["trial__log", "trial__artifacts", "trial__warnings", WARNINGS], pa.string()),
     **dict.fromkeys(
         ["trial__code", "trial__versions", "cpu__name", "cpu__cores", "cpu__threads"], pa.string()
     ),
@@ -52,5 +54,12 @@ def row(trial: Trial, history: History) -> Row:
         "trial__block": trial.block,
         "trial__repeat": trial.repeat,
         "trial__excluded": history.reason_excluded(trial.id),
+        "trial__warnings": "; ".join(trial.warnings) or None,
+        WARNINGS: json.dumps(trial.warnings) if trial.warnings else None,
         "trial__versions": json.dumps(trial.versions) if trial.versions else None,
     }
+
+
+def warnings_in(row: Row) -> list[str]:
+    """Return the warnings of a row of the table."""
+    return json.loads(row[WARNINGS] or "[]") if WARNINGS in row else migrate.warnings(row["trial__warnings"])

@@ -55,7 +55,7 @@ def config_columns(run_data: RunData, results: Sequence[ConfigResult], lead: Seq
     repeats = Column("repeats", [repeats_cell(result) for result in results])
     is_all_ok = all(result.status is Status.OK and not result.unmet for result in results)
     others = (
-        dict.fromkeys([*plan.show, *plan.costs])
+        dict.fromkeys([*plan.show, *plan.question.costs])
         or [m for m in run_data.metrics if m not in lead][:MOST_METRICS]
     )
     extra = [plain(rows, name) if lead else estimates(rows, name) for name in others if name not in lead]

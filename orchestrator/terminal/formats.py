@@ -7,7 +7,7 @@ from orchestrator.analysis.caveats import caveats
 from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.terminal import columns, results

@@ -13,7 +13,7 @@ from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import plural
 from orchestrator.model.config import label
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.terminal import columns
@@ -45,7 +45,7 @@ def show_command(run_data: RunData) -> str:
 
 def lead_metrics(run_data: RunData, goals: Sequence[Objective]) -> list[str]:
     """Return the metrics that were asked for, or else the sweep's own."""
-    own = run_data.plan.objective
+    own = run_data.plan.question.objective
     if goals:
         return [goal.metric for goal in goals]
     return [own.metric] if own and own.metric in run_data.numeric else []

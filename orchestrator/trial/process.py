@@ -99,12 +99,11 @@ def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, An
             result["samples"] = recorder.samples()
     columns = {
         "trial__task_s": seconds,
-        "trial__warnings": "; ".join(recorder.warnings) or None,
         "gpu__framework_peak_gb": framework_peak_gb(),
     }
     if "rank" in request:
         columns["host__memory_peak_gb"] = rank.own_peak_gb()
-    return result | {"columns": columns, "readout": recorder.readout}
+    return result | {"columns": columns, "readout": recorder.readout, "warnings": list(recorder.warnings)}
 
 
 def use_own_gpu() -> None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator.command import readers
 from orchestrator.command.readers.parts import Unreadable
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 
 
 def read(data, path=None, key=()):

@@ -158,5 +158,8 @@ def test_a_servers_client_may_write_results(tmp_path):
         assert all("out.json" in event.artifacts for event in bench.run())
     judged = by_case(bench.state)
     one, other = judged.history.counted()
-    assert (judged.plan.objective.metric, one.metrics["output_throughput"]) == ("output_throughput", 9.5)
+    assert (judged.plan.question.objective.metric, one.metrics["output_throughput"]) == (
+        "output_throughput",
+        9.5,
+    )
     assert one.columns["trial__process"] == other.columns["trial__process"]

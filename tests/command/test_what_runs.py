@@ -46,8 +46,8 @@ def test_variables_a_folder_and_a_port_reach_the_program(tmp_path, monkeypatch):
     line = f"LIB=/{{v}}:$LIB:$NOT_SET PORT={{trial__port}} {shlex.quote(sys.executable)} show.py"
     [done] = on_a_slot(Sweep(command(tmp_path, line + " {trial__dir}/lib *.py"), grid(v="$HOME")))
     assert done.artifacts == {"lib": b"/$HOME:/site:"}
-    assert "$NOT_SET is not set" in done.trial.columns["trial__warnings"]
-    assert "*.py is passed on as text" in done.trial.columns["trial__warnings"]
+    assert "$NOT_SET is not set" in "; ".join(done.trial.warnings)
+    assert "*.py is passed on as text" in "; ".join(done.trial.warnings)
 
 
 @pytest.mark.parametrize(

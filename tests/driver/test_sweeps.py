@@ -193,8 +193,8 @@ def test_a_sweep_that_format_1_left_half_done_resumes_with_no_trial_repeated(tmp
     assert len(counted) == len(set(counted)) and sum(bool(t["trial__excluded"]) for t in after) == 1
     assert [row["verdict"] for row in run.rows()] == [None, None, "faster", "faster", "same", None]
     written = json.loads((out / "run.json").read_text())
-    rule = written["plan"]["rule"]
-    assert (written["raysweep_format"], rule["verdicts"], rule["tolerance"]) == (2, "format1", 0.02)
+    rule = written["plan"]["policy"]
+    assert (written["raysweep_format"], rule["rule"], rule["tolerance"]) == (3, "strict", 0.02)
 
     capsys.readouterr()
     main(["run", str(here / "halfway.py"), "--out", str(out)])

@@ -1,3 +1,4 @@
+import json
 import random
 import sys
 
@@ -13,7 +14,7 @@ from orchestrator.errors import BadInput
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
-from orchestrator.store import format2, tables
+from orchestrator.store import schema, tables
 from orchestrator.store.folder import Folder
 from tests.kit import ROOT, raysweep
 
@@ -25,7 +26,7 @@ def ended(times, state=None, **how):
 
 
 def answer(state):
-    assert format2.read_plan(format2.write_plan(state.plan)) == state.plan
+    assert schema.load(type(state.plan), json.loads(schema.dump(state.plan))) == state.plan
     run_data = RunData(Folder("unused"), state.plan, tables.build(state))
     described = describe(conclude(run_data), run_data)
     return " ".join([described.headline, *(text for part in described.parts.values() for text in part)])

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from contextlib import closing
@@ -11,7 +12,7 @@ from orchestrator.model.task import declared
 from orchestrator.plan.expand import expand
 from orchestrator.plan.needs import needs
 from orchestrator.plan.options import Options
-from orchestrator.store import format2
+from orchestrator.store import schema
 from tests.environments.kit import Repo, finished, values
 from tests.kit import Bench
 
@@ -58,7 +59,7 @@ def test_names_are_resolved_so_a_branch_that_moved_is_a_new_config(repo):
         (second, "Two"),
     ]
     assert {before.configs[key]["git__commit"] for key in before.baselines.values()} == {first}
-    assert format2.read_plan(format2.write_plan(before)) == before
+    assert schema.load(type(before), json.loads(schema.dump(before))) == before
     third = repo.commit("Three", {"lib.py": "VALUE = 3"})
     after = plan_of(git="HEAD~1,main")
     assert [after.configs[key]["git__commit"] for key in after.configs.keys() - before.configs.keys()] == [

@@ -19,7 +19,7 @@ from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.search import score
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import Agreement, Output, OutputCheck
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 from orchestrator.model.status import Status
 from orchestrator.plan.expand import expand

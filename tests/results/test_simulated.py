@@ -52,10 +52,10 @@ def test_a_race_finds_the_best_and_leaves_few_tied():
     assert found["within_4%"] == 1 and found["tied"] <= 4 and found["trials"] <= 9
 
 
-def raced(truth, seed=0, **plan):
-    rng = random.Random(seed)
+def raced(truth, seed=0, **question):
+    rng, plan = random.Random(seed), plan_of(list(truth), {}, RACE)
     state = run(
-        replace(plan_of(list(truth), {}, RACE), **plan),
+        replace(plan, question=replace(plan.question, **question)),
         lambda keys: [truth[key] * rng.gauss(1, 0.005) for key in keys],
         rng,
     )

@@ -22,7 +22,7 @@ def trials_of(tmp_path, body, **how):
 
 
 def warnings_of(trial):
-    return trial.columns["trial__warnings"] or ""
+    return "; ".join(trial.warnings)
 
 
 def test_a_busy_host_gets_a_warning(tmp_path, monkeypatch):

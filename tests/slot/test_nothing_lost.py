@@ -83,7 +83,7 @@ def test_a_thread_that_never_ends_costs_a_warning_and_no_result(tmp_path):
     """
     [finished] = on_a_slot(sweep_of(tmp_path, body))
     assert (finished.trial.status, finished.trial.metrics) == ("ok", {"x": 1})
-    assert "did not finish after the task returned" in finished.trial.columns["trial__warnings"]
+    assert "did not finish after the task returned" in "; ".join(finished.trial.warnings)
     assert b"the task's threads" in finished.log
 
 

@@ -105,7 +105,7 @@ def test_ranks_are_timed_in_step_and_the_slowest_is_reported_and_named(tmp_path)
     starts = list(zip(found["began"], found["began__rank1"], found["began__rank2"], strict=True))
     assert all(max(one) < min(following) for one, following in pairwise(starts))
     assert event.trial.columns["trial__straggler"] == 1
-    assert "rank 1 is a straggler in time" in event.trial.columns["trial__warnings"]
+    assert "rank 1 is a straggler in time" in "; ".join(event.trial.warnings)
 
 
 @pytest.mark.parametrize(

@@ -177,8 +177,8 @@ def test_the_client_has_cores_of_its_own_where_there_are_enough(tmp_path):
     ours, theirs = json.loads(apart.metrics["client_cores"]), json.loads(apart.metrics["cores"])
     assert len(ours) == len(theirs) == 1 and ours != theirs
     assert apart.columns["server__cores"] == str(theirs[0])
-    assert "shared its server's" not in (apart.columns["trial__warnings"] or "")
-    assert "shared its server's" in shared.columns["trial__warnings"]
+    assert "shared its server's" not in "; ".join(apart.warnings)
+    assert "shared its server's" in "; ".join(shared.warnings)
 
 
 def test_a_command_can_be_the_client(tmp_path):

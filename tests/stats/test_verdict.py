@@ -97,10 +97,6 @@ def test_rounded_values_are_never_certain(rule):
     assert speedup([1000, 1000, 1000], [1000, 1000, 1000], rule).verdict == "same"
 
 
-def test_format_1_keeps_its_verdict_on_rounded_values():
-    assert speedup([11, 11, 11], [10, 10, 10], VerdictRule.FORMAT_1).verdict == "slower"
-
-
 @pytest.mark.parametrize(
     ("values", "step"),
     [

@@ -1,6 +1,6 @@
 import json
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 from hypothesis import given
@@ -12,6 +12,7 @@ from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.store import journal, tables
 from orchestrator.store.folder import Folder
+from scripts import schema
 from tests.kit import state_with, trial_of
 
 SWEEP = Sweep(lambda mode: {}, grid(mode=["a", "b"]), baseline={"mode": "a"}, minimize="ms")
@@ -45,6 +46,23 @@ def test_a_journal_torn_anywhere_keeps_its_whole_lines_and_can_grow(tmp_path):
         writer.close()
         assert kept == trials[: whole[:cut].count(b"\n")]
         assert list(journal.read(path)[0].trials.values()) == [*kept, trials[2]]
+
+
+def test_the_checked_in_schema_is_that_of_the_stored_types():
+    """If the format is released, add the next one and its migration. Then run scripts/schema.py."""
+    assert json.loads(schema.FILE.read_text()) == json.loads(schema.text())
+
+
+@given(st.lists(st.text(st.characters(exclude_categories=()), min_size=1), max_size=3), scalars)
+def test_a_line_of_the_journal_keeps_any_warning_and_value(tmp_path_factory, warnings, value):
+    path = tmp_path_factory.mktemp("line") / "journal"
+    trial = replace(trial_of(PLAN, A, 0, ms=value), warnings=[*warnings, "one; two"])
+    writer = journal.Journal(path, 0)
+    writer.add(trial, Exclusion("why", gave_up=True))
+    writer.close()
+    history, _ = journal.read(path)
+    assert json.dumps(asdict(history.trials[trial.id])) == json.dumps(asdict(trial))
+    assert history.exclusions == {trial.id: Exclusion("why", gave_up=True)}
 
 
 def test_damage_in_the_middle_is_named(tmp_path):

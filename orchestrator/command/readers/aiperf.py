@@ -1,7 +1,7 @@
 """aiperf's `profile_export_aiperf.json`: for each metric, its unit and its statistics."""
 
 from orchestrator.command.readers.parts import UNNAMED, Row, numbers, the_only
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 from orchestrator.model.status import Status
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from orchestrator.command.readers.parts import Row, averaged, numbers, the_only, told_apart, typed
 from orchestrator.model import units
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 from orchestrator.model.status import Status
 

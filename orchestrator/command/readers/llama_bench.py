@@ -1,7 +1,7 @@
 """llama-bench, with `-o json`, `jsonl` or `csv`: a row for each test and each combination of settings."""
 
 from orchestrator.command.readers.parts import Row, averaged, typed
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 
 UNITS = {"avg_ts": "tokens/s", "stddev_ts": "tokens/s", "avg_ns": "ns", "stddev_ns": "ns"}

@@ -3,7 +3,7 @@
 import re
 
 from orchestrator.command.readers.parts import Row, the_only, told_apart
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 from orchestrator.model.status import Status
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from orchestrator.command.readers.parts import Row, numbers, the_only, told_apart
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 
 UNITS = dict.fromkeys(["median", "mean", "min", "max", "stddev", "iqr"], "s")

@@ -1,7 +1,7 @@
 """`vllm bench serve --save-result`: one flat object."""
 
 from orchestrator.command.readers.parts import UNNAMED, Row, numbers, the_only
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 from orchestrator.model.status import Status
 

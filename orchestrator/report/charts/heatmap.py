@@ -38,7 +38,7 @@ GLOSSARY: dict[str, str] = {
 
 def caption(sheet: Sheet) -> Iterator[str]:
     if sheet.metric == "speedup":
-        if objective := sheet.space.plan.objective:
+        if objective := sheet.space.plan.question.objective:
             yield f"It compares {sheet.titled(objective.metric)}."
         yield "Blue is proven faster, orange proven slower, and grey the same."
         yield "A dashed cell with a ? is unclear."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from orchestrator.analysis import conclude
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, count, label_axes
-from orchestrator.model.plan import Objective
+from orchestrator.model.question import Objective
 from orchestrator.report.charts.common import (
     INK,
     MUTED,

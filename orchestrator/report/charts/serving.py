@@ -45,7 +45,7 @@ class Loads:
 
     def __init__(self, run_data: RunData) -> None:
         self.probes = serving.probes(run_data)
-        self.limits = serving.latency_limits(run_data.plan.require)
+        self.limits = serving.latency_limits(run_data.plan.question.require)
         self.gpus = serving.gpu_counts(run_data)
 
     def dots(self, point: Point, sheet: Sheet) -> list[Dot]:

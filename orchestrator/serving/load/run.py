@@ -78,9 +78,13 @@ class Runner:
         if not traffic.good:
             raise LoadFailed(f"all {len(payloads)} requests failed: {traffic.errors[0]}")
         if load.rate and len(payloads) < backlog.SHORTEST_LATENCIES * self._idle_latency_s * float(load.rate):
-            warn("the load was too short to show whether the server sustains its rate: raise its requests")
+            recorder.warn(
+                "the load was too short to show whether the server sustains its rate: raise its requests"
+            )
         elif load.rate and len(payloads) >= backlog.FEWEST_REQUESTS and backlog.is_growing(traffic):
-            warn("the server fell behind the rate, so its latencies grow with the number of requests")
+            recorder.warn(
+                "the server fell behind the rate, so its latencies grow with the number of requests"
+            )
         return self._report(traffic)
 
     def search(self, reset: Callable[[], object] | None) -> Metrics:
@@ -97,7 +101,9 @@ class Runner:
             return traffic
 
         for clause in self._limits.relative:
-            warn(f"the search cannot aim at {clause}, which is judged on its result: give a number instead")
+            recorder.warn(
+                f"the search cannot aim at {clause}, which is judged on its result: give a number instead"
+            )
         latency_s = self._idle_latency_s
         are_alike = not self._load.prompts  # a few of a file's prompts say little about the others
         is_hopeless = are_alike and all(self._limits.broken_by(request) for request in self._lone)
@@ -110,15 +116,15 @@ class Runner:
         samples.record(shown)
         metrics = self._report(shown)
         if best is None or self._limits.why_not(metrics):
-            warn("no rate met the requirement without a failed request or a growing backlog")
+            recorder.warn("no rate met the requirement without a failed request or a growing backlog")
             return {CAPACITY: None, **metrics}
         if client_strain(search.tried[best + 1]):
-            warn("the load client was a bottleneck at the next rate, so the capacity may be higher")
+            recorder.warn("the load client was a bottleneck at the next rate, so the capacity may be higher")
         return {CAPACITY: rung(best), **metrics}
 
     def _report(self, traffic: Traffic) -> Metrics:
         for caution in cautions(self._load, traffic, self._limits):
-            warn(caution)
+            recorder.warn(caution)
         return summarize(traffic, self._limits)
 
     def _calibrated(self) -> Prompts:
@@ -157,7 +163,3 @@ def tell_of_probe(index: int, metrics: Metrics, reason: str | None) -> None:
 def check_server(traffic: Traffic) -> None:
     if traffic.is_server_gone:
         raise LoadFailed(f"the server takes no connections; the first failure was: {traffic.errors[0]}")
-
-
-def warn(text: str) -> None:
-    recorder.warn(text.replace("; ", ", "))  # a trial's warnings are joined with semicolons
