@@ -24,6 +24,8 @@ class Sweep(SweepDefinition):
         baseline: A config's baseline is the config with these values in place of its own.
         minimize: The metric that decides the speedup, if less is better.
         maximize: The same, if more is better.
+        each: The axes that make a workload, with a winner for each. `[]` asks for one winner. By default a
+            workload is a baseline with its variants.
         require: A constraint, such as "p95_ms<500 and accuracy>=0.99*baseline". A config that fails it
             keeps its numbers, and never wins.
         costs: The metrics to state beside a winner, each with "lower" or "higher" for what is better.

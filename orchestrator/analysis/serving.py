@@ -69,7 +69,7 @@ def latency_limits(require: str | None) -> dict[str, list[constraint.Clause]]:
 
 def pressure_axis(space: Space) -> str | None:
     """Return the client's axis that loads a server harder with the same requests, as concurrency does."""
-    client_axes = [axis for axis in space.numeric if axis not in (space.plan.server_axes or ())]
+    client_axes = [axis for axis in space.numeric if axis not in (space.plan.setup_axes or ())]
     for axis in sorted(client_axes, key=lambda axis: -count(space.points, [axis])):
         moving = [axis, *space.in_step(space.points, axis)]
         lines = groups(space.points, [other for other in space.plan.varying if other not in moving])

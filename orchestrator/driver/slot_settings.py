@@ -47,7 +47,7 @@ def settings(
         server=ServerSettings(
             command=command,
             launching=launching,
-            axes=plan.server_axes or [],
+            axes=plan.setup_axes or [],
             ready=server.ready,
             reset=server.reset,
             timeout=min(server.timeout, options.timeout) if "timeout" in options.given else server.timeout,

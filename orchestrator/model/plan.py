@@ -83,7 +83,11 @@ class Plan:
     reads_results: bool = False  # a trial may give several cases, which `results.cases` makes into configs
     # Once it is split by case: for each config and baseline, the id of the config whose processes give it.
     processes: dict[str, str] = field(default_factory=dict)
-    server_axes: list[str] | None = None  # those that its server names; None without a server
+    # The axes that choose a set-up which is slow to start, and which configs use in turn. None without one.
+    setup_axes: list[str] | None = None
+    rank_axis: str | None = None  # the axis that sets the number of ranks
+    is_load: bool = False  # its trials are loads of the built-in client
+    load_axis: str | None = None  # the axis that sets a load's concurrency or rate
     commit: str | None = None  # the whole hash of HEAD, in the repository where the run last started
     is_dirty: bool = False  # whether a tracked file there differed from that commit
     # With `--git`, by the value of `git__commit`. Their order is the user's, and in a range the oldest first.
@@ -138,20 +142,20 @@ class Plan:
         """The configs of each workload."""
         return grouped(self.configs, self.workload_of)
 
-    def server_of(self, key: str) -> str:
-        """Return an id that configs share if one server can run them. Without a server it is their own."""
-        if self.server_axes is None:
+    def setup_of(self, key: str) -> str:
+        """Return an id that configs share if they use one set-up. Without set-ups it is their own."""
+        if self.setup_axes is None:
             return key
-        return identity([self.configs[key][axis] for axis in self.server_axes])
+        return identity([self.configs[key][axis] for axis in self.setup_axes])
 
-    def party_of(self, key: str) -> str:
-        """Return an id that the configs of a workload share with all others on the same servers."""
-        return self.workload_of(key) if self.server_axes is None else self._parties[self.workload_of(key)]
+    def group_of(self, key: str) -> str:
+        """Return an id that the configs of a workload share with all others on its set-ups: one block."""
+        return self.workload_of(key) if self.setup_axes is None else self._groups[self.workload_of(key)]
 
     @cached_property
-    def _parties(self) -> dict[str, str]:
-        """Each workload's party, named after its first workload."""
-        servers = grouped(self.configs, self.server_of)
+    def _groups(self) -> dict[str, str]:
+        """Each workload's group, named after its first workload."""
+        setups = grouped(self.configs, self.setup_of)
         found: dict[str, str] = {}
         for first in self.workloads:
             waiting = [first]
@@ -160,7 +164,7 @@ class Plan:
                 if workload not in found:
                     found[workload] = first
                     for key in self.workloads[workload]:
-                        waiting += map(self.workload_of, servers.pop(self.server_of(key), ()))
+                        waiting += map(self.workload_of, setups.pop(self.setup_of(key), ()))
         return found
 
     @property

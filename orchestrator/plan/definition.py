@@ -34,6 +34,7 @@ class SweepDefinition:
     baseline: Mapping[str, Any] | None = None
     minimize: str | None = None
     maximize: str | None = None
+    each: Sequence[str] | None = None
     require: str | None = None
     costs: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)

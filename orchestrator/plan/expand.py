@@ -16,7 +16,7 @@ from orchestrator.model.config import Config, differing, identity, label
 from orchestrator.model.plan import FIRST_REPEATS, Draw, Plan, RepeatPolicy, VerdictRule
 from orchestrator.model.question import Metric, Objective, Question, directions
 from orchestrator.model.revisions import COMMIT
-from orchestrator.model.task import declared
+from orchestrator.model.task import as_list, declared
 from orchestrator.plan import packages, points, revisions
 from orchestrator.plan.axes import Axes
 from orchestrator.plan.definition import SweepDefinition
@@ -177,6 +177,7 @@ class Expansion:
             question=Question(
                 objective=self.objective,
                 is_objective_default=self._declaration.has_default_objective,
+                each=None if sweep.each is None else as_list(sweep.each),
                 require=self._require,
                 where=self.options.where,
                 costs={column(name, axes): better for name, better in directions(sweep.costs).items()},
@@ -193,7 +194,7 @@ class Expansion:
             commit=self._commit,
             is_dirty=self._is_dirty,
             names=axes.enum_names(),
-            server_axes=self._server_axes(),
+            setup_axes=self._server_axes(),
             revisions=self._revisions,
             bisection=self._bisection,
             build=self.options.build,

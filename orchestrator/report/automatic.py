@@ -64,7 +64,7 @@ def under_load(space: Space, is_search: bool) -> Iterator[Choice]:
     pressure = None if is_search else serving.pressure_axis(space)
     x = [pressure] if pressure else []
     by = [
-        a for a in space.plan.varying if a in (*(space.plan.server_axes or ()), *space.variant) and a not in x
+        a for a in space.plan.varying if a in (*(space.plan.setup_axes or ()), *space.variant) and a not in x
     ]
     for metric in serving.latency_limits(space.plan.question.require) or ["latency_p95_ms"]:
         yield Plot(LATENCY, f"{metric} against throughput", metrics=[metric], x=x, by=by), space.points

@@ -103,7 +103,8 @@ def why_no_speedup(state: RunState, key: str) -> str:
         return "its baseline's results have no cases"
     if status is not Status.OK:
         return f"its baseline is {status}" + (f": {error}" if error else "")
-    return f"{plan.question.objective and plan.question.objective.metric} is not a positive number in every repeat of both"
+    objective = plan.question.objective
+    return f"{objective and objective.metric} is not a positive number in every repeat of both"
 
 
 def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]:

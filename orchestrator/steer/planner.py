@@ -79,11 +79,11 @@ class Planner:
             self._contest_of(key).keys.append(key)
             self._demands[key] = demands[key]
             self._queues.setdefault(demands[key], [])
-        if plan.server_axes is not None:  # a new config can join two parties
+        if plan.setup_axes is not None:  # a new config can join two parties
             self._parties.clear()
         for key in demands if self._parties else self._demands:
             contest = self._contest_of(key)
-            self._parties.setdefault(plan.party_of(key), {})[contest.number] = contest
+            self._parties.setdefault(plan.group_of(key), {})[contest.number] = contest
         self.reconsider(demands)
 
     def reconsider(self, keys: Iterable[str]) -> None:
@@ -140,13 +140,13 @@ class Planner:
         if plan.policy.race or slots <= fewest or (plan.policy.repeats and slots >= 2 * fewest):
             return []  # in the last case, `_split` is quicker still
         first = self._contests[self._queues[demand][0][1]]
-        contests = self._parties[plan.party_of(first.keys[0])].values()
+        contests = self._parties[plan.group_of(first.keys[0])].values()
         keys = [key for contest in contests for key in contest.keys]
         wanted = [spec for contest in contests for spec in self._wanted(contest)]
         is_untouched = len(wanted) == len(keys) * fewest and not any(map(self._state.counted, keys))
         if not is_untouched or any(self._demands[key] != demand for key in keys):
             return []
-        servers = list(grouped(keys, plan.server_of).values())
+        servers = list(grouped(keys, plan.setup_of).values())
         self._rng.shuffle(servers)
         variants = [server for server in servers if plan.baselines_in_use.isdisjoint(server)]
         baselines = [
@@ -241,7 +241,7 @@ class Planner:
     ) -> list[TrialSpec]:
         """Start one repeat of a contest, and of those that share its servers. Return the trials, shuffled."""
         specs = []
-        for contest in self._parties[self._state.plan.party_of(first.keys[0])].values():
+        for contest in self._parties[self._state.plan.group_of(first.keys[0])].values():
             specs += self._start_round(contest, self._wanted(contest, ahead), demand, repeat)
         return self._shuffled(specs)
 
@@ -264,10 +264,10 @@ class Planner:
         return specs
 
     def _by_party(self, specs: list[TrialSpec]) -> list[list[TrialSpec]]:
-        return list(grouped(specs, lambda spec: self._state.plan.party_of(spec.key)).values())
+        return list(grouped(specs, lambda spec: self._state.plan.group_of(spec.key)).values())
 
     def _by_server(self, specs: list[TrialSpec]) -> list[list[TrialSpec]]:
-        return list(grouped(specs, lambda spec: self._state.plan.server_of(spec.key)).values())
+        return list(grouped(specs, lambda spec: self._state.plan.setup_of(spec.key)).values())
 
     def _shuffled(self, specs: list[TrialSpec]) -> list[TrialSpec]:
         """Return the trials in random order, with those of one party, and of one server, side by side."""

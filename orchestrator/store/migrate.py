@@ -81,6 +81,7 @@ def plan_to_format_3(plan: Json) -> Json:
         "policy": rule | {"rule": "fdr" if rule["verdicts"] == "fdr" else "strict"},
         "metrics": {name: {"name": name, "unit": unit} for name, unit in plan["units"].items()},
         "names": plan["enum_names"],
+        "setup_axes": plan.get("server_axes"),
         "is_dirty": plan.get("dirty", False),
         "revisions": {key: one | {"is_working_tree": one["working_tree"]} for key, one in revisions.items()},
         "bisection": plan.get("bisection") and bisection_to_format_3(plan["bisection"]),

@@ -48,7 +48,7 @@ if __name__ == "__main__":
     main()
     work(1)
     trial = on_a_slot(Sweep(work, grid(n=1)))[0].trial
-    print(json.dumps([trial.error or json.loads(trial.metrics["seen"]), trial.columns]))
+    print(json.dumps([trial.error or json.loads(trial.metrics["seen"]), trial.columns | {"warned": trial.warnings}]))
 """
 KNOBS = "LEVEL = 1\nTABLE = [1]\ndef choose_level(level):\n    global LEVEL\n    LEVEL = level\n"
 
@@ -62,7 +62,7 @@ def test_arguments_and_changed_settings_arrive_and_count_as_code(tmp_path):
 
     seen, columns = run("--size", "5000")
     assert seen == [5000, "bfloat16", 3, [1, 2], 7, False, True]
-    assert "changes os.environ in the driver" in columns["trial__warnings"]
+    assert "changes os.environ in the driver" in str(columns["warned"])
     assert run("--size", "5000", "--note", "unused")[1]["trial__code"] == columns["trial__code"]
     assert run("--size", "6")[1]["trial__code"] != columns["trial__code"]
 

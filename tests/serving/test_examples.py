@@ -16,7 +16,7 @@ EXAMPLES = ROOT / "examples" / "serving"
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.yaml")), ids=lambda file: file.name)
 def test_each_example_is_a_valid_sweep_with_a_baseline(file, tmp_path):
     plan = open_session(load_sweep(str(file)), Options.checked(out=tmp_path)).plan
-    assert plan.pairs and plan.server_axes
+    assert plan.pairs and plan.setup_axes
 
 
 @pytest.mark.slow  # needs llama.cpp

@@ -117,7 +117,7 @@ def test_a_repeat_starts_each_server_once(baseline, slots, options, seed):
     blocks = blocks_of(plan, slots, seed)
     assert len({spec for block in blocks for spec in block.specs}) == sum(len(b.specs) for b in blocks) == 18
     for block in blocks:
-        servers = [(plan.server_of(spec.key), spec.repeat) for spec in block.specs]
+        servers = [(plan.setup_of(spec.key), spec.repeat) for spec in block.specs]
         assert servers == [server for same in grouped(servers, lambda s: s).values() for server in same]
         assert set(Counter(servers).values()) == {3}
 

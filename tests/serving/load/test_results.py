@@ -26,7 +26,7 @@ def run_of(outcome, axes, maximize, repeats=5, **options):
     state = state_of(sweep, lambda config, repeat: PLAIN | outcome(config, repeat), repeats, **options)
     for trial in state.history.trials.values():
         trial.columns["gpu__ids"] = "0,1" if trial.config["slots"] == 4 else "0"
-    state = RunState(replace(state.plan, server_axes=["slots"]), state.history)
+    state = RunState(replace(state.plan, setup_axes=["slots"]), state.history)
     return RunData(Folder("nowhere"), state.plan, tables.build(state))
 
 
