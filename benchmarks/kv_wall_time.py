@@ -32,7 +32,7 @@ furthest = zipped(
 
 @task(preload=["tasks.kv.preload"])
 def with_passes(method: str, mode: Any, batch_size: int, input_len: int, passes: int | None) -> Trial:
-    """The study's task. It is wrapped because the study gives `passes=None` the id of `passes=3`."""
+    """The study's task, with `mode` for short."""
     return kv(method=method, compression_mode=mode, batch_size=batch_size, input_len=input_len, passes=passes)
 
 

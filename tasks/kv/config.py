@@ -14,7 +14,6 @@ ENGINES = {
     "transformers": "tasks.kv.engines.stock:TransformersEngine",
     "tuned": "tasks.kv.engines.tuned:TunedEngine",
 }
-USUAL_PASSES = 3
 # One new token comes from prefill alone, and would leave no decoding to time.
 _LEAST = {
     "batch_size": 1,
@@ -78,11 +77,6 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
         prompts=absolute(config.prompts) if config.prompts else None,
     )
     return asdict(config)
-
-
-def identify(axes: dict[str, Any]) -> dict[str, Any]:
-    """Give a config that leaves `passes` open the id of `passes=3`, which measures the same thing."""
-    return axes | {"passes": USUAL_PASSES} if axes["passes"] is None else axes
 
 
 def check_length(model: str, limit: int, input_len: int, image_tokens: int, output_len: int) -> None:

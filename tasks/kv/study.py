@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from orchestrator import task
 from tasks.common.dtypes import Dtype
-from tasks.kv.config import Config, identify, normalize
+from tasks.kv.config import Config, normalize
 
 
 def prepare(
@@ -40,7 +40,6 @@ def guess_seconds(config: dict[str, Any]) -> float | None:
     setup="raysweep[kv]",
     grows=["batch_size", "input_len", "output_len", "num_images"],
     normalize=normalize,
-    identify=identify,
     prepare=prepare,
     seconds=guess_seconds,
 )

@@ -7,7 +7,7 @@ import torch
 from orchestrator import Unsupported, measure
 from tasks.common.precision import torch_dtype
 from tasks.kv import memory
-from tasks.kv.config import ENGINES, USUAL_PASSES, Config
+from tasks.kv.config import ENGINES, Config
 from tasks.kv.engines.base import Engine
 from tasks.kv.generation import Timing, time_generation, warm_up
 from tasks.kv.methods.compressor import Compressor, build_compressor, check_supported
@@ -17,6 +17,7 @@ from tasks.kv.plugins import resolve
 from tasks.kv.prompts.maker import PromptMaker
 from tasks.kv.quality import measure_quality
 
+USUAL_PASSES = 3
 # Passes this long differ far less from each other than trials do, so a second one would change no verdict.
 LONG_PASS_MS = 1000
 
