@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from orchestrator import measure
+from orchestrator import files, measure
 from orchestrator.errors import BadInput, SweepStopped, Unsupported
 from orchestrator.model import plots as plot
 from orchestrator.model.task import task
@@ -24,6 +24,7 @@ __all__ = [
     "Sweep",
     "SweepStopped",
     "Unsupported",
+    "files",
     "grid",
     "load",
     "measure",

@@ -1,7 +1,6 @@
 """Reading `axis=v1,v2` and `@file` arguments."""
 
 import argparse
-import codecs
 import io
 import shlex
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from orchestrator.errors import BadInput, unknown
+from orchestrator.files import decode
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # The hardware that a command can ask for, as a flag or as a YAML key.
@@ -56,8 +56,8 @@ def expand_files(argv: Iterable[str]) -> list[str]:
         except OSError as error:
             hint = "on a cluster, list it under file_mounts"
             raise BadInput(f"cannot read {argument[1:]}: {error.strerror} ({hint})") from None
-        except UnicodeError:
-            raise BadInput(f"{argument[1:]} is not UTF-8 text") from None
+        except BadInput as error:
+            raise BadInput(f"{argument[1:]}: {error}") from None
         if not "".join(lines).strip():
             print(f"raysweep: {argument[1:]} is empty, so it adds no arguments", file=sys.stderr)
         for number, line in enumerate(lines, 1):
@@ -66,12 +66,6 @@ def expand_files(argv: Iterable[str]) -> list[str]:
             except ValueError as error:
                 raise BadInput(f"{argument[1:]}, line {number}: {error}") from None
     return expanded
-
-
-def decode(data: bytes) -> str:
-    return data.decode(
-        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    )
 
 
 def words(line: str) -> list[str]:

@@ -14,8 +14,8 @@ from typing import Any
 
 import yaml
 
-from orchestrator.cli.arguments import decode
 from orchestrator.errors import BadInput, unknown
+from orchestrator.files import decode
 from orchestrator.plan.axes import Text
 
 LARGEST_FILE = 2**20
@@ -89,8 +89,6 @@ def read(path: Path) -> Node:
         text = decode(data)
     except OSError as error:
         raise BadInput(error.strerror) from None
-    except UnicodeError:
-        raise BadInput("it is not UTF-8 text") from None
     try:
         documents = Reader(text).documents()
     except yaml.YAMLError as error:

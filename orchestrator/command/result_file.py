@@ -1,7 +1,7 @@
 """`--results`: taking what one run of a command wrote, and nothing that was there before."""
 
-import io
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from orchestrator.command.checked_output import STDOUT, last_change
 from orchestrator.command.readers.formats import parse
 from orchestrator.command.readers.parts import Unreadable
 from orchestrator.errors import BadInput
+from orchestrator.files import decode
 from orchestrator.measure.recorder import artifact, recorder
 from orchestrator.model.readout import Readout
 
@@ -46,9 +47,10 @@ class Watch:
     def __init__(self, results: Results, file: Path | None) -> None:
         self._results, self._file = results, file
         self._change = last_change(file) if file else None
-        self._earlier = b""
+        self._earlier = ""
         if file and self._change and file.stat().st_size <= LARGEST:
-            self._earlier = file.read_bytes()
+            with suppress(BadInput):  # then whatever is appended to it is refused too
+                self._earlier = decode(file.read_bytes())
 
     def _is_written(self, file: Path) -> bool:
         return last_change(file) not in (None, self._change)
@@ -70,7 +72,7 @@ class Watch:
             readout = readers.read(text, self._results.rows, self._results.key)
             if not 0 < len(readout.cases) <= MOST_CASES:
                 raise Unreadable(f"it has {len(readout.cases):,} cases, and must have 1 to {MOST_CASES:,}")
-        except Unreadable as error:
+        except (Unreadable, BadInput) as error:
             raise Unreadable(f"cannot read {self._file.name if self._file else STDOUT}: {error}") from None
         return readout
 
@@ -80,11 +82,7 @@ class Watch:
             raise Unreadable(f"the command did not write it{stale}")
         if file.stat().st_size > LARGEST:
             raise Unreadable(f"it is larger than {LARGEST >> 20} MiB")
-        content = without_earlier(file.read_bytes(), self._earlier)
-        try:
-            return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
-        except UnicodeError:
-            raise Unreadable("it is not UTF-8 text") from None
+        return without_earlier(decode(file.read_bytes()), self._earlier)
 
 
 def printed(stdout: bytes) -> str:
@@ -93,15 +91,15 @@ def printed(stdout: bytes) -> str:
     return metrics.plain(stdout).removeprefix("\N{BYTE ORDER MARK}")
 
 
-def without_earlier(content: bytes, earlier: bytes) -> bytes:
+def without_earlier(content: str, earlier: str) -> str:
     """Return what a command has appended to a file, with the header if it is CSV, or else all of it."""
     if not earlier or content == earlier or not content.startswith(earlier):
         return content
     added = content[len(earlier) :]
-    if not earlier.lstrip().startswith((b"{", b"[")):
-        return earlier.partition(b"\n")[0] + b"\n" + added
+    if not earlier.lstrip().startswith(("{", "[")):
+        return earlier.partition("\n")[0] + "\n" + added
     try:
-        parse(earlier.decode(errors="replace"))
+        parse(earlier)
     except Unreadable:  # a run that was cut short began as this one does
         return content
     return added

@@ -170,6 +170,20 @@ def test_csv_as_people_save_it():
     assert [(case.name, case.metrics["ms"]) for case in cases] == [("3.10", 12.5), ("3.1", "12,5")]
 
 
+@pytest.mark.parametrize("key", [(), ("test",)])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_log_lines_around_csv_are_no_rows(key, delimiter):
+    log = "Test\n" + "Device 0: A100, compute capability 8.0, VMM: yes\n" * 3
+    (case,) = read(log + as_csv([{"test": "a", "ms": 1.5}], delimiter) + "done\n", key=key).cases
+    assert case.metrics["ms"] == 1.5
+
+
+def test_google_benchmarks_csv_has_short_rows_for_errors():
+    header = "name,iterations,real_time,cpu_time,time_unit,label,error_occurred,error_message,items"
+    text = f'Load Average: 0.5, 0.6, 0.7\n{header}\n"a",9,2,2,us,,,,7\n"b",,,,,,true,"no device"\n'
+    assert main_values(read(text)) == {"a": 2000, "b": ("error", "no device")}
+
+
 @pytest.mark.parametrize(
     ("text", "key", "message"),
     [
@@ -181,6 +195,9 @@ def test_csv_as_people_save_it():
         ("t,n,ms\na,1,1.5\na,2,2.5", ("t",), "2 rows are called 'a'.* --results-key n "),
         ("test,ms\na,1", ("tset",), "the nearest is 'test'"),
         ("t,ms\na,1\nb,1,500\nc,2", ("t",), "line 3 has 3 fields"),
+        ("t,ms\na,1\nb,1,500", ("t",), "line 3 has 3 fields"),
+        ("t,ms\na,1,500\nb,2", ("t",), "line 2 has 3 fields"),
+        ('t,ms\n"a,1\nb,2', ("t",), "line 2 has a stray quote"),
         ("t,ms,ms\na,1,2", ("t",), "'ms' twice"),
         ('{"benchmarks": [{"states": 3}]}', (), "looks like the results of nvbench"),
     ],

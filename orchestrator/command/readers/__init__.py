@@ -32,7 +32,7 @@ def read(text: str, path: str | None = None, key: tuple[str, ...] = ()) -> Reado
     `path` says where the rows are, and `key` which of their fields name a case. With either, no tool is
     looked for.
     """
-    rows = parse(text)
+    rows = parse(text, key)
     if path or key:
         return any_tool.read(rows, path, key)
     for name, tool in TOOLS.items():

@@ -1,27 +1,28 @@
 """From the text of JSON, JSON Lines or CSV to rows."""
 
-import csv
-import io
 import json
 import re
 from collections import Counter
 
 from orchestrator.command import printed_json
 from orchestrator.command.readers.parts import Cell, Row, Unreadable
+from orchestrator.errors import BadInput
+from orchestrator.files import Line, read_table
 from orchestrator.measure.recorder import recorder
 
-DELIMITERS = ",;\t"
-GOOGLE_HEADER = re.compile(r"^name,iterations,real_time,cpu_time,time_unit,.*error_occurred", re.MULTILINE)
+DELIMITERS = "\t;,"  # the comma is last, since it may be a decimal one
+TOOL_COLUMNS = ("avg_ts", "error_occurred")  # in the headers of llama-bench and Google Benchmark
+NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 JSON_START = re.compile(r"""^[ \t]*(\{\s*("|\Z)|\[\s*(\{|\Z))""", re.MULTILINE)
 
 
-def parse(text: str) -> list[Row]:
+def parse(text: str, key: tuple[str, ...] = ()) -> list[Row]:
     """Return the objects of JSON or the rows of CSV. Other lines around them, such as a log, are ignored."""
     if not text.strip():
         raise Unreadable("it is empty")
     passages = list(printed_json.passages(text))
     refuse_broken_json(text, passages)
-    rows = [row for passage in passages for row in passage.rows] or table(text)
+    rows = [row for passage in passages for row in passage.rows] or table(text, key)
     if not rows:
         raise Unreadable("it holds no rows of JSON or CSV")
     return rows
@@ -44,58 +45,39 @@ def refuse_broken_json(text: str, passages: list[printed_json.Passage]) -> None:
             raise Unreadable("its JSON nests too deeply, or has too long a number") from None
 
 
-def table(text: str) -> list[Row]:
-    """Read CSV. Its header is the first line with as many fields as most lines have."""
-    if own_header := GOOGLE_HEADER.search(text):  # its rows of errors lack the counters' fields
-        header, *runs = (fields for _, fields in records(text[own_header.start() :], ","))
-        fewest = header.index("error_occurred")
-        return [dict(zip(header, map(Cell, run), strict=False)) for run in runs if len(run) > fewest]
-    lines = max((records(text, delimiter) for delimiter in DELIMITERS), key=filled_fields)
-    width = usual_width(lines)
-    start = next((index for index, (_, fields) in enumerate(lines) if is_header(fields, width)), None)
-    if start is None:
+def table(text: str, key: tuple[str, ...]) -> list[Row]:
+    """Read CSV. Its header names the key or a known tool's column, or else it stands above numbers."""
+    known = {*key, *TOOL_COLUMNS}
+
+    def names_known(line: Line, _: list[str]) -> bool:
+        return len(line.fields) > 1 and not known.isdisjoint(map(str.strip, line.fields))
+
+    try:
+        lines = read_table(text, DELIMITERS, names_known) or read_table(text, DELIMITERS, is_above_numbers)
+    except BadInput as error:
+        raise Unreadable(str(error)) from None
+    if not lines:
         return []
-    (_, header), *body = lines[start:]
-    if width == 1 and not (start == 0 and re.fullmatch(r"\w[\w./]*", header[0])):  # any text is one column
-        return []
+    (_, header), *body = [(number, [field.strip() for field in fields]) for number, fields in lines]
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise Unreadable(f"its header names {twice[0]!r} twice")
+    # Google Benchmark's rows of errors lack the counters' fields.
+    fewest = header.index("error_occurred") + 1 if "error_occurred" in header else len(header)
     rows = []
     for number, fields in body:
-        if len(fields) == 1 < width:
+        if len(fields) == 1 < len(header) or "error_occurred" in header[len(fields) :]:
             recorder.warn("lines of text among or after the rows of the results were left out")
-        elif len(fields) != width:
-            raise Unreadable(f"line {number} has {len(fields)} fields, and the header has {width}")
+        elif not fewest <= len(fields) <= len(header):
+            raise Unreadable(f"line {number} has {len(fields)} fields, and the header has {len(header)}")
         elif fields != header:
-            rows.append({name: Cell(field) for name, field in zip(header, fields, strict=True) if name})
+            rows.append({name: Cell(field) for name, field in zip(header, fields, strict=False) if name})
     return rows
 
 
-def records(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """Return the fields of each line that has any, with its number."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    try:
-        lines = [(reader.line_num, [field.strip() for field in fields]) for fields in reader]
-    except csv.Error as error:
-        raise Unreadable(f"line {reader.line_num}: {error}") from None
-    return [(number, fields) for number, fields in lines if any(fields)]
-
-
-def usual_width(lines: list[tuple[int, list[str]]]) -> int:
-    """Return the number of fields of the lines that hold most fields between them."""
-    counts = Counter(len(fields) for _, fields in lines if len(fields) > 1)
-    return max(counts, key=lambda width: (counts[width] > 1, width * counts[width]), default=1)
-
-
-def filled_fields(lines: list[tuple[int, list[str]]]) -> int:
-    """Score a delimiter. With a wrong one, such as a decimal comma, no header matches the rows."""
-    width = usual_width(lines)
-    full = [fields for _, fields in lines if len(fields) == width > 1]
-    return width * len(full) if full[1:] and any(is_header(fields, width) for fields in full) else 0
-
-
-def is_header(fields: list[str], width: int) -> bool:
-    """Return whether a line can be the header: it names most columns, and none by a number."""
-    names = [field for field in fields if field]
-    is_full = len(fields) == width and (2 * len(names) > width)
-    return is_full and not any(re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", name) for name in names)
+def is_above_numbers(line: Line, below: list[str]) -> bool:
+    """Return whether a line has only names, and the next has as many fields, with a number among them."""
+    names = line.fields
+    if len(names) == 1 and not re.fullmatch(r"\w[\w./]*", names[0]):  # any text is one column
+        return False
+    has_numbers = [any(NUMBER.fullmatch(field.strip()) for field in fields) for fields in (names, below)]
+    return len(names) == len(below) and has_numbers == [False, True]

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from orchestrator.model.readout import Case
+from orchestrator.model.values import number_of
 from orchestrator.trial.outcome import scalar
 
 Row = dict[str, Any]
@@ -25,11 +26,8 @@ def typed(value: Any) -> Any:
     """Return a field as a number, a boolean, text or None."""
     if not isinstance(value, Cell):
         return scalar(value)
-    for kind in (int, float) if "_" not in value else ():
-        try:
-            return scalar(kind(value))
-        except ValueError:
-            continue
+    if (number := number_of(value)) is not None:
+        return scalar(number)
     return {"": None, "true": True, "false": False}.get(value.lower(), str(value))
 
 

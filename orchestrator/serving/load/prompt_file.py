@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
+from orchestrator.files import decode
 
 Messages = list[dict[str, Any]]
 FORM = 'a line is {"prompt": TEXT} or {"messages": [...]}, and may have "output_tokens"'
@@ -23,11 +24,11 @@ def read_prompts(file: Path, api: str) -> list[Entry]:
     if suffix not in (".txt", ".jsonl"):
         raise BadInput(f"the prompts in {file} must be a .txt file with one on each line, or a .jsonl file")
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        text = decode(file.read_bytes())
     except OSError as error:
         raise BadInput(f"cannot read the prompts in {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"cannot read the prompts in {file}: save it as UTF-8") from None
+    except BadInput as error:
+        raise BadInput(f"cannot read the prompts in {file}: {error}") from None
     entries = []
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():

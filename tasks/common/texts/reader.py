@@ -1,16 +1,15 @@
 """Opening a file of texts, and choosing its format."""
 
-import io
-import json
 import re
 from pathlib import Path
 
+from orchestrator import files
 from tasks.common.texts.json_values import read_json
-from tasks.common.texts.records import Column, Record
-from tasks.common.texts.tables import read_table
+from tasks.common.texts.records import Column, Record, plain_name
 
 # JSONL under another name would otherwise be tokenised with its braces and escapes.
 _JSON_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:')
+_HEADER_WITHIN = 20  # lines, since exports put titles and notes above it
 
 
 def read_records(path: Path, column: Column, split_lines: bool) -> list[Record]:
@@ -19,7 +18,7 @@ def read_records(path: Path, column: Column, split_lines: bool) -> list[Record]:
     A plain text file is one record, or with `split_lines` one for each line.
     """
     try:
-        records = _parse(_decode(path.read_bytes()), path.suffix.lower(), column, split_lines)
+        records = _parse(files.decode(path.read_bytes()), path.suffix.lower(), column, split_lines)
     except OSError as error:
         raise ValueError(f"cannot read texts from {path}: {error.strerror}") from None
     except ValueError as error:
@@ -31,8 +30,10 @@ def read_records(path: Path, column: Column, split_lines: bool) -> list[Record]:
 
 
 def _parse(content: str, suffix: str, column: Column, split_lines: bool) -> list[Record]:
+    if "\0" in content:
+        raise ValueError("it is not UTF-8 text; save it as text, CSV or JSONL in UTF-8")
     if suffix in (".csv", ".tsv"):
-        return read_table(content, column, usual_delimiter="\t" if suffix == ".tsv" else ",")
+        return _table(content, column, "\t,;|" if suffix == ".tsv" else ",;\t|")
     if suffix in (".jsonl", ".ndjson", ".json") or _JSON_OBJECT.match(content):
         return read_json(content, column)
     if column.name:
@@ -42,12 +43,27 @@ def _parse(content: str, suffix: str, column: Column, split_lines: bool) -> list
     return [Record(content.strip(), 1)]
 
 
-def _decode(data: bytes) -> str:
-    try:
-        content = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
-    if "\0" in content:
-        raise ValueError("it is not UTF-8 text; save it as text, CSV or JSONL in UTF-8")
-    return content.rstrip("\x1a")  # DOS's end-of-file mark
+def _table(content: str, column: Column, delimiters: str) -> list[Record]:
+    def names_the_text(line: files.Line, _: list[str]) -> bool:
+        return line.number <= _HEADER_WITHIN and bool(column.matches(line.fields))
+
+    lines = files.read_table(content, delimiters, names_the_text)
+    if not (lines := lines or files.read_table(content, delimiters, lambda *_: True)):
+        return []
+    (_, header), *rows = lines
+    if len(positions := column.matches(header)) != 1:
+        raise column.cannot_choose(header, "in the header row")
+    names, text_at = [plain_name(name) for name in header], positions[0]
+    # Empty fields at the end may be left out, as long as the text is seen to be complete.
+    fewest = max(text_at + 1, min(text_at + 2, sum(map(bool, names))))
+    records = []
+    for number, fields in rows:
+        if "".join(fields[len(header) :]).strip():
+            raise ValueError(
+                f"line {number} has more fields than the header; quote a text that holds the delimiter"
+            )
+        if len(fields) < fewest:
+            raise ValueError(f"line {number} has fewer fields than the header")
+        if fields != header:
+            records.append(Record(fields[text_at], number, dict(zip(names, fields, strict=False))))
+    return records

@@ -48,7 +48,7 @@ def test_bad_keys(keys, message):
         ("a.csv", b"x", "must be a .txt file"),
         ("a.txt", None, "No such file"),
         ("a.txt", b"\n \n", "holds no prompts"),
-        ("a.txt", "é".encode("utf-16"), "save it as UTF-8"),
+        ("a.txt", "a\ncafé".encode("cp1252"), "line 2 is not UTF-8"),
         ("a.jsonl", b'{"prompt": "a"}\n{"text": "b"}', "line 2: a line is"),
         ("a.jsonl", b"hello", "line 1: it is not JSON"),
         ("a.jsonl", b'{"prompt": "a", "output_tokens": 0}', "output_tokens must be"),
@@ -62,8 +62,9 @@ def test_bad_files(tmp_path, name, content, message):
         Load(api="completions", prompts=name).read_prompts(tmp_path)
 
 
-def test_a_file_from_windows(tmp_path):
-    (tmp_path / "a.TXT").write_bytes("\ufeffone\u2028more\r\n\r\ntwo\r\n".encode())
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows(tmp_path, encoding):
+    (tmp_path / "a.TXT").write_bytes("one\u2028more\r\n\r\ntwo\r\n".encode(encoding))
     assert [entry.content for entry in Load(prompts="a.TXT").read_prompts(tmp_path)] == [
         "one\u2028more",
         "two",

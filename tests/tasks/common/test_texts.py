@@ -71,6 +71,9 @@ def test_an_unquoted_tsv_never_loses_a_row(tmp_path_factory, texts):
         ("a.tsv", '"text"\t"label"\n"a\t1\nb"\t"0"\n"c"\t"1"\n', ("a\t1\nb", "c")),
         ("a.csv", 'id,text\n1,"Hello\nworld, again"\n', ("Hello\nworld, again",)),
         ("a.csv", 'text\n"one\ntwo"\n', ("one\ntwo",)),
+        ("a.csv", "text\nhello world\nfoo; bar\n", ("hello world", "foo; bar")),
+        ("a.csv", "id,text\n#1,'tis the dogs'\n2,'a'\n", ("'tis the dogs'", "'a'")),
+        ("a.tsv", 'text\tlabel\n"a ""b"""\t1\n""\t""\n', ('a "b"',)),
     ],
 )
 def test_quoted_fields_stay_whole(tmp_path, name, content, texts):
@@ -108,8 +111,8 @@ def test_what_a_writer_wrote_is_read_back(tmp_path_factory, texts, data):
         ("a.csv", "id,text\n1,one\n2,two, three", None, "line 3 has more fields"),
         ("a.csv", "id,text\n1,one\nmore\n", None, "line 3 has fewer fields"),
         ("a.csv", 'id,text\n1,"open\n2,x', None, "line 2 has a stray quote"),
-        ("a.csv", 'text,label\n"Best,1\nBroke,0\nFits 15",1\n', None, "lines 2 to 4 are either"),
-        ("a.tsv", 'text\n"Best\nBroke\nFits 15"\n', None, "lines 2 to 4 are either"),
+        ("a.csv", 'text,label\n"Best,1\nBroke,0\nFits 15",1\n', None, "line 2 begins either"),
+        ("a.tsv", 'text\n"Best\nBroke\nFits 15"\n', None, "line 2 begins either"),
         ("a.jsonl", '{"text": "x"}\n{"text": x}', None, "line 2 is not valid JSON"),
         ("a.jsonl", '{"text": "x"}\n\n{"body": "x"}', None, "line 3, cannot tell"),
         ("a.jsonl", '{"text": ["x"]}', None, "not a string"),
