@@ -10,8 +10,8 @@ from statistics import fmean
 
 from benchmarks.simulated_sweeps import Scenario, World, plan_of, run
 from orchestrator.model.plan import RepeatPolicy
-from orchestrator.results.between_runs import history_steps
 from orchestrator.results.summary import config_results
+from orchestrator.stats.between_runs import history_steps
 from orchestrator.stats.verdict import Verdict
 
 SEED, REGRESSION = 2027, math.log(1.1)

@@ -60,7 +60,7 @@ def simulate(folder: Folder) -> None:
             state.add(trial)
     folder.path.mkdir(parents=True)
     folder.write_plan(plan)
-    lines = [schema.dump(schema.Line(trial=trial)) + b"\n" for trial in state.history.trials.values()]
+    lines = [schema.dump(schema.JournalLine(trial=trial)) + b"\n" for trial in state.history.trials.values()]
     folder.journal.write_bytes(b"".join(lines))
     tables.write(folder, tables.build(state))
 

@@ -26,9 +26,9 @@ from benchmarks.simulated_sweeps import (
 from orchestrator.analysis.conclude import best
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model.plan import RepeatPolicy, VerdictRule
-from orchestrator.results.between_runs import speedups
-from orchestrator.results.drift import find_drift
 from orchestrator.results.summary import config_results
+from orchestrator.stats.between_runs import speedups
+from orchestrator.stats.drift import find_drift
 from orchestrator.stats.verdict import Verdict
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from orchestrator.store.schema import Line, Manifest
+from orchestrator.store.schema import JournalLine, RunManifest
 
 FILE = Path(__file__).parents[1] / "docs" / "run-folder.schema.json"
 
 
 def text() -> str:
     """Return the schema, with a line for each type. Docstrings are no part of the format."""
-    schema = TypeAdapter(Manifest | Line).json_schema()
+    schema = TypeAdapter(RunManifest | JournalLine).json_schema()
     types = schema["$defs"]
-    del types["Manifest"]["properties"]["version"]["default"]
+    del types["RunManifest"]["properties"]["version"]["default"]
     for definition in types.values():
         definition.pop("description", None)
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(one)}" for name, one in types.items())

@@ -9,7 +9,7 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import MOST_NAMED, and_more, plural, size
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import NoteCode
-from orchestrator.results.drift import find_drift
+from orchestrator.stats.drift import find_drift
 from orchestrator.store.trials import WARNINGS, warnings_in
 
 MOST_OF_A_KIND = 3

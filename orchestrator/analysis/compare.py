@@ -10,8 +10,8 @@ from orchestrator.model.config import Config
 from orchestrator.model.plan import Plan, RepeatPolicy, VerdictRule
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
-from orchestrator.results.between_runs import speedups
 from orchestrator.results.config_result import ConfigResult
+from orchestrator.stats.between_runs import speedups
 from orchestrator.stats.verdict import Speedup, Verdict
 
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.conclusion import Conclusion, Disqualified, Standing
+from orchestrator.analysis.conclusion import Conclusion, Disqualified, GroupOutcome
+from orchestrator.analysis.effects import variant_summaries
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, groups
-from orchestrator.analysis.variants import variant_summaries
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
 from orchestrator.model.columns import CASE
@@ -15,7 +15,7 @@ from orchestrator.model.question import Better, Objective
 from orchestrator.model.serving import CAPACITY, is_load
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
-from orchestrator.results.ranking import Ranking, front, why_unranked
+from orchestrator.results.ranking import MetricOrder, front, why_unranked
 from orchestrator.stats.verdict import Verdict
 
 
@@ -48,18 +48,18 @@ def conclude(
     if not asked.objective:
         return asked
 
-    referee = Referee(run_data, asked)
+    picker = WinnerPicker(run_data, asked)
     if each is not None:
-        return replace(asked, workloads=[referee.standing(own, each) for own in groups(space.points, each)])
+        return replace(asked, workloads=[picker.standing(own, each) for own in groups(space.points, each)])
     if not plan.baselines and len(plan.case_names) <= 1:
-        return replace(asked, overall=referee.standing(space.points, []), sizes=referee.by_size())
+        return replace(asked, overall=picker.standing(space.points, []), sizes=picker.by_size())
     wants_overall = objective or asked.where or plan.is_search
     return replace(
         asked,
-        workloads=referee.by_workload(),
-        overall=referee.overall() if wants_overall else None,
-        operating_points=referee.by_variant(),
-        variants=variant_summaries(space, [p for p in space.points if not referee.objection(p.result)]),
+        workloads=picker.by_workload(),
+        overall=picker.overall() if wants_overall else None,
+        operating_points=picker.by_variant(),
+        variants=variant_summaries(space, [p for p in space.points if not picker.objection(p.result)]),
     )
 
 
@@ -99,7 +99,7 @@ def best(run_data: RunData, objective: Objective, where: str | None) -> list[Con
     results = candidates(run_data, where, [objective.metric])
     if not results:
         return []
-    ranking = Ranking(results, objective, run_data.plan, run_data.repeats)
+    ranking = MetricOrder(results, objective, run_data.plan, run_data.repeats)
     return [ranking.leader, *ranking.ties]
 
 
@@ -109,10 +109,10 @@ def pareto(
     """Return the Pareto front among configs that have every one of the metrics."""
     if not results:
         return []
-    return front(results, [Ranking(results, goal, run_data.plan, run_data.repeats) for goal in goals])
+    return front(results, [MetricOrder(results, goal, run_data.plan, run_data.repeats) for goal in goals])
 
 
-class Referee:
+class WinnerPicker:
     """Holds one question, and ranks any set of the run's configs by it."""
 
     def __init__(self, run_data: RunData, asked: Conclusion) -> None:
@@ -135,12 +135,12 @@ class Referee:
             or why_unranked(result, self._objective.metric, self._run_data.repeats)
         )
 
-    def by_workload(self) -> list[Standing]:
+    def by_workload(self) -> list[GroupOutcome]:
         space = self._space
         workloads = sorted(space.workloads.values(), key=lambda points: points[0].key(space.workload))
         return [self.standing(own, space.workload_names, space.baseline(own[0])) for own in workloads]
 
-    def overall(self) -> Standing | None:
+    def overall(self) -> GroupOutcome | None:
         """Rank the configs of all workloads, unless that would set one case against another."""
         points = self._space.points
         if len(self._space.plan.case_names) <= 1:
@@ -151,7 +151,7 @@ class Referee:
             return None
         return self.standing([point for point in points if point.config[CASE] in (*names, None)], [])
 
-    def by_variant(self) -> list[Standing]:
+    def by_variant(self) -> list[GroupOutcome]:
         """Return each variant's best config, if `require` allows a variant only some of its workloads."""
         if len(self._space.plan.case_names) > 1:
             return []
@@ -164,7 +164,7 @@ class Referee:
             return []
         return [self.standing(points, self._space.variant_names) for points in variants]
 
-    def by_size(self) -> list[Standing]:
+    def by_size(self) -> list[GroupOutcome]:
         """Take the numeric axes as sizes and the others as choices, and rank the choices at each size."""
         sizes = self._space.numeric
         if not sizes or len(sizes) == len(self._run_data.plan.varying):
@@ -173,7 +173,7 @@ class Referee:
 
     def standing(
         self, points: Sequence[Point], axes: Sequence[str], baseline: Point | None = None
-    ) -> Standing:
+    ) -> GroupOutcome:
         """Rank these configs. `axes` are those whose values they share."""
         metric = self._objective.metric
         allowed, objections, failed = [], [], []
@@ -196,7 +196,7 @@ class Referee:
         ]
         disqualified.sort(key=lambda one: self._merit(one.result), reverse=True)
         base = baseline.result if baseline else None
-        standing = Standing(scope, base, winner, disqualified=disqualified, failed=failed)
+        standing = GroupOutcome(scope, base, winner, disqualified=disqualified, failed=failed)
         if not ranking:
             return standing
         standing = replace(
@@ -208,8 +208,8 @@ class Referee:
             standing = replace(standing, speedups={one.key: ranking.speedup(one, base) for one in variants})
         return self._with_costs(standing, allowed)
 
-    def _ranking(self, results: Sequence[ConfigResult], objective: Objective) -> Ranking:
-        return Ranking(results, objective, self._run_data.plan, self._run_data.repeats)
+    def _ranking(self, results: Sequence[ConfigResult], objective: Objective) -> MetricOrder:
+        return MetricOrder(results, objective, self._run_data.plan, self._run_data.repeats)
 
     def _merit(self, result: ConfigResult) -> float:
         """Return the config's figure, signed so that more is better."""
@@ -218,7 +218,7 @@ class Referee:
             return -math.inf
         return value if self._objective.maximize else -value
 
-    def _with_costs(self, standing: Standing, allowed: list[ConfigResult]) -> Standing:
+    def _with_costs(self, standing: GroupOutcome, allowed: list[ConfigResult]) -> GroupOutcome:
         """Add the front, and what the winner gives up."""
         winner = standing.winner
         assert winner

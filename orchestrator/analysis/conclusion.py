@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from orchestrator.analysis.variants import VariantSummary
+from orchestrator.analysis.effects import VariantSummary
 from orchestrator.model.config import Config
 from orchestrator.model.plan import RepeatPolicy
 from orchestrator.model.question import Better, Objective
@@ -20,7 +20,7 @@ class Disqualified:
 
 
 @dataclass(frozen=True)
-class Standing:
+class GroupOutcome:
     """How some configs came out against each other."""
 
     scope: Config  # the values that set these configs apart from the rest; empty if they are all
@@ -54,12 +54,12 @@ class Standing:
 @dataclass(frozen=True)
 class Conclusion:
     objective: Objective | None
-    workloads: list[Standing] = field(default_factory=list)  # empty without a baseline
-    overall: Standing | None = None  # across workloads: without a baseline, or if that was asked for
+    workloads: list[GroupOutcome] = field(default_factory=list)  # empty without a baseline
+    overall: GroupOutcome | None = None  # across workloads: without a baseline, or if that was asked for
     # Where `require` rules out some of a variant's workloads: the best of each variant's configs.
-    operating_points: list[Standing] = field(default_factory=list)
+    operating_points: list[GroupOutcome] = field(default_factory=list)
     # Without a baseline: the configs of each size, if the grid has both numeric axes and others.
-    sizes: list[Standing] = field(default_factory=list, repr=False)
+    sizes: list[GroupOutcome] = field(default_factory=list, repr=False)
     variants: list[VariantSummary] = field(default_factory=list, repr=False)
     require: str | None = None
     where: str | None = None
@@ -69,6 +69,6 @@ class Conclusion:
     policy: RepeatPolicy = field(default=RepeatPolicy(), repr=False)
 
     @property
-    def standings(self) -> list[Standing]:
+    def standings(self) -> list[GroupOutcome]:
         """The standings that answer the question, in which each config appears once."""
         return [self.overall] if self.overall else self.workloads

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.analysis import effects, words
 from orchestrator.analysis.bisection import BisectionWords
-from orchestrator.analysis.conclusion import Conclusion, Standing
+from orchestrator.analysis.conclusion import Conclusion, GroupOutcome
 from orchestrator.analysis.headline import headline, is_sweeps_own
 from orchestrator.analysis.phrases import Phrases
 from orchestrator.analysis.run_data import RunData
@@ -23,7 +23,7 @@ MOST_RANGES = 3
 MOST_DISQUALIFIED = 2
 
 
-class Entry(NamedTuple):
+class ListedWinner(NamedTuple):
     """One winner in a list of them."""
 
     name: str
@@ -32,22 +32,22 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer:
+class Wording:
     headline: str
     parts: dict[str, list[str]] = field(default_factory=dict)  # sentences, by the question that they answer
-    lists: dict[str, list[Entry]] = field(default_factory=dict)  # by title
+    lists: dict[str, list[ListedWinner]] = field(default_factory=dict)  # by title
 
 
-def describe(conclusion: Conclusion, run_data: RunData) -> Answer:
+def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
     if (
         run_data.plan.bisection
         and conclusion.objective == run_data.plan.question.objective
         and not conclusion.problem
     ):
         bisection = BisectionWords(run_data)
-        return Answer(bisection.headline(), without_empty(bisection.parts()))
+        return Wording(bisection.headline(), without_empty(bisection.parts()))
     if conclusion.problem:
-        return Answer(f"No winner is named: {conclusion.problem}")
+        return Wording(f"No winner is named: {conclusion.problem}")
     if not conclusion.standings:
         return without_ranking(run_data)
     say = Phrases(conclusion, run_data.space)
@@ -66,29 +66,29 @@ def describe(conclusion: Conclusion, run_data: RunData) -> Answer:
     if conclusion.operating_points:
         title = f"Each variant's {say.goal}{say.with_constraint}"
         lists[title] = [entry(say, one, operating_point(say, one)) for one in conclusion.operating_points]
-    return Answer(headline(say), without_empty(parts), without_empty(lists))
+    return Wording(headline(say), without_empty(parts), without_empty(lists))
 
 
-def entry(say: Phrases, standing: Standing, text: str) -> Entry:
-    return Entry(
+def entry(say: Phrases, standing: GroupOutcome, text: str) -> ListedWinner:
+    return ListedWinner(
         say.scope(standing), text, say.costs(standing.winner, standing.baseline) if standing.winner else ""
     )
 
 
-def revision_entry(value: str, revision: Revision) -> Entry:
-    return Entry(f"{value} ({revision.name})" if revision.name else value, revision.subject, "")
+def revision_entry(value: str, revision: Revision) -> ListedWinner:
+    return ListedWinner(f"{value} ({revision.name})" if revision.name else value, revision.subject, "")
 
 
 def without_empty(sections: dict[str, list]) -> dict[str, list]:
     return {title: lines for title, lines in sections.items() if lines}
 
 
-def without_ranking(run_data: RunData) -> Answer:
+def without_ranking(run_data: RunData) -> Wording:
     """Say why nothing won. If the sweep names no metric to rank by, give the ranges of a few."""
     done = [result for result in run_data.results if result.status is Status.OK]
     if not done:
         is_waiting = any(result.status is Status.PENDING for result in run_data.results)
-        return Answer("No config has finished yet" if is_waiting else "No config gave a result")
+        return Wording("No config has finished yet" if is_waiting else "No config gave a result")
     ranges = []
     for metric in run_data.leading_metrics[:MOST_RANGES]:
         measured = [result for result in done if result.number(metric) is not None]
@@ -101,10 +101,10 @@ def without_ranking(run_data: RunData) -> Answer:
         ranges.append(f"{metric} is {low}." if low == high else f"{metric} {varies}.")
     why = ["The sweep names no metric to minimize or maximize. Give it minimize= or maximize= for a ranking."]
     parts = {"What was measured": ranges, "Why nothing won": why}
-    return Answer(f"{plural(len(done), 'config')} measured, none ranked", without_empty(parts))
+    return Wording(f"{plural(len(done), 'config')} measured, none ranked", without_empty(parts))
 
 
-def the_standing(conclusion: Conclusion) -> Standing | None:
+def the_standing(conclusion: Conclusion) -> GroupOutcome | None:
     """Return the one standing that the answer is about, unless it is about several workloads."""
     if len(conclusion.workloads) == 1:
         return conclusion.workloads[0]
@@ -151,7 +151,7 @@ def winners_of_workloads(say: Phrases) -> Iterator[str]:
     yield f"Of {len(standings):,} workloads, each ranked on its own: {'; '.join(tallies)}."
 
 
-def operating_point(say: Phrases, standing: Standing) -> str:
+def operating_point(say: Phrases, standing: GroupOutcome) -> str:
     if not standing.winner:
         return "no config meets it"
     return say.value(standing.winner) + say.at(standing.winner)
@@ -172,7 +172,7 @@ def costs(say: Phrases) -> Iterator[str]:
             yield f"For {name}, {say.config(cheaper)} is better, at {say.value(cheaper, name)}; {price}."
 
 
-def largest_gain(conclusion: Conclusion) -> Standing | None:
+def largest_gain(conclusion: Conclusion) -> GroupOutcome | None:
     """Return the workload whose winner gains most over its baseline."""
     decided = [standing for standing in conclusion.workloads if standing.winner]
     return max(decided, key=lambda one: (one.winner and one.winner.number("speedup")) or 0, default=None)

@@ -22,7 +22,7 @@ LEAST_DISTORTION = 0.05
 
 
 @dataclass(frozen=True)
-class Side:
+class ProfiledConfig:
     """One config in one region."""
 
     profile: Profile
@@ -57,7 +57,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Part:
+class TimeShare:
     name: str
     ms: tuple[float, float]  # of the baseline, and of the variant
     calls: tuple[float, float]
@@ -72,16 +72,16 @@ class Region:
     """What one `measure.time` or `measure.phase` timed."""
 
     name: str
-    baseline: Side
-    variant: Side
+    baseline: ProfiledConfig
+    variant: ProfiledConfig
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[TimeShare]:
         """Return those that changed most in time, then most in calls, and then the rest as one."""
         theirs, ours = self.baseline.parts, self.variant.parts
         found = []
         for name in theirs | ours:
             ms, calls = zip(theirs.get(name, (0, 0)), ours.get(name, (0, 0)), strict=True)
-            found.append(Part(name, ms, calls))
+            found.append(TimeShare(name, ms, calls))
         found.sort(key=lambda part: -abs(part.change_ms))
         shown, rest = found[:MOST_PARTS], found[MOST_PARTS:]
         by_calls = sorted(rest, key=lambda part: -abs(part.calls[1] - part.calls[0]))[: MOST_PARTS // 2]
@@ -92,7 +92,7 @@ class Region:
         if rest:
             ms = sum(part.ms[0] for part in rest), sum(part.ms[1] for part in rest)
             calls = sum(part.calls[0] for part in rest), sum(part.calls[1] for part in rest)
-            shown.append(Part(f"({len(rest)} others)", ms, calls))
+            shown.append(TimeShare(f"({len(rest)} others)", ms, calls))
         return shown
 
     def findings(self) -> list[str]:
@@ -129,13 +129,15 @@ def regions(run_data: RunData, profiles: dict[str, list[list[Profile]]]) -> list
     )
 
 
-def sides(run_data: RunData, key: str, trials: Sequence[Sequence[Profile]]) -> dict[str, Side]:
+def sides(run_data: RunData, key: str, trials: Sequence[Sequence[Profile]]) -> dict[str, ProfiledConfig]:
     by_name: dict[str, list[Profile]] = defaultdict(list)
     for profiles in trials:
         for name in dict.fromkeys(profile.name for profile in profiles):
             own = [profile for profile in profiles if profile.name == name]
             by_name[name] += own[1:] if own[0].is_phase and own[1:] else own  # the first may be a warm-up
-    return {name: Side(mean(own), measured_ms(run_data, key, name)) for name, own in by_name.items()}
+    return {
+        name: ProfiledConfig(mean(own), measured_ms(run_data, key, name)) for name, own in by_name.items()
+    }
 
 
 def mean(profiles: Sequence[Profile]) -> Profile:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from orchestrator.analysis import words
-from orchestrator.analysis.conclusion import Standing
+from orchestrator.analysis.conclusion import GroupOutcome
 from orchestrator.analysis.phrases import Phrases
 from orchestrator.model.question import Objective
 from orchestrator.model.serving import CAPACITY
@@ -32,7 +32,7 @@ def headline(say: Phrases) -> str:
     return text
 
 
-def among_all(say: Phrases, standing: Standing) -> str:
+def among_all(say: Phrases, standing: GroupOutcome) -> str:
     winner = standing.winner
     assert winner
     across = " of all workloads" if len(say.conclusion.workloads) > 1 else ""
@@ -47,7 +47,7 @@ def among_all(say: Phrases, standing: Standing) -> str:
     return f"{say.config(winner)} has the {goal}, {say.value(winner)}"
 
 
-def in_one_workload(say: Phrases, standing: Standing) -> str:
+def in_one_workload(say: Phrases, standing: GroupOutcome) -> str:
     winner, baseline = standing.winner, standing.baseline
     assert winner
     rivals = [*standing.ties, *standing.beaten, *standing.dropped]
@@ -77,7 +77,7 @@ def against_baseline(say: Phrases, variant: ConfigResult, baseline: ConfigResult
     return f"{ours} is {words.known(variant.speedup)} than {theirs} in {say.metric}"
 
 
-def over_workloads(say: Phrases, decided: list[Standing]) -> str:
+def over_workloads(say: Phrases, decided: list[GroupOutcome]) -> str:
     """Name the variant that is shown to beat its baseline most often, with its losses."""
     total = len(say.conclusion.workloads)
     baselines = dict.fromkeys(say.variant(standing.baseline) for standing in decided if standing.baseline)
@@ -110,7 +110,7 @@ def over_workloads(say: Phrases, decided: list[Standing]) -> str:
     return lead + text if lead else text[0].upper() + text[1:]
 
 
-def over_cases(say: Phrases, decided: list[Standing]) -> str:
+def over_cases(say: Phrases, decided: list[GroupOutcome]) -> str:
     """Without a baseline, name the config that wins most cases outright."""
     total, goal = len(say.conclusion.workloads), f"{say.goal}{say.with_constraint}"
     if not say.space.variant:
@@ -124,7 +124,7 @@ def over_cases(say: Phrases, decided: list[Standing]) -> str:
     return f"{words.and_more(names, joint=' and ')} {verb} the {goal} in {most:,} of {total:,} cases"
 
 
-def no_clear_lead(say: Phrases, standings: list[Standing], result: ConfigResult) -> str:
+def no_clear_lead(say: Phrases, standings: list[GroupOutcome], result: ConfigResult) -> str:
     """Return the words that keep a variant from being crowned over those that it is tied with."""
     for standing in standings:
         level = [one for one in (standing.winner, *standing.ties) if one and one is not standing.baseline]

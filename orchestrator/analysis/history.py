@@ -14,8 +14,8 @@ from orchestrator.model.config import Config, identity, label
 from orchestrator.model.question import Objective
 from orchestrator.model.revisions import COMMIT
 from orchestrator.model.status import Status
-from orchestrator.results.between_runs import history_steps
 from orchestrator.results.config_result import ConfigResult
+from orchestrator.stats.between_runs import history_steps
 from orchestrator.stats.difference import is_positive
 from orchestrator.stats.verdict import Speedup
 
@@ -51,7 +51,7 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class History:
+class Timelines:
     objective: Objective
     unit: str | None
     timelines: list[Timeline]  # those with a step first
@@ -63,7 +63,7 @@ class History:
         return f"{self.objective.metric} has a proven step in {stepped or 'none'} of {configs}"
 
 
-def history(runs: Sequence[RunData], minimize: str | None, maximize: str | None) -> History:
+def history(runs: Sequence[RunData], minimize: str | None, maximize: str | None) -> Timelines:
     """Put the runs in the order in which they began, and follow each config through them."""
     runs = sorted(runs, key=began)
     ranked = [run for run in runs if any(result.status is Status.OK for result in run.results)] or runs
@@ -92,7 +92,7 @@ def history(runs: Sequence[RunData], minimize: str | None, maximize: str | None)
         raise BadInput("no config is in two of these runs, or at two commits, so there is no history")
     for timeline in timelines:
         mark(timeline, objective, len(timelines))
-    return History(objective, min(units, default=None), sorted(timelines, key=lambda one: not one.steps))
+    return Timelines(objective, min(units, default=None), sorted(timelines, key=lambda one: not one.steps))
 
 
 def began(run: RunData) -> datetime:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrator.analysis import words
-from orchestrator.analysis.conclusion import Conclusion, Standing
+from orchestrator.analysis.conclusion import Conclusion, GroupOutcome
 from orchestrator.analysis.space import Space
 from orchestrator.model.config import label
 from orchestrator.model.constraint import joined
@@ -40,7 +40,7 @@ class Phrases:
             return self._label(result, self.space.variant_names) + self.at(result)
         return self._label(result, self.space.plan.varying) or "the only config"
 
-    def scope(self, standing: Standing) -> str:
+    def scope(self, standing: GroupOutcome) -> str:
         return label(standing.scope, standing.scope) if standing.scope else "otherwise"
 
     def value(self, result: ConfigResult, metric: str | None = None) -> str:
@@ -76,21 +76,21 @@ class Phrases:
                 found.append(name)
         return found
 
-    def rival(self, standing: Standing, result: ConfigResult, name: str) -> str:
+    def rival(self, standing: GroupOutcome, result: ConfigResult, name: str) -> str:
         """Return how a config that did not win compares with the winner: "x is 2.1× slower"."""
         speedup = standing.leads[result.key].inverse
         if speedup.verdict is Verdict.SAME:
             return f"{name} is the same, within {self.tolerance}"
         return f"{name} is {words.known(speedup)}"
 
-    def tie(self, standing: Standing, result: ConfigResult, name: str) -> str:
+    def tie(self, standing: GroupOutcome, result: ConfigResult, name: str) -> str:
         """Return a tied config's name, with what is known of it against the winner."""
         speedup = standing.leads[result.key].inverse
         if speedup.verdict is Verdict.SAME:
             return f"{name} (within {self.tolerance})"
         return f"{name} ({words.known(speedup)})"
 
-    def workload_line(self, standing: Standing) -> str:
+    def workload_line(self, standing: GroupOutcome) -> str:
         """Return a workload's winner, its lead and its ties."""
         winner, baseline = standing.winner, standing.baseline
         if not winner:

@@ -24,7 +24,7 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Step:
+class SeriesStep:
     """A step, or a stretch of steps in a long series. Its values are None if any sample is not finite."""
 
     step: float
@@ -38,7 +38,7 @@ class Samples:
 
     def __init__(self, run_data: RunData) -> None:
         self._run_data = run_data
-        self._series: dict[str, Series] = {}
+        self._series: dict[str, SampleSeries] = {}
 
     @cached_property
     def _rows(self) -> dict[str, list[int]]:
@@ -64,13 +64,13 @@ class Samples:
             for name, rows in self._rows.items()
         }
 
-    def named(self, name: str) -> "Series":
+    def named(self, name: str) -> "SampleSeries":
         if name not in self._series:
-            self._series[name] = Series(self._run_data.tables.samples, self._rows[name])
+            self._series[name] = SampleSeries(self._run_data.tables.samples, self._rows[name])
         return self._series[name]
 
 
-class Series:
+class SampleSeries:
     def __init__(self, table: pa.Table, rows: list[int]) -> None:
         self._values, keys = table[VALUES], table["config__id"].take(rows).to_pylist()
         self._rows: dict[str, list[int]] = defaultdict(list)  # by config
@@ -81,7 +81,7 @@ class Series:
     def configs(self) -> Collection[str]:
         return self._rows.keys()
 
-    def line(self, key: str) -> Iterator[Step]:
+    def line(self, key: str) -> Iterator[SeriesStep]:
         """The median over the repeats that reached each step, and their range.
 
         A long series is cut into stretches. Their range is of every sample in them, so a spike still shows.
@@ -99,6 +99,6 @@ class Series:
             )
             if math.isfinite(low) and math.isfinite(high):
                 median = values[(len(values) - 1) // 2] / 2 + values[len(values) // 2] / 2
-                yield Step(middle, float(median), low, high)
+                yield SeriesStep(middle, float(median), low, high)
             else:
-                yield Step(middle, None, None, None)
+                yield SeriesStep(middle, None, None, None)

@@ -12,7 +12,7 @@ from orchestrator.errors import BadInput
 if TYPE_CHECKING:
     from orchestrator.analysis.logs import TrialLog
     from orchestrator.store.folder import Folder
-    from orchestrator.store.running import Driver, RunningTrial
+    from orchestrator.store.running import DriverState, RunningTrial
 
 
 class Section(NamedTuple):
@@ -74,7 +74,7 @@ def of_ended(folder: Folder, log: TrialLog) -> Section:
     return Section(log.repeat, headings, output)
 
 
-def of_running(driver: Driver, trial: RunningTrial) -> Section:
+def of_running(driver: DriverState, trial: RunningTrial) -> Section:
     state = "running" if driver.is_running else "running when the sweep was last seen"
     extent = "the end of its output so far" if trial.log else "no output so far"
     headings = [f"repeat {trial.repeat}: {state}, on {trial.place}", extent]

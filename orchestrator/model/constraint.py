@@ -98,7 +98,7 @@ class Clause:
         return f"{self.column} is {shown}, which fails {self}" + (f" ({limit:.6g})" if is_relative else "")
 
 
-Judge = Callable[[Clause], "str | None"]  # returns why a clause fails
+ClauseTest = Callable[[Clause], "str | None"]  # returns why a clause fails
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Either:
     def clauses(self) -> tuple[Clause, ...]:
         return tuple(clause for option in self.options for clause in option.clauses)
 
-    def judged(self, judge: Judge) -> str | None:
+    def judged(self, judge: ClauseTest) -> str | None:
         reasons = [option.judged(judge) for option in self.options]
         return ", and ".join(dict.fromkeys(filter(None, reasons))) if all(reasons) else None
 
@@ -154,7 +154,7 @@ class Constraint:
         """Return every reason why a config fails, or None if it passes."""
         return self.judged(lambda clause: clause.why_not(values, baseline or {}))
 
-    def judged(self, judge: Judge) -> str | None:
+    def judged(self, judge: ClauseTest) -> str | None:
         """Return every reason why the whole fails, given a judge of single clauses."""
         reasons = [term.judged(judge) if isinstance(term, Either) else judge(term) for term in self.terms]
         return "; ".join(filter(None, reasons)) or None
@@ -172,14 +172,14 @@ def parse(text: str, may_name_baseline: bool = False, columns: Container[str] = 
 
     `columns` settles whether `m=a,peak gb<3` has a list of two values, or names the column `peak gb`.
     """
-    reader = Reader(text, may_name_baseline, columns)
+    reader = ConstraintParser(text, may_name_baseline, columns)
     found = reader.alternatives()
     if not reader.take("end"):
         raise reader.refusal()
     return found
 
 
-class Reader:
+class ConstraintParser:
     """Reads a constraint from left to right. `and` binds tighter than `or`."""
 
     def __init__(self, text: str, may_name_baseline: bool, columns: Container[str]) -> None:

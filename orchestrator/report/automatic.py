@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from orchestrator.analysis import serving
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, Space, count, groups, measured, partners
@@ -15,6 +14,7 @@ from orchestrator.model.question import Objective
 from orchestrator.model.ranks import EFFICIENCY, SCALING_AXIS, WEAK_EFFICIENCY, split_rank
 from orchestrator.model.serving import CAPACITY, is_load
 from orchestrator.model.status import Status
+from orchestrator.report.charts import serving
 from orchestrator.report.charts.serving import LATENCY, SPEEDS
 
 Choice = tuple[Plot, list[Point]]

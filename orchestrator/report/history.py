@@ -6,9 +6,9 @@ from pathlib import Path
 from markupsafe import Markup
 
 from orchestrator.analysis import words
-from orchestrator.analysis.history import History, Timeline
-from orchestrator.report import export, page, theme
-from orchestrator.report.charts.common import MUTED, PALETTE, Drawing, Spec, quantity
+from orchestrator.analysis.history import Timeline, Timelines
+from orchestrator.report import export, page
+from orchestrator.report.charts.common import MUTED, PALETTE, THEME, Drawing, Spec, quantity
 from orchestrator.report.text import short
 from orchestrator.stats.verdict import Verdict
 from orchestrator.store.folder import replacing
@@ -18,7 +18,7 @@ MOST_CHARTS, MOST_LABELS = 200, 30
 COLOURS = {Verdict.FASTER: "#1a9e77", Verdict.SLOWER: "#d63d32"}
 
 
-def write(history: History, path: Path) -> None:
+def write(history: Timelines, path: Path) -> None:
     charts = []
     for timeline in history.timelines[:MOST_CHARTS]:
         svg = export.svg(chart(history, timeline))
@@ -33,7 +33,7 @@ def write(history: History, path: Path) -> None:
         part.write_text(html, "utf-8")
 
 
-def chart(history: History, timeline: Timeline) -> Spec:
+def chart(history: Timelines, timeline: Timeline) -> Spec:
     metric, moments = history.objective.metric, timeline.moments
     dots: list[Spec] = []
     marks: list[Spec] = []
@@ -75,7 +75,7 @@ def chart(history: History, timeline: Timeline) -> Spec:
         "width": WIDTH,
         "height": HEIGHT,
         "params": [{"name": name, "value": list(texts)} for texts, name in drawing.labels.items()],
-        "config": theme.CONFIG,
+        "config": THEME,
         "encoding": {"x": x},
         "layer": [
             {

@@ -18,8 +18,8 @@ from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model.status import Status
-from orchestrator.report import export, failures, files, library, provenance, table
-from orchestrator.report.picture import Figure
+from orchestrator.report import export, failures, files, provenance, table
+from orchestrator.report.figures import Figure
 from orchestrator.report.still import still
 from orchestrator.report.text import factor, printable, short
 from orchestrator.store import explanations
@@ -69,7 +69,7 @@ def template(name: str) -> jinja2.Template:
 def render(run_data: RunData, conclusion: Conclusion, figures: Sequence[Figure], path: Path) -> str:
     script = "\n".join((ASSETS / f"{name}.js").read_text("utf-8") for name in SCRIPTS)
     # Nothing in an inline script may look like the end of it, or like the start of a comment.
-    vega = library.script().replace("</script", "<\\/script").replace("<!--", "\\x3c!--")
+    vega = export.script().replace("</script", "<\\/script").replace("<!--", "\\x3c!--")
     variants = conclusion.variants
     causes, more_causes = failures.causes(run_data)
     artifacts, more_artifacts = files.artifacts(run_data)

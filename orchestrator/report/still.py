@@ -11,13 +11,13 @@ from orchestrator.analysis.words import number
 from orchestrator.report import export
 from orchestrator.report.charts import heatmap
 from orchestrator.report.charts.common import Categories, Spec, interval, value_text
+from orchestrator.report.figures import Picture
 from orchestrator.report.layout import MOST_ROWS, Panel, Sheet
-from orchestrator.report.picture import Picture
 from orchestrator.report.text import factor
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     title: str
     across: str
     columns: list[str]
@@ -33,7 +33,7 @@ class Bars:
 
 @dataclass(frozen=True)
 class Still:
-    grids: list[Grid] = field(default_factory=list)
+    grids: list[CellGrid] = field(default_factory=list)
     bars: list[Bars] = field(default_factory=list)
     svg: str = ""  # in base64
 
@@ -49,11 +49,11 @@ def still(picture: Picture) -> Still:
     return Still(svg=base64.b64encode(export.svg(picture.spec).encode()).decode())
 
 
-def grid(sheet: Sheet, panel: Panel) -> Grid:
+def grid(sheet: Sheet, panel: Panel) -> CellGrid:
     xs, rows = heatmap.categories(sheet, panel)
     cells = heatmap.cells(sheet, panel, xs, rows)
     lines = [(label, [cell for cell in cells if cell["y"] == y]) for y, label in enumerate(rows.labels)]
-    return Grid(panel.title, xs.title, xs.labels, lines)
+    return CellGrid(panel.title, xs.title, xs.labels, lines)
 
 
 def bars(sheet: Sheet, panel: Panel, longest: float) -> Bars:

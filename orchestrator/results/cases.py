@@ -45,15 +45,15 @@ def failed_processes(state: RunState) -> list[Trial]:
 
 
 @dataclass(frozen=True)
-class Summary:
+class CasesSeen:
     """What the plan takes from one config's trials."""
 
     names: dict[str, None]  # of its cases, in order
     readouts: list[Readout]  # the distinct ones, without their cases
 
 
-def summarise(trials: Iterable[Trial]) -> Summary:
-    found = Summary({}, [])
+def summarise(trials: Iterable[Trial]) -> CasesSeen:
+    found = CasesSeen({}, [])
     for readout in filter(None, (trial.readout for trial in trials)):
         found.names.update(dict.fromkeys(case.name for case in readout.cases))
         bare = replace(readout, cases=[])
@@ -153,7 +153,7 @@ class CaseView:
 Rows = dict[str, dict[str | None, str]]  # by config, then by case: the id of its row
 
 
-def rows(plan: Plan, summaries: dict[str, Summary]) -> Rows:
+def rows(plan: Plan, summaries: dict[str, CasesSeen]) -> Rows:
     """Give each config a row for every case of its workload, or one row if it has given no case."""
     found: Rows = {}
     for keys in plan.workloads.values():

@@ -1,13 +1,19 @@
-"""`ConfigResult`: everything that is known about one config, as typed facts."""
+"""`ConfigResult`: everything that is known about one config, and the estimates that it holds."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from orchestrator.model.columns import SERVER_START, TELEMETRY, Row
 from orchestrator.model.config import Config
+from orchestrator.model.plan import RepeatPolicy
 from orchestrator.model.status import Status, TextEnum
+from orchestrator.model.trial import Trial
 from orchestrator.stats.difference import is_number
+from orchestrator.stats.intervals import estimate, interval_alpha
+from orchestrator.stats.rounding import ladder_step
 from orchestrator.stats.verdict import Speedup, Verdict
 
 
@@ -56,3 +62,33 @@ class ConfigResult:
         """Return the metric's 95% interval, if it has one."""
         low, high = self.number(f"{metric}__low"), self.number(f"{metric}__high")
         return None if low is None or high is None else (low, high)
+
+
+def estimates(trials: Collection[Trial], policy: RepeatPolicy) -> Row:
+    """Return the columns of every metric. One that some trials lack also gets `<name>__repeats`."""
+    found: Row = {}
+    metrics = dict.fromkeys(name for trial in trials for name in trial.metrics)
+    of_server = [SERVER_START] if any(SERVER_START in trial.columns for trial in trials) else []
+    for name in metrics | dict.fromkeys([*of_server, *TELEMETRY]):
+        values = [trial.value(name) for trial in trials]
+        values = [value for value in values if value is not None]
+        numbers = [value for value in values if not isinstance(value, bool | str)]
+        found |= mean_columns(name, numbers, policy) if numbers else {name: joined(values)}
+        if name in metrics and 0 < len(numbers) < len(trials):
+            found[f"{name}__repeats"] = len(numbers)
+    return found
+
+
+def mean_columns(name: str, numbers: list[float], policy: RepeatPolicy) -> Row:
+    mean, alpha = estimate(numbers), interval_alpha(policy.sequential)
+    low, high = mean.positive_interval(alpha) if min(numbers) >= 0 else mean.interval(alpha)
+    if high is not None and (step := ladder_step(numbers)):  # a search stops up to a step below the truth
+        high = max(high, mean.mean * math.exp(step))
+    return {name: mean.mean, f"{name}__low": low, f"{name}__high": high}
+
+
+def joined(values: list[Any]) -> Any:
+    """Return text or a boolean. If the trials differ, all their values are shown."""
+    if len(set(values)) > 1:
+        return " | ".join(sorted(set(map(str, values))))
+    return values[0] if values else None

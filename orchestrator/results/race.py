@@ -8,12 +8,11 @@ from orchestrator.errors import BadInput
 from orchestrator.model import constraint
 from orchestrator.model.columns import Row
 from orchestrator.model.plan import FIRST_REPEATS
-from orchestrator.results.config_result import RaceRole
-from orchestrator.results.estimates import estimates
+from orchestrator.results.config_result import RaceRole, estimates
 from orchestrator.results.requirements import has_failed_requests, why_refusing
 from orchestrator.results.state import RunState
 from orchestrator.stats.difference import is_number, is_positive
-from orchestrator.stats.race import survivors
+from orchestrator.stats.verdict import survivors
 
 FRESH_REPEATS = 5  # the leader was picked partly for its luck, so it is measured again this often
 

@@ -32,7 +32,7 @@ def why_unranked(result: ConfigResult, metric: str, repeats: Repeats) -> str | N
     return None
 
 
-class Ranking:
+class MetricOrder:
     """Configs by one metric: a leader, and its speedup over each of the others.
 
     A tie is a verdict of `same` or `unclear`. A variant against its baseline has the verdict of its row.
@@ -147,7 +147,7 @@ class Ranking:
         return len(ours) > 1 and ours == theirs
 
 
-def front(results: Sequence[ConfigResult], rankings: Sequence[Ranking]) -> list[ConfigResult]:
+def front(results: Sequence[ConfigResult], rankings: Sequence[MetricOrder]) -> list[ConfigResult]:
     """Return the configs that no other beats in one metric without losing in another, by the first metric.
 
     `rankings` holds a ranking of `results` for each metric. A difference that is `same` is no loss, and an

@@ -1,19 +1,21 @@
 """Putting together each config's result."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.model.columns import PACKAGES, PROVENANCE, Row
+from orchestrator.model.config import Config, grouped, identity
 from orchestrator.model.output import Agreement
-from orchestrator.model.ranks import RANKS
+from orchestrator.model.ranks import EFFICIENCY, RANKS, SCALING_AXIS, WEAK_EFFICIENCY
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
-from orchestrator.results.config_result import ConfigResult, NoteCode
-from orchestrator.results.estimates import estimates
+from orchestrator.results.config_result import ConfigResult, NoteCode, estimates
 from orchestrator.results.judge import Judge
 from orchestrator.results.requirements import has_failed_requests
-from orchestrator.results.scaling import efficiencies
 from orchestrator.results.state import RunState
-from orchestrator.stats.difference import Difference
+from orchestrator.stats.difference import Difference, is_number, unpaired
+from orchestrator.stats.intervals import interval_alpha
 from orchestrator.stats.rounding import ladder_step
 from orchestrator.stats.verdict import HORIZON, ErrorBudget, Verdict
 
@@ -150,3 +152,49 @@ def outlook(difference: Difference, needed: int | None, budget: ErrorBudget, is_
             return "it is within the search's step, which no repeats can settle; raise --tolerance to 10%"
         return "the metric is rounded too coarsely to settle it; give it more digits"
     return f"not even {HORIZON} repeats would settle it; lower the noise or raise --tolerance"
+
+
+def lines(configs: Mapping[str, Config], axis: str) -> list[list[str]]:
+    """Return the groups of two or more configs that differ only in `axis`."""
+    found = grouped(configs, lambda key: identity(configs[key] | {axis: None}))
+    return [line for line in found.values() if len(line) > 1]
+
+
+def rank_axis(configs: Mapping[str, Config], ranks: Mapping[str, int]) -> str | None:
+    """Return the first axis of numbers along which the number of ranks always changes."""
+    known = {key: configs[key] for key in ranks}
+    for axis in next(iter(known.values()), ()):
+        along = lines(known, axis) if all(is_number(config[axis]) for config in known.values()) else []
+        if along and all(len({ranks[key] for key in line}) == len(line) for line in along):
+            return axis
+    return None
+
+
+def efficiencies(judge: Judge) -> dict[str, Row]:
+    """Return each config's efficiency against its like with the fewest ranks, if ranks are an axis."""
+    plan = judge.state.plan
+    ranks, series = {}, {}
+    for key in plan.configs:
+        trials = judge.trials(key)
+        count = next((trial.columns.get(RANKS) for trial in trials.values()), None)
+        if count and (values := judge.objective_values(trials)):
+            ranks[key], series[key] = count, list(values.values())
+    axis = rank_axis(plan.configs, ranks)
+    if not axis or not plan.question.objective:
+        return {}
+    found: dict[str, Row] = {}
+    for line in lines({key: plan.configs[key] for key in ranks}, axis):
+        fewest = min(line, key=ranks.__getitem__)
+        for key in line:
+            gain = unpaired(series[key], series[fewest], plan.question.objective.maximize).gain
+            ends = (None, None) if key == fewest else gain.interval(interval_alpha(plan.policy.sequential))
+            ideals = {EFFICIENCY: ranks[key] / ranks[fewest]}
+            if not plan.question.objective.maximize:  # a time does not show whether more ranks did more work
+                ideals[WEAK_EFFICIENCY] = 1
+            found[key] = {
+                name + suffix: None if value is None else math.exp(value) / ideal
+                for name, ideal in ideals.items()
+                for suffix, value in zip(("", "__low", "__high"), (gain.mean, *ends), strict=True)
+            }
+            found[key][SCALING_AXIS] = axis
+    return found

@@ -2,14 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from orchestrator.model.plan import FIRST_REPEATS, RepeatPolicy, VerdictRule
 from orchestrator.model.status import TextEnum
-from orchestrator.stats.difference import Difference
-from orchestrator.stats.intervals import ALPHA, coin_tail, interval_alpha, look_share, quantile, tail
+from orchestrator.stats.difference import Difference, Scale, at_least_rounding
+from orchestrator.stats.intervals import (
+    ALPHA,
+    coin_tail,
+    estimate,
+    interval_alpha,
+    look_share,
+    quantile,
+    tail,
+)
 
 HORIZON = 1000  # repeats beyond which a question counts as out of reach
 # The share of the error rate for each look under the default rule. Looks at nested data are correlated, so
@@ -19,6 +27,8 @@ SAME_EASE = 1.25  # `same` may spend this much more, since its estimate must als
 FEWEST_TO_GIVE_UP = 5  # repeats
 LUCK = 0.6  # the standard errors by which an estimate may yet move the helpful way
 TYPICAL_MARGIN = 1.5  # on the variance that is typical of the sweep
+# The chance, in one round, that some config is dropped although it beats the leader by the margin.
+ROUND_RISK = 0.01
 
 
 class Verdict(TextEnum):
@@ -230,3 +240,24 @@ def error_budget(policy: RepeatPolicy, comparisons: int, differences: Collection
     if policy.rule is VerdictRule.FDR:
         return DiscoveryBudget(policy, comparisons, differences)
     return StrictBudget(policy, comparisons)
+
+
+def survivors(
+    values: Mapping[str, Sequence[float]], maximize: bool, tolerance: float, entrants: int
+) -> list[str]:
+    """Return the leader, then each config that may yet beat it by half the tolerance.
+
+    `values` holds the same repeats of each config, in the same order.
+    """
+    scale = Scale([value for series in values.values() for value in series], maximize)
+    scores = {key: [scale.score(value) for value in series] for key, series in values.items()}
+    leader, *others = sorted(scores, key=lambda key: -sum(scores[key]))
+    margin = math.log1p(tolerance / 2)
+    kept = [leader]
+    for key in others:
+        gain = estimate([ours - theirs for ours, theirs in zip(scores[key], scores[leader], strict=True)])
+        gain = at_least_rounding(gain, scale.rounding(values[key], values[leader]), len(scores[key]))
+        best_case = gain.mean + quantile(2 * ROUND_RISK / max(1, entrants - 1), gain.degrees) * gain.error
+        if best_case > margin:
+            kept.append(key)
+    return kept

@@ -13,7 +13,7 @@ FOLDER, TEXT = "explanations", "explanation.txt"
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedExplanation:
     text: str
     traces: list[str]  # paths within the run folder
 
@@ -34,9 +34,9 @@ def save(folder: Folder, key: str, text: str, traces: Mapping[str, str]) -> list
     return copies
 
 
-def read(folder: Folder) -> list[Saved]:
+def read(folder: Folder) -> list[SavedExplanation]:
     found = []
     for text in sorted(folder.path.glob(f"{FOLDER}/*/{TEXT}")):
         traces = [str(file.relative_to(folder.path)) for file in sorted(text.parent.glob("*.json.gz"))]
-        found.append(Saved(text.read_text("utf-8"), traces))
+        found.append(SavedExplanation(text.read_text("utf-8"), traces))
     return found

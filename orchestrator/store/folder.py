@@ -14,7 +14,7 @@ from orchestrator.errors import BadInput
 from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
 from orchestrator.store import migrate, schema
-from orchestrator.store.schema import FORMAT, Manifest
+from orchestrator.store.schema import FORMAT, RunManifest
 
 LOCK = ".lock"
 LOCK_WAIT_S = 0.5  # a reader holds it for a moment, to see whether a driver does
@@ -34,13 +34,13 @@ class Folder:
     def read_plan(self) -> Plan:
         return self.read_manifest().plan
 
-    def read_manifest(self) -> Manifest:
+    def read_manifest(self) -> RunManifest:
         """Return run.json, in today's format. Raise `BadInput` if this is no run folder."""
         try:
             data = json.loads(self.manifest.read_bytes())
             if data["raysweep_format"] > FORMAT:
                 raise BadInput(f"{self.path} was written by raysweep {data['version']}; upgrade to open it")
-            return schema.load(Manifest, migrate.manifest(data))
+            return schema.load(RunManifest, migrate.manifest(data))
         except BadInput:
             raise
         except OSError as error:
@@ -98,7 +98,7 @@ class Folder:
     def write_plan(self, plan: Plan, **notes: Any) -> None:
         """Write run.json. `notes` are the manifest's other fields."""
         with replacing(self.manifest) as part:
-            part.write_bytes(schema.dump(Manifest(plan=plan, **notes)))
+            part.write_bytes(schema.dump(RunManifest(plan=plan, **notes)))
 
     def keep(self, trial_id: str, log: bytes, artifacts: dict[str, bytes]) -> dict[str, str | None]:
         """Write a trial's files, and return the columns that hold their paths."""

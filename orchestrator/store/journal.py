@@ -10,7 +10,7 @@ from orchestrator.errors import BadInput
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.trial import Exclusion, History, Trial
 from orchestrator.store import migrate, schema
-from orchestrator.store.schema import Line
+from orchestrator.store.schema import JournalLine
 
 
 def read(path: Path) -> tuple[History, int]:
@@ -24,7 +24,7 @@ def read(path: Path) -> tuple[History, int]:
             try:
                 if not line.endswith(b"\n"):
                     break
-                apply(schema.load(Line, migrate.line(json.loads(line))), history)
+                apply(schema.load(JournalLine, migrate.line(json.loads(line))), history)
             except (ValueError, TypeError, KeyError):
                 if file.read(1):
                     raise BadInput(
@@ -35,7 +35,7 @@ def read(path: Path) -> tuple[History, int]:
     return history, size
 
 
-def apply(line: Line, history: History) -> None:
+def apply(line: JournalLine, history: History) -> None:
     """Add one line of the journal to the history."""
     if line.trial:
         history.add(line.trial.compacted(), line.exclusion)
@@ -57,15 +57,15 @@ class Journal:
         os.ftruncate(self._fd, size)
 
     def add(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
-        self._append(Line(trial=trial, exclusion=exclusion))
+        self._append(JournalLine(trial=trial, exclusion=exclusion))
 
     def exclude(self, trials: Iterable[Trial], reason: str) -> None:
-        self._append(Line(exclude=[trial.id for trial in trials], exclusion=Exclusion(reason)))
+        self._append(JournalLine(exclude=[trial.id for trial in trials], exclusion=Exclusion(reason)))
 
     def check(self, check: OutputCheck) -> None:
-        self._append(Line(check=check))
+        self._append(JournalLine(check=check))
 
-    def _append(self, entry: Line) -> None:
+    def _append(self, entry: JournalLine) -> None:
         line, written = schema.dump(entry) + b"\n", 0
         try:
             while written < len(line):

@@ -32,7 +32,7 @@ class Start:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manifest:
+class RunManifest:
     """run.json."""
 
     raysweep_format: int = FORMAT
@@ -44,7 +44,7 @@ class Manifest:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Line:
+class JournalLine:
     """A line of the journal: a trial, a comparison of outputs, or trials that stop counting."""
 
     raysweep_format: int = FORMAT  # a resumed journal has lines of several formats

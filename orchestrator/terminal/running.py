@@ -7,19 +7,19 @@ from rich.console import Console
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model.status import Status
 from orchestrator.stats.verdict import Verdict
-from orchestrator.store.running import SILENT_S, Driver, RunningTrial, Snapshot
+from orchestrator.store.running import SILENT_S, DriverState, RunningTrial, Snapshot
 from orchestrator.terminal.progress import duration, tally
 from orchestrator.terminal.text import one_line, say_wrapped
 
 RESUMES = "The same command resumes it."
 
 
-def is_provisional(run_data: RunData, driver: Driver) -> bool:
+def is_provisional(run_data: RunData, driver: DriverState) -> bool:
     has_pending = any(result.status is Status.PENDING for result in run_data.results)
     return driver.is_running or driver.was_killed or has_pending
 
 
-def state(driver: Driver) -> str:
+def state(driver: DriverState) -> str:
     """Return whether an unfinished sweep is running, and how far it is."""
     snapshot = driver.snapshot
     if not snapshot:
@@ -52,7 +52,7 @@ def verdicts(run_data: RunData) -> str:
     return f"Provisional verdicts: {found}." if found else "No verdict yet."
 
 
-def show(out: Console, driver: Driver, run_data: RunData | None) -> None:
+def show(out: Console, driver: DriverState, run_data: RunData | None) -> None:
     """Print how far the sweep is, what runs where, and the verdicts so far."""
     say_wrapped(out, state(driver), "bold" if driver.is_running else "bold yellow")
     if driver.is_running and (snapshot := driver.snapshot):

@@ -20,7 +20,7 @@ from orchestrator.cli.main import main
 from orchestrator.cli.outcome import exit_status
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.results.between_runs import history_steps
+from orchestrator.stats.between_runs import history_steps
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
 from orchestrator.terminal.formats import comment, render

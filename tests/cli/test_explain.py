@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from orchestrator import load
-from orchestrator.analysis.explanation import Region, Side, mean
+from orchestrator.analysis.explanation import ProfiledConfig, Region, mean
 from orchestrator.cli.main import main
 from orchestrator.measure import traces
 from orchestrator.model.profile import SUFFIX, Parts, Profile
@@ -63,7 +63,7 @@ def profiled(sweep, visible="", **overrides):
 
 
 def region(baseline, variant, name="time"):
-    return Region(name, Side(baseline[name], None), Side(variant[name], None))
+    return Region(name, ProfiledConfig(baseline[name], None), ProfiledConfig(variant[name], None))
 
 
 def test_without_torch_python_functions_are_listed_and_a_phase_gives_way_to_what_is_in_it(tmp_path):
@@ -114,9 +114,9 @@ def test_a_gpus_trace_is_summed_for_each_call_without_raysweeps_own_wait():
 
 
 def test_findings_name_launches_and_a_difference_that_the_profiler_changed():
-    eager = Side(Profile(Parts.KERNELS, 9.0, busy_ms=1.0, launches=200), 4.0)
-    graph = Side(Profile(Parts.KERNELS, 1.2, busy_ms=1.0, launches=1), 1.1)
-    sleepy = Side(Profile(Parts.KERNELS, 9.0, busy_ms=1.0, launches=2), 4.0)
+    eager = ProfiledConfig(Profile(Parts.KERNELS, 9.0, busy_ms=1.0, launches=200), 4.0)
+    graph = ProfiledConfig(Profile(Parts.KERNELS, 1.2, busy_ms=1.0, launches=1), 1.1)
+    sleepy = ProfiledConfig(Profile(Parts.KERNELS, 9.0, busy_ms=1.0, launches=2), 4.0)
     baseline, variant, distorted = Region("time", eager, graph).findings()
     assert baseline.startswith("The baseline is bound by launches: the GPU works for 25% of the time")
     assert variant.startswith("The variant is not bound by launches") and "0.13×" in distorted

@@ -55,7 +55,7 @@ def test_a_fault_in_the_report_costs_no_result_and_leaves_no_stale_page(tmp_path
     folder, notices = finished(tmp_path, study(plots=[plot.bars("mss")]), study_outcome)
     assert folder.report.exists()
     assert "nearest is 'ms'" in notices[0]
-    monkeypatch.setattr("orchestrator.report.library.script", lambda: __import__("no_chart_library"))
+    monkeypatch.setattr("orchestrator.report.export.script", lambda: __import__("no_chart_library"))
     folder, notices = finished(tmp_path, study(), study_outcome)
     assert "the report failed" in notices[0]
     assert "no_chart_library" in notices[0]

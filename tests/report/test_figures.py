@@ -12,7 +12,7 @@ from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.report import figure_builder
+from orchestrator.report import figures as figures_module
 from orchestrator.report.figures import figures
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
@@ -137,7 +137,7 @@ def test_a_declared_plot_replaces_its_automatic_twin_and_only_narrows_it():
 
 
 def test_pictures_beyond_the_limit_are_counted(monkeypatch):
-    monkeypatch.setattr(figure_builder, "MOST_PICTURES", 4)
+    monkeypatch.setattr(figures_module, "MOST_PICTURES", 4)
     figure = titled(run_data_of(study(), study_outcome))["Pareto front of memory_gb and ms"]
     assert (len(figure.pictures), figure.left_out) == (4, 6)
 

@@ -11,10 +11,10 @@ from benchmarks.simulated_sweeps import Scenario, World, plan_of, run
 from orchestrator.model.needs import Resources
 from orchestrator.model.plan import RepeatPolicy
 from orchestrator.model.trial import History
-from orchestrator.results.drift import find_drift
 from orchestrator.results.race import FRESH_REPEATS
 from orchestrator.results.state import RunState
 from orchestrator.results.summary import config_results
+from orchestrator.stats.drift import find_drift
 from orchestrator.steer.planner import Planner
 
 RACE = RepeatPolicy(race=True)

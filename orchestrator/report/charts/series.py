@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.analysis.series import MOST_STEPS, Kind, Series
+from orchestrator.analysis.series import MOST_STEPS, Kind, SampleSeries
 from orchestrator.analysis.words import number
 from orchestrator.model.status import Status
 from orchestrator.report.charts.common import (
@@ -29,7 +29,7 @@ def caption(sheet: Sheet) -> Iterator[str]:
     yield "A line is the median of the repeats that reached each step, and its band is their range."
 
 
-def channels(sheet: Sheet, kind: Kind, series: Series) -> tuple[Spec, Spec]:
+def channels(sheet: Sheet, kind: Kind, series: SampleSeries) -> tuple[Spec, Spec]:
     """Return the x and the y that all panels share."""
     keys = [point.result.key for point in sheet.on_one_scale if point.status is Status.OK]
     steps = [s for key in keys if key in series.configs for s in series.line(key) if s.median is not None]
@@ -41,7 +41,7 @@ def channels(sheet: Sheet, kind: Kind, series: Series) -> tuple[Spec, Spec]:
     return x, quantity("y", title, ends, log, kind.timed)
 
 
-def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: Series) -> Spec:
+def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: SampleSeries) -> Spec:
     lines = Categories(sheet.points, sheet.plot.by)
     colour = colouring(sheet, lines, drawing)
     if colour["legend"]:

@@ -1,13 +1,17 @@
-"""Finding the steps in a history of estimates, by binary segmentation."""
+"""Judging the same configs in two runs, or in many, whose steps are found by binary segmentation."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from statistics import fmean
 
-from orchestrator.stats.intervals import ALPHA, Estimate, tail
+from orchestrator.model.plan import RepeatPolicy, VerdictRule
+from orchestrator.stats.difference import is_positive, unpaired
+from orchestrator.stats.intervals import ALPHA, Estimate, estimate, tail
+from orchestrator.stats.verdict import BetweenRunsBudget, ErrorBudget, Speedup, StrictBudget, Verdict
 
+Values = Sequence[float]
 # Runs drift apart by more than their own repeats show. Until a history shows by how much, this is assumed,
 # with the weight of so many points.
 DRIFT, DRIFT_WEIGHT = 0.02, 2
@@ -16,13 +20,41 @@ SMALLEST_STEP = math.log1p(0.02)
 SHORTEST_STRETCH = 2  # points between two steps; one alone may be a disturbed run
 
 
+def speedups(
+    pairs: Mapping[str, tuple[Values, Values]], maximize: bool, policy: RepeatPolicy
+) -> dict[str, Speedup]:
+    """Judge each config's (old, new) values. One whose values are not all positive is left out."""
+    differences = {}
+    for key, (old, new) in pairs.items():
+        if old and new and all(is_positive(value) for value in (*old, *new)):
+            differences[key] = unpaired(new, old, maximize, equal_noise=policy.rule is VerdictRule.FDR)
+    budget: ErrorBudget
+    if policy.rule is VerdictRule.FDR:
+        budget = BetweenRunsBudget(policy, len(pairs), differences.values())
+    else:
+        budget = StrictBudget(policy, len(pairs))
+    return {key: budget.speedup(difference) for key, difference in differences.items()}
+
+
+def history_steps(moments: Sequence[Values], maximize: bool, histories: int) -> dict[int, Speedup]:
+    """Return each proven step in one of several histories, by the index of the first moment after it."""
+    sign = 1 if maximize else -1
+    points = [estimate([sign * math.log(value) for value in values]) for values in moments]
+    found = {}
+    for step in steps(points, histories):
+        gain, half = step.change.mean, step.change.half_width(ALPHA)
+        verdict = Verdict.FASTER if gain > 0 else Verdict.SLOWER
+        found[step.index] = Speedup(math.exp(gain), math.exp(gain - half), math.exp(gain + half), verdict)
+    return found
+
+
 @dataclass(frozen=True)
-class Step:
+class LevelChange:
     index: int  # of the first point after it
     change: Estimate  # of the mean, from the stretch before it to the one after
 
 
-def steps(points: Sequence[Estimate], histories: int) -> list[Step]:
+def steps(points: Sequence[Estimate], histories: int) -> list[LevelChange]:
     """Return the proven steps in `points`, which are means of logarithms.
 
     The chance of any false step in all of the `histories` together is at most `ALPHA`.
@@ -36,7 +68,7 @@ def steps(points: Sequence[Estimate], histories: int) -> list[Step]:
     found = []
     for index, (before, after) in zip(edges[1:], pairwise(stretches), strict=False):
         error = math.sqrt(variance * (1 / len(before) + 1 / len(after)))
-        found.append(Step(index, Estimate(fmean(after) - fmean(before), error, degrees)))
+        found.append(LevelChange(index, Estimate(fmean(after) - fmean(before), error, degrees)))
     return found
 
 
