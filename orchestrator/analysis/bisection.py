@@ -6,7 +6,7 @@ from orchestrator.analysis import words
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, plural
 from orchestrator.model.bisection import STEP, Finding, Loss, Step
-from orchestrator.model.columns import CASE
+from orchestrator.model.readout import CASE
 from orchestrator.model.revisions import COMMIT
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.stats.verdict import Verdict
@@ -70,7 +70,7 @@ class BisectionWords:
         return text + (f" It came in with the merge {self._commit(loss.merge)}." if loss.merge else "")
 
     def _certainty(self, finding: Finding) -> Iterator[str]:
-        if len(self._run_data.plan.case_names) > 1:
+        if self._run_data.plan.benchmarks > 1:
             yield f"These figures are of the case {finding.case}, which lost most between the ends."
         if not finding.losses:
             if self._row(self._ends).verdict is Verdict.UNCLEAR:

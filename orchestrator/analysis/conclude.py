@@ -10,7 +10,6 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, groups
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
-from orchestrator.model.columns import CASE
 from orchestrator.model.question import Better, Objective
 from orchestrator.model.serving import CAPACITY, is_load
 from orchestrator.model.status import Status
@@ -51,7 +50,7 @@ def conclude(
     picker = WinnerPicker(run_data, asked)
     if each is not None:
         return replace(asked, workloads=[picker.standing(own, each) for own in groups(space.points, each)])
-    if not plan.baselines and len(plan.case_names) <= 1:
+    if not plan.baselines and plan.benchmarks == 1:
         return replace(asked, overall=picker.standing(space.points, []), sizes=picker.by_size())
     wants_overall = objective or asked.where or plan.is_search
     return replace(
@@ -141,19 +140,20 @@ class WinnerPicker:
         return [self.standing(own, space.workload_names, space.baseline(own[0])) for own in workloads]
 
     def overall(self) -> GroupOutcome | None:
-        """Rank the configs of all workloads, unless that would set one case against another."""
-        points = self._space.points
-        if len(self._space.plan.case_names) <= 1:
+        """Rank the configs of all workloads, unless that would set one benchmark against another."""
+        points, plan = self._space.points, self._space.plan
+        if plan.benchmarks == 1:
             return self.standing(points, [])
+        unnamed = {p for p in points if any(p.config[axis] is None for axis in plan.apart)}
         wanted = [p for p in points if not (self._where and self._where.why_not(p.result.values))]
-        names = {point.config[CASE] for point in wanted} - {None}
+        names = {point.key(plan.apart) for point in wanted if point not in unnamed}
         if len(names) != 1:
             return None
-        return self.standing([point for point in points if point.config[CASE] in (*names, None)], [])
+        return self.standing([p for p in points if p in unnamed or p.key(plan.apart) in names], [])
 
     def by_variant(self) -> list[GroupOutcome]:
         """Return each variant's best config, if `require` allows a variant only some of its workloads."""
-        if len(self._space.plan.case_names) > 1:
+        if self._space.plan.benchmarks > 1:
             return []
         variants = groups(self._space.points, self._space.variant)
 
@@ -186,7 +186,7 @@ class WinnerPicker:
             elif result.status is not Status.PENDING:
                 objections.append((result, objection))
 
-        named = (baseline or points[0]).config | {CASE: points[0].config.get(CASE)}
+        named = (baseline or points[0]).config | {a: points[0].config[a] for a in self._space.plan.apart}
         scope = {axis: named[axis] for axis in axes if named[axis] is not None}
         ranking = self._ranking(allowed, self._objective) if allowed else None
         winner = ranking.leader if ranking else None

@@ -252,7 +252,7 @@ def certainty(say: Phrases) -> Iterator[str]:
         return
     yield f"{each} ran in {fewest if fewest == most else f'{fewest} to {most}'} fresh processes."
     if any(result.role is RaceRole.WINNER for result in done) and len(done) > 1:
-        bound = "at least " if len(say.space.plan.case_names) > 1 else ""  # another case's race may go on
+        bound = "at least " if say.space.plan.benchmarks > 1 else ""  # another case's race may go on
         yield f"A winner's figures are from {bound}{FRESH_REPEATS} more repeats, made after the race."
     if len(compared) > 1 and is_sweeps_own(say):
         counts = Counter(result.verdict for result in compared)

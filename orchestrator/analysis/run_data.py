@@ -17,7 +17,6 @@ from orchestrator.model.columns import Row, is_metric
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
-from orchestrator.results.cases import by_case
 from orchestrator.results.config_result import ConfigResult, RaceRole
 from orchestrator.results.race import FRESH_REPEATS
 from orchestrator.results.ranking import Repeats
@@ -49,8 +48,7 @@ class RunData:
             summary = folder.summary.read_text("utf-8") if folder.summary.exists() else None
             return cls(folder, judged, found, summary)
         history, _ = journal.read(folder.journal)
-        state = by_case(RunState(plan, history))
-        return cls(folder, state.plan, tables.build(state), finished=False)
+        return cls(folder, *tables.judge(RunState(plan, history)), finished=False)
 
     @cached_property
     def results(self) -> list[ConfigResult]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from orchestrator.model.columns import CASE
+from orchestrator.model.columns import is_engines
 from orchestrator.model.config import Config
 from orchestrator.model.plan import Plan
 from orchestrator.model.status import Status
@@ -42,7 +42,11 @@ class Point:
     def label(self, axes: Sequence[str]) -> str:
         """Return the point's name. An axis that is None does not apply, and is left out if others remain."""
         named = [axis for axis in axes if self.config[axis] is not None] or axes[:1]
-        texts = [f"{axis}={self.config[axis]}" for axis in named if (axis, self.config[axis]) != (CASE, None)]
+        texts = [
+            f"{axis}={self.config[axis]}"
+            for axis in named
+            if self.config[axis] is not None or not is_engines(axis)
+        ]
         return " ".join(texts)
 
 
@@ -69,31 +73,30 @@ class Space:
         ]
         self.by_id = {point.result.key: point for point in self.points}
         self.workloads = self._by_workload()
-        own = [axis for axis in plan.varying if axis != CASE]
+        own = [axis for axis in plan.varying if axis not in plan.apart]
         self.variant = [axis for axis in own if any(varies(group, axis) for group in self.workloads.values())]
         self.workload = [axis for axis in plan.varying if axis not in self.variant]
 
     def _by_workload(self) -> dict[str, list[Point]]:
-        """Return the configs that are ranked together, by their baseline's id. Without one, cases part them.
+        """Return the configs that are ranked together: those of one baseline and one benchmark.
 
-        A config that ended before it gave any case stands last in each workload that it would have been in.
+        A config that ended before it gave any benchmark stands last in each workload that it would be in.
         """
         plan, found = self.plan, defaultdict(list)
-        is_by_case = not plan.baselines and len(plan.case_names) > 1
-        caseless, siblings = [], defaultdict(set)
-        for point in self.points:
-            name, workload = point.config.get(CASE), point.result.workload
-            family = "" if is_by_case else plan.process_of(workload)
-            key = f"case {name}" if is_by_case else workload
-            if plan.processes and name is None and point.status is not Status.OK:
-                caseless.append((point, family, key))
-            else:
-                found[key].append(point)
-                siblings[family].add(key)
-        for point, family, own_key in caseless:
-            for key in siblings[family] or [own_key]:
+        is_one_family = not plan.baselines and plan.benchmarks > 1
+        siblings = defaultdict(set)
+        for point in sorted(self.points, key=self.lacks_benchmark):
+            family = "" if is_one_family else plan.process_of(point.result.workload)
+            own = f"{family} {point.key(plan.apart)}"
+            if not self.lacks_benchmark(point):
+                siblings[family].add(own)
+            for key in (self.lacks_benchmark(point) and siblings[family]) or [own]:
                 found[key].append(point)
         return dict(found)
+
+    def lacks_benchmark(self, point: Point) -> bool:
+        """Return whether the config has ended, or is waiting, without any of the run's benchmarks."""
+        return point.status is not Status.OK and any(point.config[axis] is None for axis in self.plan.apart)
 
     @cached_property
     def variant_names(self) -> list[str]:
@@ -125,9 +128,7 @@ class Space:
         return partners(points, [axis], sizes)
 
     def baseline(self, point: Point) -> Point | None:
-        """Return a config's baseline, or the one row of a baseline that has given no case."""
-        key = self.plan.baselines.get(point.result.key, "")
-        return self.by_id.get(key) or self.by_id.get(self.plan.process_of(key))
+        return self.by_id.get(self.plan.baseline_of(point.result.key) or "")
 
 
 def are_numbers(values: Iterable[Any]) -> bool:

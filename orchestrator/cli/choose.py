@@ -1,6 +1,6 @@
 """Choosing one config of a run by `AXIS=VALUE` arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from orchestrator.analysis.run_data import RunData
@@ -18,11 +18,11 @@ def one_config(
     arguments: Sequence[str],
     allowed: Sequence[ConfigResult],
     why_not: str,
-    any_case: bool = False,
+    same: Callable[[str], str] = str,
 ) -> ConfigResult:
     """Return the one of the `allowed` configs that has these values. `why_not` is said of any other.
 
-    With `any_case`, the cases that one process gives count as one config.
+    Configs count as one if `same` gives one result for their ids.
     """
     plan, matching = run_data.plan, run_data.results
     for axis, texts in overrides(arguments).items():
@@ -36,8 +36,7 @@ def one_config(
         matching = [result for result in matching if result.key in keys]
     keys = {result.key for result in allowed}
     found = [result for result in matching if result.key in keys]
-    if any_case:
-        found = [cases[0] for cases in grouped(found, lambda result: plan.process_of(result.key)).values()]
+    found = [alike[0] for alike in grouped(found, lambda result: same(result.key)).values()]
     if not matching:
         raise BadInput(f"no config has all of {' '.join(arguments)}")
     if not found:

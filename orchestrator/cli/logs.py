@@ -39,7 +39,7 @@ def main(argv: Sequence[str]) -> int:
     if driver.is_running and not folder.manifest.exists():
         raise BadInput("the sweep is starting, so it has no log yet")
     run_data = RunData.read(folder)
-    result = one_config(run_data, given.axes, run_data.results, "", any_case=True)
+    result = one_config(run_data, given.axes, run_data.results, "", same=run_data.plan.process_of)
     name = run_data.plan.label(result.config) or "the only config"
     logs = logs_of(run_data, result.key)
     sections = [of_ended(folder, log) for log in logs]

@@ -14,9 +14,8 @@ from orchestrator.driver import slot_settings
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import recorder
 from orchestrator.measure.team import Meeting
-from orchestrator.model.columns import CASE
 from orchestrator.model.config import Config, label
-from orchestrator.model.readout import Readout
+from orchestrator.model.readout import CASE, Readout
 from orchestrator.model.status import Status
 from orchestrator.model.task import declared
 from orchestrator.plan.definition import SweepDefinition, sweep_name

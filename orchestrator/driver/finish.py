@@ -10,11 +10,10 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.model.columns import metric_column
 from orchestrator.model.status import Status
 from orchestrator.plan.definition import SweepDefinition
-from orchestrator.results.cases import by_case
 from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder, replacing
-from orchestrator.store.results import result_rows, results_table
+from orchestrator.store.results import results_table
 from orchestrator.trial.outcome import scalar
 
 Notice = Callable[[str], None]
@@ -42,11 +41,11 @@ def finish(sweep: SweepDefinition, folder: Folder, state: RunState, notice: Noti
 
 def judged(sweep: SweepDefinition, folder: Folder, state: RunState, notice: Notice) -> RunData:
     """Return the run's results, with the columns from the sweep's `derive`. Nothing is written."""
-    state = by_case(state)
-    plan, rows = state.plan, result_rows(state)
-    plain = RunData(folder, plan, tables.build(state, rows))
+    plain = RunData(folder, *tables.judge(state))
+    plan = plain.plan
     if not sweep.derive:
         return plain
+    rows = plain.tables.results.to_pylist()
     try:
         for row, more in zip(rows, derived(sweep.derive, Run(plain)), strict=True):
             row |= {metric_column(name, plan.axes): scalar(value) for name, value in more.items()}

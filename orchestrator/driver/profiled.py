@@ -45,7 +45,5 @@ def profile(
         if trial["status"] != Status.OK:
             raise SweepStopped(f"under the profiler, a trial ended with {trial['status']}: {trial['error']}")
         if trial["trial__artifacts"]:
-            found[plan.process_of(trial["config__id"])].append(
-                profiles_in(scratch / trial["trial__artifacts"])
-            )
+            found[trial["config__id"]].append(profiles_in(scratch / trial["trial__artifacts"]))
     return found

@@ -35,7 +35,7 @@ from orchestrator.plan.definition import SweepDefinition, sweep_name
 from orchestrator.plan.expand import Expansion
 from orchestrator.plan.needs import guessed_seconds, needs
 from orchestrator.plan.options import HOW_TRIALS_RUN, Options
-from orchestrator.results.cases import by_case, failed_processes
+from orchestrator.results.cases import failed_processes
 from orchestrator.serving.served import client_of
 from orchestrator.slot.handover import LauncherStand
 from orchestrator.slot.masking import Secrets
@@ -98,8 +98,7 @@ class Session:
         forecast = Forecast(state, self.guesses)
         seconds, is_guess = forecast.seconds(keys), not state.history.trials
         time_left = outlook(self.plan, len(keys), seconds, forecast.is_lower_bound(keys), is_guess)
-        shown = by_case(state)
-        return RunData(self.folder, shown.plan, tables.build(shown)), time_left if keys else None
+        return RunData(self.folder, *tables.judge(state)), time_left if keys else None
 
     def run(self) -> RunData:
         if not self.sweep.callbacks:

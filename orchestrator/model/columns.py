@@ -6,7 +6,6 @@ from typing import Any
 Row = dict[str, Any]  # of a table, by column name
 
 RESERVED = frozenset({"status", "error", "repeats", "speedup", "verdict"})
-CASE = "case__name"  # the axis that `--results` adds
 PROCESS = "trial__process"  # shared by the rows of trials.parquet that came from one process
 PACKAGES = "trial__packages"  # what was installed for the config
 PROVENANCE = ("trial__device", "trial__start", "gpu__name", "cpu__name")  # where a config ran

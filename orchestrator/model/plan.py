@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from orchestrator.model.bisection import Bisection
-from orchestrator.model.columns import CASE
 from orchestrator.model.config import Config, grouped, identity, label
 from orchestrator.model.plots import Plot
 from orchestrator.model.question import Metric, Question
@@ -81,8 +80,6 @@ class Plan:
     # How people write a value, if not as JSON does: an enum's member, or 0.10. By axis, then by that JSON.
     names: dict[str, dict[str, str]] = field(default_factory=dict)
     reads_results: bool = False  # a trial may give several cases, which `results.cases` makes into configs
-    # Once it is split by case: for each config and baseline, the id of the config whose processes give it.
-    processes: dict[str, str] = field(default_factory=dict)
     # The axes that choose a set-up which is slow to start, and which configs use in turn. None without one.
     setup_axes: list[str] | None = None
     rank_axis: str | None = None  # the axis that sets the number of ranks
@@ -117,20 +114,29 @@ class Plan:
     @property
     def comparisons(self) -> int:
         """How many verdicts share the error rate. Each step of a bisection has a rate of its own."""
-        return max(1, len(self.case_names)) if self.bisection else len(self.pairs)
+        return self.benchmarks if self.bisection else len(self.pairs)
 
     def workload_of(self, key: str) -> str:
         """Return the id of a config's workload, which is its baseline's id, or else its own."""
         return self.baselines.get(key, key)
 
-    def process_of(self, key: str) -> str:
-        """Return the id of the config whose processes give this one. Without cases that is its own."""
-        return self.processes.get(key, key)
+    @property
+    def apart(self) -> list[str]:
+        """The axes that name a benchmark, if a trial gives several. Benchmarks never compete."""
+        return []
 
-    @cached_property
-    def case_names(self) -> list[str]:
-        names = dict.fromkeys(config.get(CASE) for config in self.configs.values()) if self.processes else {}
-        return [name for name in names if name is not None]
+    @property
+    def benchmarks(self) -> int:
+        return 1
+
+    def process_of(self, key: str) -> str:
+        """Return the id of the config that is run to measure this one."""
+        return key
+
+    def baseline_of(self, key: str) -> str | None:
+        """Return the row of a config's baseline, which has only one if it gave none of its benchmarks."""
+        baseline = self.baselines.get(key, "")
+        return next((one for one in (baseline, self.process_of(baseline)) if one in self.configs), None)
 
     def seed_of(self, key: str, repeat: int) -> int:
         """Return the seed that a trial shares with its baseline. It is never 0, which Paddle ignores."""
@@ -174,13 +180,16 @@ class Plan:
     def contest_of(self, key: str) -> str:
         """Return an id that configs share if their repeats are planned together.
 
-        That is the workload, except in a race for the best of all configs, which each case has on its own.
+        That is the workload, except in a race for the best of all configs.
         """
         is_one_race = self.policy.race and (self.is_search or not self.baselines)
         if not is_one_race:
             return self.workload_of(key)
-        case = self.configs.get(key, {}).get(CASE)
-        return "all" if case is None else f"all of {case}"
+        return self.values_of(key, self.apart)
+
+    def values_of(self, key: str, axes: Iterable[str]) -> str:
+        """Return an id that configs share if they agree on these axes."""
+        return repr([self.configs.get(key, {}).get(axis) for axis in axes])
 
     @cached_property
     def contests(self) -> dict[str, list[str]]:

@@ -6,6 +6,8 @@ from typing import Any
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 
+CASE = "case__name"  # the axis that `--results` adds
+
 
 @dataclass(frozen=True)
 class Case:

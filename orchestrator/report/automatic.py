@@ -8,12 +8,10 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, Space, count, groups, measured, partners
 from orchestrator.model import plots
-from orchestrator.model.columns import CASE
 from orchestrator.model.plots import Plot
 from orchestrator.model.question import Objective
 from orchestrator.model.ranks import EFFICIENCY, SCALING_AXIS, WEAK_EFFICIENCY, split_rank
 from orchestrator.model.serving import CAPACITY, is_load
-from orchestrator.model.status import Status
 from orchestrator.report.charts import serving
 from orchestrator.report.charts.serving import LATENCY, SPEEDS
 
@@ -26,10 +24,9 @@ LOAD_SERIES = ("ttft_ms", "tpot_ms")  # of a load's many, those that show a queu
 
 
 def choose(run_data: RunData, samples: Samples) -> Iterator[Choice]:
-    """Yield each plot with its configs. One that failed before it gave a case has no place among cases."""
+    """Yield each plot with its configs. One that failed before it gave a benchmark is in none."""
     for plot, points in candidates(run_data, samples):
-        with_case = [p for p in points if p.config.get(CASE) is not None or p.status is Status.OK]
-        yield plot, (with_case or points) if run_data.plan.case_names else points
+        yield plot, [point for point in points if not run_data.space.lacks_benchmark(point)] or points
 
 
 def candidates(run_data: RunData, samples: Samples) -> Iterator[Choice]:
@@ -155,6 +152,6 @@ def trade_off(space: Space, metric: str, maximize: bool, memory: str) -> Plot:
     plot = plots.pareto(minimize=[memory, metric], by=lines(space, []))
     # Rates compare across workloads. Times do not: the smallest workload would be the whole front.
     each = [] if maximize or not space.variant else space.workload
-    if len(space.plan.case_names) > 1:  # they measure different things
-        each = list(dict.fromkeys([*each, CASE]))
+    if space.plan.benchmarks > 1:  # they measure different things
+        each = list(dict.fromkeys([*each, *space.plan.apart]))
     return replace(plot, maximize=[False, maximize], each=each)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from orchestrator.model.bisection import STEP, Finding, Loss, Purpose, Step
-from orchestrator.model.columns import CASE
 from orchestrator.model.plan import Plan
+from orchestrator.model.readout import CASE
 from orchestrator.model.revisions import COMMIT, fork_point, line_between
 from orchestrator.results.cases import by_case
 from orchestrator.results.judge import Judge

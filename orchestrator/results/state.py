@@ -59,7 +59,6 @@ class RunState:
         self._given_up: dict[str, Exclusion] = {}  # by config
         self._ooms: dict[str, list[Trial]] = defaultdict(list)  # by the axes that do not grow
         self._has_outputs = False
-        self.has_readouts = False  # whether a trial has given cases or units
         if earlier:
             self.history.checks |= earlier.checks
             for trial in earlier.trials.values():
@@ -71,7 +70,6 @@ class RunState:
         self.history.add(trial, exclusion)
         self.changes.append(trial.key)
         self._has_outputs |= bool(trial.outputs)
-        self.has_readouts |= trial.readout is not None
         self.elapsed = max(self.elapsed, trial.elapsed)
         if exclusion:
             if exclusion.gave_up:

@@ -97,8 +97,8 @@ def against_baseline(judge: Judge, result: ConfigResult) -> ConfigResult:
 
 def why_no_speedup(state: RunState, key: str) -> str:
     plan = state.plan
-    baseline = plan.pairs.get(key) or plan.process_of(plan.baselines[key])  # which has given no case yet
-    if baseline not in plan.configs:
+    baseline = plan.baseline_of(key)
+    if not baseline:
         return "its baseline is not in the grid"
     status, error = state.status(baseline)
     if status is Status.OK and key not in plan.pairs:

@@ -144,19 +144,18 @@ class ByCase(StoppingRule):
 
     def __init__(self, judge: Judge) -> None:
         super().__init__(judge)
-        self._view: CaseView | None = None
+        self._view = CaseView(judge.state)
         self._rule = adaptive_rule(judge)
 
     def refresh(self) -> None:
         self._rule.refresh()
 
     def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
-        if not self.state.has_readouts:
-            return self._rule.wanted(keys, running, ahead)
         if first := self.first_repeats(keys, running):
             return first
-        self._view = self._view or CaseView(self.state)
         cases = self._view.current()
+        if cases is self.state:
+            return self._rule.wanted(keys, running, ahead)
         if cases is not self._rule.state:
             self._rule = adaptive_rule(Judge(cases))
         repeats_running = defaultdict(list)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from orchestrator.model.columns import CASE, Row
+from orchestrator.model.columns import Row, is_engines
 
 
 def axis_column(values: Sequence[Any]) -> pa.Array:
@@ -52,8 +52,8 @@ def as_text(value: Any) -> str | None:
 def table(rows: Sequence[Row], axes: Sequence[str], fixed: Mapping[str, pa.DataType]) -> pa.Table:
     """Axes first, then metrics, then the `fixed` columns, which are there even if no row has them."""
     columns = {axis: axis_column([row.get(axis) for row in rows]) for axis in axes}
-    if CASE in columns:  # it is text even if no row has one
-        columns[CASE] = columns[CASE].cast(pa.string())
+    for axis in filter(is_engines, axes):  # it is text even if no row has a value
+        columns[axis] = columns[axis].cast(pa.string())
     for name in dict.fromkeys(name for row in rows for name in row):
         if name not in columns and name not in fixed:
             columns |= metric_columns(name, [row.get(name) for row in rows])

@@ -42,6 +42,7 @@ def results_table(plan: Plan, rows: Sequence[Row]) -> pa.Table:
     if any("output__checked" in row for row in rows):
         fixed |= WITH_OUTPUTS
     built = table(rows, plan.axes, fixed)
+    built = built.select([name for name in built.column_names if name != "require__failed"])
     if not plan.question.require and not any(map(requirements.has_failed_requests, rows)):
         return built
     reasons = requirements.unmet(plan.question.require, built.to_pylist(), kinds(built.schema))

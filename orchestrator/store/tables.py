@@ -3,7 +3,6 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.errors import BadInput
-from orchestrator.model.columns import Row
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import History
-from orchestrator.results.cases import process_id
+from orchestrator.results.cases import CasePlan, by_case, process_id
 from orchestrator.results.state import RunState
 from orchestrator.store import migrate, samples, schema
 from orchestrator.store.folder import Folder, replacing
@@ -31,10 +29,15 @@ class Tables(NamedTuple):
     samples: pa.Table  # with a row for each series; `samples.flat` gives the rows of the file
 
 
-def build(state: RunState, rows: Sequence[Row] | None = None) -> Tables:
-    """Return a run's tables. `rows` are its results, if they have been worked out already."""
+def judge(state: RunState) -> tuple[Plan, Tables]:
+    """Return a run's tables and their plan, to which its trials may have added cases and units."""
+    state = by_case(state)
+    return state.plan, build(state)
+
+
+def build(state: RunState) -> Tables:
     plan, history = state.plan, state.history
-    results = results_table(plan, result_rows(state) if rows is None else rows)
+    results = results_table(plan, result_rows(state))
     return Tables(results, trials_table(plan, history), samples.series_table(plan, history))
 
 
@@ -64,7 +67,7 @@ def write(folder: Folder, tables: Tables, judged: Plan | None = None) -> None:
 def judged_plan(tables: Tables) -> Plan | None:
     """Return the plan that was written with the tables, if there is one."""
     text = (tables.results.schema.metadata or {}).get(JUDGED_PLAN)
-    return schema.load(Plan, migrate.judged_plan(json.loads(text))) if text else None
+    return schema.load(CasePlan, migrate.judged_plan(json.loads(text))) if text else None
 
 
 def read_one(folder: Folder, name: str) -> pa.Table | None:

@@ -149,7 +149,7 @@ def preview(out: Console, run_data: RunData, limit: int) -> None:
         say(out, f"… and {len(results) - limit:,} more")
     done = {plan.process_of(r.key): r.repeats for r in results if r.status is Status.PENDING}
     missing = sum(plan.policy.fewest - repeats for repeats in done.values())
-    if plan.reads_results and not plan.case_names:
+    if plan.reads_results and not plan.apart:
         say(out, "Each config becomes a row for each case in its results, once a trial has given them.")
     adapts = (
         "" if plan.policy.repeats else f", then up to {plan.policy.max_repeats} repeats where they are needed"

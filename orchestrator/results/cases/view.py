@@ -1,31 +1,21 @@
-"""Splitting a run by case. A process that gave several cases becomes one trial for each.
-
-The plan, the journal and the slots know only processes, since only a whole process can be run, excluded or
-run again. Results are judged on the view that this module derives from them.
-"""
+"""Following a run by case. A process that gave several cases becomes one trial for each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from orchestrator.model import constraint, units
-from orchestrator.model.columns import CASE, PROCESS, metric_column
-from orchestrator.model.config import identity
+from orchestrator.model import units
+from orchestrator.model.columns import PROCESS, metric_column
 from orchestrator.model.plan import Plan
-from orchestrator.model.question import Metric
-from orchestrator.model.readout import Case, Readout
+from orchestrator.model.readout import CASE, Case, Readout
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
+from orchestrator.results.cases.plan import case_key, rows, summarise, with_question, with_rows
 from orchestrator.results.state import RunState
 
 JOINT = "."  # in the id of a case's trial, after its process's
-
-
-def case_key(process: str, name: str | None) -> str:
-    """Return the id of a case's config. A config that has no cases keeps its own."""
-    return process if name is None else identity([process, name])
 
 
 def process_id(trial_id: str) -> str:
@@ -35,7 +25,7 @@ def process_id(trial_id: str) -> str:
 
 def by_case(state: RunState) -> RunState:
     """Return the state to judge. For a run without cases or units, that is the same one."""
-    return CaseView(state).current() if state.plan.reads_results or state.has_readouts else state
+    return CaseView(state).current()
 
 
 def failed_processes(state: RunState) -> list[Trial]:
@@ -44,37 +34,23 @@ def failed_processes(state: RunState) -> list[Trial]:
     return [state.history.trials[trial_id] for trial_id in ids]
 
 
-@dataclass(frozen=True)
-class CasesSeen:
-    """What the plan takes from one config's trials."""
-
-    names: dict[str, None]  # of its cases, in order
-    readouts: list[Readout]  # the distinct ones, without their cases
-
-
-def summarise(trials: Iterable[Trial]) -> CasesSeen:
-    found = CasesSeen({}, [])
-    for readout in filter(None, (trial.readout for trial in trials)):
-        found.names.update(dict.fromkeys(case.name for case in readout.cases))
-        bare = replace(readout, cases=[])
-        if bare not in found.readouts:
-            found.readouts.append(bare)
-    return found
-
-
 class CaseView:
     """Follows a run's state. It is built again only when a trial shows something new, such as a case."""
 
     def __init__(self, processes: RunState) -> None:
         self._processes = processes
         self._trial_ids: dict[str, list[str]] = defaultdict(list)  # by config
-        self._trials_seen = 0
-        self._rebuild()
+        self._trials_seen = self._changes_seen = 0
+        self._plan: Plan | None = None  # that of the processes, at the last build
+        self._has_readouts = False
 
     def current(self) -> RunState:
-        """Return the state by case, with every trial so far."""
+        """Return the state by case, with every trial so far. Without cases or units it is the run's own."""
         processes = self._processes
         changed = dict.fromkeys(processes.changes[self._changes_seen :])
+        self._catch_up()
+        if not (processes.plan.reads_results or self._has_readouts):
+            return processes
         is_same_plan = processes.plan is self._plan and all(
             summarise(processes.counted(key).values()) == self._summaries[key]
             for key in changed
@@ -83,7 +59,6 @@ class CaseView:
         if not is_same_plan:
             self._rebuild()
             return self._state
-        self._catch_up()
         for key in changed:
             for trial_id in self._trial_ids[key]:
                 self._follow(processes.history.trials[trial_id])
@@ -97,6 +72,7 @@ class CaseView:
         trials = self._processes.history.trials
         for trial in islice(trials.values(), self._trials_seen, None):
             self._trial_ids[trial.key].append(trial.id)
+            self._has_readouts |= trial.readout is not None
         self._trials_seen, self._changes_seen = len(trials), len(self._processes.changes)
 
     def _rebuild(self) -> None:
@@ -107,7 +83,6 @@ class CaseView:
         readouts = [readout for summary in self._summaries.values() for readout in summary.readouts]
         self._state = RunState(with_question(with_rows(plan, self._rows), readouts))
         self._parts: dict[str, list[Trial]] = {}  # by the process's trial id
-        self._catch_up()
         for trial in processes.history.trials.values():
             self._follow(trial)
 
@@ -148,66 +123,6 @@ class CaseView:
         if process.status.is_failure:
             return Case(name, status=process.status, error=process.error)
         return Case(name, status=Status.ERROR, error="this case is missing from the results of a repeat")
-
-
-Rows = dict[str, dict[str | None, str]]  # by config, then by case: the id of its row
-
-
-def rows(plan: Plan, summaries: dict[str, CasesSeen]) -> Rows:
-    """Give each config a row for every case of its workload, or one row if it has given no case."""
-    found: Rows = {}
-    for keys in plan.workloads.values():
-        names = dict.fromkeys(name for key in keys for name in summaries[key].names)
-        for key in keys:
-            found[key] = (
-                {name: case_key(key, name) for name in names} if summaries[key].names else {None: key}
-            )
-    return found
-
-
-def with_rows(plan: Plan, rows: Rows) -> Plan:
-    """Return the plan with a config for each row. The rows of one case stand together."""
-    if not plan.reads_results:
-        return plan
-    names = dict.fromkeys(name for own in rows.values() for name in own if name is not None)
-    order = {name: index for index, name in enumerate([*names, None])}
-    every = [(process, name, key) for process in plan.configs for name, key in rows[process].items()]
-    configs, baselines, processes = {}, {}, {}
-    for process, name, key in sorted(every, key=lambda row: order[row[1]]):
-        configs[key], processes[key] = plan.configs[process] | {CASE: name}, process
-        if process in plan.baselines:
-            baselines[key] = case_key(plan.baselines[process], name)
-            processes[baselines[key]] = plan.baselines[process]
-    return replace(plan, axes=[*plan.axes, CASE], configs=configs, baselines=baselines, processes=processes)
-
-
-def with_question(plan: Plan, readouts: list[Readout]) -> Plan:
-    """Return the plan with the tool's main metric, units and requirement, where the sweep has none."""
-    found_units: dict[str, str] = {}
-    for readout in reversed(readouts):
-        found_units |= {metric_column(name, plan.axes): unit for name, unit in readout.units.items()}
-    # The sweep's own unit counts only if the values can be given in it.
-    kept_units = found_units | plan.units
-    for name, unit in found_units.items():
-        if not units.can_convert(unit, kept_units[name]):
-            kept_units[name] = unit
-    objective = plan.question.objective
-    main = next((readout.objective for readout in readouts if readout.objective), None)
-    if main and plan.question.is_objective_default:
-        objective = replace(main, metric=metric_column(main.metric, plan.axes))
-
-    named = constraint.parse(plan.question.require, may_name_baseline=True) if plan.question.require else None
-    clauses = [plan.question.require] if plan.question.require else []
-    for text in dict.fromkeys(readout.require for readout in readouts if readout.require):
-        column = constraint.parse(text).clauses[0].column
-        if not (named and named.bounds(column)):
-            clauses.append(text)
-    require = constraint.joined(clauses) or None
-    metrics = plan.metrics | {
-        name: replace(plan.metrics.get(name, Metric(name)), unit=unit) for name, unit in kept_units.items()
-    }
-    question = replace(plan.question, objective=objective, require=require)
-    return replace(plan, question=question, metrics=metrics)
 
 
 def of_case(process: Trial, case: Case) -> Trial:
