@@ -2,11 +2,13 @@
 
 import json
 import sys
+import timeit
 import traceback
 
 from orchestrator import measure
 from orchestrator.measure.recorder import recorder
 
+LONG_S = 0.005  # beside this, the time in which JAX launches work and learns of its end is small
 found = {}
 
 
@@ -101,11 +103,17 @@ def with_jax():
         def tree_unflatten(cls, _, children):
             return cls(*children)
 
-    small, large = jax.numpy.ones(1024), jax.numpy.ones(2**28)
-    negate = jax.jit(lambda x: -x)
+    negate, square = jax.jit(lambda x: -x), jax.jit(lambda x: x @ x)
+    small, large = jax.numpy.ones(1024), jax.numpy.ones((4096, 4096), jax.numpy.bfloat16)
+
+    def seconds(matrix):
+        return min(timeit.repeat(lambda: square(matrix).block_until_ready(), number=1, repeat=3))
+
+    while seconds(large) < LONG_S:
+        large = jax.numpy.ones((2 * len(large), 2 * len(large)), large.dtype)
     both_modes("small", lambda: negate(small))
-    both_modes("large", lambda: negate(large))
-    timed("nest", lambda: {"out": [Box(negate(large))]})
+    both_modes("large", lambda: square(large))
+    timed("nest", lambda: {"out": [Box(square(large))]})
 
 
 if __name__ == "__main__":
