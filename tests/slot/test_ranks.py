@@ -129,7 +129,7 @@ def test_a_rank_that_is_killed_from_outside_reruns_the_trial(tmp_path):
 
 
 def test_a_hang_is_a_timeout_with_each_ranks_stack(tmp_path):
-    [event] = of_case(tmp_path, "hang", timeout=0.5)
+    [event] = of_case(tmp_path, "hang", timeout=3)
     assert event.trial.status is Status.TIMEOUT
     stacks = {line[:8] for line in event.log.splitlines() if line.endswith(b" in work")}
     assert stacks == {b"[rank 0]", b"[rank 1]", b"[rank 2]"}

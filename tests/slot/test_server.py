@@ -3,7 +3,6 @@
 import json
 import sys
 import textwrap
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -58,8 +57,9 @@ import json, urllib.request
 def client(path: str, trial__port: int):
     try:
         state = json.load(urllib.request.urlopen(f"http://127.0.0.1:{trial__port}/{path}"))
-    except OSError:
-        time.sleep(600)
+    except OSError:  # it waits for a server that is gone, but not for as long as pytest waits for a test
+        time.sleep(60)
+        Path(__file__).with_name("gave up").touch()
     return state | {"cores": str(state["cores"]), "client_cores": str(sorted(os.sched_getaffinity(0)))}
 """
 
@@ -148,9 +148,8 @@ def test_a_wrong_path_is_not_waited_for(tmp_path, monkeypatch):
 
 def test_a_server_that_dies_fails_that_load_and_restarts_for_the_rest(tmp_path, monkeypatch):
     monkeypatch.setattr(server_module, "RECOVER_S", 0.2)
-    began = time.monotonic()
     before, died, between, sick, after = trials(served(tmp_path, ["plain"], ["a", "die", "b", "sicken", "c"]))
-    assert time.monotonic() - began < 300  # the client that waits for ever was ended
+    assert not (tmp_path / "gave up").exists()  # the waiting client was ended
     assert died.error == "the server exited with status 7 under this load: fatal: it fell over"
     assert sick.error == "the server no longer answered /health after this load"
     assert len({trial.metrics["pid"] for trial in (before, between, after)}) == 3

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from orchestrator.serving.load import METRICS
+from orchestrator.serving.load.arrivals import poisson_arrivals
 from orchestrator.serving.load.client import LoadFailed
 
 
@@ -60,11 +61,11 @@ def test_a_stalled_client_counts_from_the_schedule(server):
 
     thread = threading.Thread(target=stall)
     thread.start()
-    scripted.run(rate=100, requests=80)
+    scripted.run(rate=100, requests=80, seed=1)
     thread.join()
     signal.signal(signal.SIGUSR1, previous)
     assert sum(ttft > 100 for ttft in scripted.series["ttft_ms"]) >= 10
-    assert max(scripted.series["start_s"]) < 0.8
+    assert scripted.series["start_s"] == pytest.approx(poisson_arrivals(1, 80, 100), abs=1e-6)
 
 
 def test_a_rate_beyond_the_client_warns(server):
@@ -126,12 +127,12 @@ def test_prompts_from_a_file(server, tmp_path):
         ("--cut-every 4 --cut-how end", "its stream ended early"),
         ("--cut-every 4 --cut-how abort", "'abort'"),
         ("--cut-every 4 --cut-how error", "the engine failed"),
-        ("--cut-every 4 --cut-how hang", "timeout of 0.5 s"),
+        ("--cut-every 4 --cut-how hang", "timeout of 2 s"),
     ],
 )
 def test_a_failed_request_is_counted_and_is_the_slowest(server, flags, cause):
     scripted = server(flags)
-    metrics = scripted.run(concurrency=4, timeout=0.5)
+    metrics = scripted.run(concurrency=4, timeout=2 if "hang" in flags else 600)
     assert metrics["failed_requests"] == sum(scripted.series["failed"]) == 3
     assert metrics["ttft_p50_ms"] >= 10 and metrics["ttft_p95_ms"] is metrics["tpot_p95_ms"] is None
     assert [math.isnan(ms) for ms in scripted.series["latency_ms"]] == scripted.series["failed"]

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -18,7 +17,7 @@ from tasks.kv.models.source import locate
 from tasks.kv.prompts import synthetic
 from tasks.kv.serving.settings import parse
 from tasks.kv.serving.text import Codec
-from tests.kit import ROOT
+from tests.kit import ROOT, eventually
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +78,7 @@ def test_a_client_that_goes_away_frees_its_memory(port):
     # Had the first gone on, it would still be running when this shorter one ends.
     post(port, prompt=[5], max_tokens=50, ignore_eos=True).close()
     assert health(port)["used_pages"] <= 3 * 2
-    time.sleep(0.1)
-    assert health(port) == {"running": 0, "used_pages": 0}
+    eventually(lambda: health(port) == {"running": 0, "used_pages": 0})
 
 
 @pytest.mark.parametrize(

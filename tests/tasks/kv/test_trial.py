@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import time
 
+import kvpress
 import pytest
 
 from orchestrator import Unsupported
@@ -110,10 +112,13 @@ def test_a_press_that_frees_no_memory_shows_it(trial, method):
     assert row["compressed_cache_bytes"] == row["original_cache_bytes"]
 
 
-def test_a_press_that_works_while_decoding_is_timed_there(trial):
+def test_a_press_that_works_while_decoding_is_timed_there(trial, monkeypatch):
+    score = kvpress.KnormPress.score
+    monkeypatch.setattr(kvpress.KnormPress, "score", lambda *given: time.sleep(0.05) or score(*given))
     row = trial(method="decoding(compression_interval=3)", engine="transformers")
     assert row["final_cache_bytes"] == 2 * 12 * BYTES_PER_TOKEN
-    assert row["decode_time_ms"] < 3 * row["time_per_token_ms"]
+    in_the_steps = 3 * row["time_per_token_ms"] - row["decode_time_ms"]
+    assert min(in_the_steps, row["compression_time_ms"]) >= 3 * 50  # each of three layers, once
 
 
 @pytest.mark.parametrize(("method", "kept"), [("knorm", 17), ("mlp", 15), ("mean_pool", 15)])
