@@ -18,8 +18,7 @@ from orchestrator.serving.load.limits import Limits
 from orchestrator.serving.load.metrics import duration_s
 from orchestrator.serving.load.request import IsDecided, Request, Traffic
 from orchestrator.serving.load.run import OPEN_BURST
-from orchestrator.serving.load.search import Search, answer_rate, highest_passing
-from orchestrator.stats.rounding import nearest_rung, rung
+from orchestrator.serving.load.search import Search, answer_rate, highest_passing, nearest_rung, rung
 
 SEEDS, ENDLESS = 40, 20_000
 PREFILL_S, WEIGHTS_S = 0.115, 0.005

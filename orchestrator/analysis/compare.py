@@ -96,7 +96,12 @@ def compare(
     both = [key for key in before if key in after and before[key].status is after[key].status is Status.OK]
     values = [run.whole_series(objective.metric) for run in (old, new)]
     pairs = {key: (values[0].get(key, []), values[1].get(key, [])) for key in both}
-    judged = speedups(pairs, objective.maximize, policy_for(old, new, tolerance, strict))
+    judged = speedups(
+        pairs,
+        objective.maximize,
+        policy_for(old, new, tolerance, strict),
+        max(run.plan.resolution(objective.metric) for run in (old, new)),
+    )
     return [
         Change(key, config, objective.metric, before.get(key), after.get(key), judged.get(key))
         for key, config in configs.items()

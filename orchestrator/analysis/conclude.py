@@ -7,11 +7,11 @@ from dataclasses import replace
 from orchestrator.analysis.conclusion import Conclusion, Disqualified, GroupOutcome
 from orchestrator.analysis.effects import variant_summaries
 from orchestrator.analysis.run_data import RunData
-from orchestrator.analysis.space import Point, groups
+from orchestrator.analysis.space import Point, Space, groups
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
 from orchestrator.model.question import Better, Objective
-from orchestrator.model.serving import CAPACITY, is_load
+from orchestrator.model.serving import CAPACITY
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.results.ranking import MetricOrder, front, why_unranked
@@ -27,10 +27,10 @@ def conclude(
 ) -> Conclusion:
     """Answer the sweep's own question, with whatever is given here in place of the sweep's.
 
-    With a baseline, an overall best is named only if an objective or a `where` asks for it. With `each`,
-    a workload is the configs that agree on those axes.
+    Where nobody has said what a workload is, an objective or a `where` also asks for the best of all.
     """
-    plan, space = run_data.plan, run_data.space
+    plan = run_data.plan
+    space = run_data.space if each is None else Space(plan, run_data.results, each)
     asked = Conclusion(
         objective=objective or plan.question.objective,
         require=plan.question.require,
@@ -47,9 +47,12 @@ def conclude(
     if not asked.objective:
         return asked
 
-    picker = WinnerPicker(run_data, asked)
-    if each is not None:
-        return replace(asked, workloads=[picker.standing(own, each) for own in groups(space.points, each)])
+    picker = WinnerPicker(run_data, space, asked)
+    variants = variant_summaries(space, [p for p in space.points if not picker.objection(p.result)])
+    if space.each is not None:
+        workloads = picker.by_workload()
+        overall = workloads[0] if not space.each and len(workloads) == 1 else None
+        return replace(asked, workloads=workloads, overall=overall, variants=variants)
     if not plan.baselines and plan.benchmarks == 1:
         return replace(asked, overall=picker.standing(space.points, []), sizes=picker.by_size())
     wants_overall = objective or asked.where or plan.is_search
@@ -58,7 +61,7 @@ def conclude(
         workloads=picker.by_workload(),
         overall=picker.overall() if wants_overall else None,
         operating_points=picker.by_variant(),
-        variants=variant_summaries(space, [p for p in space.points if not picker.objection(p.result)]),
+        variants=variants,
     )
 
 
@@ -73,7 +76,7 @@ def why_unanswerable(run_data: RunData, asked: Conclusion) -> str | None:
         except BadInput as error:
             return f"{name} {text!r} cannot be evaluated: {error}{late}"
     if asked.objective and not any(r.number(asked.objective.metric) is not None for r in run_data.results):
-        if asked.objective.metric == CAPACITY and is_load(run_data.kinds) and CAPACITY in run_data.kinds:
+        if asked.objective.metric == CAPACITY and run_data.plan.is_load and CAPACITY in run_data.kinds:
             return "no config has a capacity, since even the lowest rate that its search tried failed"
         numeric = [name for name in run_data.metrics if name in run_data.numeric]
         hint = (
@@ -94,12 +97,18 @@ def candidates(run_data: RunData, where: str | None, metrics: Sequence[str]) -> 
 
 
 def best(run_data: RunData, objective: Objective, where: str | None) -> list[ConfigResult]:
-    """Return the best config of the whole run, and then its ties."""
-    results = candidates(run_data, where, [objective.metric])
-    if not results:
-        return []
-    ranking = MetricOrder(results, objective, run_data.plan, run_data.repeats)
-    return [ranking.leader, *ranking.ties]
+    """Return the best config and then its ties: of each workload if `each` names them, and else of all."""
+    found = []
+    for results in filter(None, run_data.space.split(candidates(run_data, where, [objective.metric]))):
+        order = MetricOrder(results, objective, run_data.plan, run_data.repeats)
+        found += [order.leader, *order.ties]
+    return found
+
+
+def fronts(run_data: RunData, where: str | None, goals: Sequence[Objective]) -> list[ConfigResult]:
+    """Return the Pareto front: of each workload if `each` names them, and else of all."""
+    allowed = candidates(run_data, where, [goal.metric for goal in goals])
+    return [one for results in run_data.space.split(allowed) for one in pareto(run_data, results, goals)]
 
 
 def pareto(
@@ -114,9 +123,9 @@ def pareto(
 class WinnerPicker:
     """Holds one question, and ranks any set of the run's configs by it."""
 
-    def __init__(self, run_data: RunData, asked: Conclusion) -> None:
+    def __init__(self, run_data: RunData, space: Space, asked: Conclusion) -> None:
         assert asked.objective
-        self._run_data, self._space = run_data, run_data.space
+        self._run_data, self._space = run_data, space
         self._asked, self._objective = asked, asked.objective
         self._where = constraint.parse(asked.where, columns=run_data.kinds) if asked.where else None
 
@@ -137,7 +146,11 @@ class WinnerPicker:
     def by_workload(self) -> list[GroupOutcome]:
         space = self._space
         workloads = sorted(space.workloads.values(), key=lambda points: points[0].key(space.workload))
-        return [self.standing(own, space.workload_names, space.baseline(own[0])) for own in workloads]
+        axes = space.workload_names if space.each is None else [*space.each, *space.plan.apart]
+        return [
+            self.standing(own, axes, space.baseline(own[0]) if space.is_by_baseline else None)
+            for own in workloads
+        ]
 
     def overall(self) -> GroupOutcome | None:
         """Rank the configs of all workloads, unless that would set one benchmark against another."""

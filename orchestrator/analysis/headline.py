@@ -84,8 +84,8 @@ def over_workloads(say: Phrases, decided: list[GroupOutcome]) -> str:
     baseline = next(iter(baselines)) if len(baselines) == 1 else "its baseline"
     variants = say.conclusion.variants
     lead = f"With {say.constraint}, " if say.constraint else ""
-    if not say.space.plan.baselines:
-        return over_cases(say, decided)
+    if not say.space.is_by_baseline:
+        return by_wins(say, decided)
     if not variants:
         return f"The {say.goal}{say.with_constraint} in each of {total:,} workloads; none has a speedup"
 
@@ -110,18 +110,19 @@ def over_workloads(say: Phrases, decided: list[GroupOutcome]) -> str:
     return lead + text if lead else text[0].upper() + text[1:]
 
 
-def over_cases(say: Phrases, decided: list[GroupOutcome]) -> str:
-    """Without a baseline, name the config that wins most cases outright."""
-    total, goal = len(say.conclusion.workloads), f"{say.goal}{say.with_constraint}"
+def by_wins(say: Phrases, decided: list[GroupOutcome]) -> str:
+    """Where workloads have no baseline of their own, name the variant that wins most of them outright."""
+    total = words.plural(len(say.conclusion.workloads), "workload" if say.space.each else "case")
+    goal = f"{say.goal}{say.with_constraint}"
     if not say.space.variant:
-        return f"The only config gives {say.metric} in {len(decided):,} of {total:,} cases"
+        return f"The only config gives {say.metric} in {len(decided):,} of {total}"
     wins = Counter(say.variant(one.outright_winner) for one in decided if one.outright_winner)
     if not wins:
-        return f"No clear winner: no config is shown to have the {goal} in any of {total:,} cases"
+        return f"No clear winner: no config is shown to have the {goal} in any of {total}"
     most = max(wins.values())
     names = [name for name, count in wins.items() if count == most]
     verb = "has" if len(names) == 1 else "each have"
-    return f"{words.and_more(names, joint=' and ')} {verb} the {goal} in {most:,} of {total:,} cases"
+    return f"{words.and_more(names, joint=' and ')} {verb} the {goal} in {most:,} of {total}"
 
 
 def no_clear_lead(say: Phrases, standings: list[GroupOutcome], result: ConfigResult) -> str:

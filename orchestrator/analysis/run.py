@@ -52,8 +52,8 @@ class Run:
         """Return the answer: each workload's winner, its ties, the disqualified and the front.
 
         It honours the sweep's `require` and a stored `--where`. Each argument takes the place of the sweep's
-        own, and `where`, `minimize` and `maximize` also ask for the best of all workloads. `each` names
-        the axes that make a workload, if they are not those that a config shares with its baseline.
+        own. `each` names the axes that make a workload. Without it, that is what a config shares with its
+        baseline, and `where`, `minimize` and `maximize` also ask for the best of all workloads.
         """
         self._data.matching(where)
         objective = self._data.objective(minimize, maximize) if minimize or maximize else None
@@ -71,7 +71,7 @@ class Run:
     def best(
         self, where: str | None = None, *, minimize: str | None = None, maximize: str | None = None
     ) -> list[Row]:
-        """Return the best config of all workloads, followed by its ties."""
+        """Return the best config, followed by its ties. If the sweep has `each`, that for every workload."""
         return as_rows(conclude.best(self._data, self._data.objective(minimize, maximize), where))
 
     def pareto(
@@ -83,8 +83,7 @@ class Run:
         goals += [self._data.objective(maximize=name) for name in more]
         if not goals:
             raise BadInput("a Pareto front needs metrics to minimize or maximize")
-        candidates = conclude.candidates(self._data, where, [goal.metric for goal in goals])
-        return as_rows(conclude.pareto(self._data, candidates, goals))
+        return as_rows(conclude.fronts(self._data, where, goals))
 
     def slower(self, where: str | None = None) -> list[Row]:
         """Return every variant that is slower than its baseline, the worst first."""

@@ -43,7 +43,7 @@ class RunData:
     def read(cls, folder: Folder) -> Self:
         plan = folder.read_plan()
         found = tables.read(folder)
-        judged = (tables.judged_plan(found) if found else None) or plan
+        judged = (tables.judged_plan(folder, found) if found else None) or plan
         if found and judged.configs.keys() == set(found.results["config__id"].to_pylist()):
             summary = folder.summary.read_text("utf-8") if folder.summary.exists() else None
             return cls(folder, judged, found, summary)
@@ -57,7 +57,7 @@ class RunData:
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.plan, self.results)
+        return Space(self.plan, self.results, self.plan.question.each)
 
     def matching(self, where: str | None) -> list[ConfigResult]:
         """Return the results that meet a constraint. Raise `BadInput` if it cannot be evaluated."""

@@ -51,10 +51,13 @@ class Point:
 
 
 class Space:
-    """A *variant* is what a config changes about its baseline, and a *workload* is what the two share."""
+    """A *workload* is the configs that are ranked together, and a *variant* is what tells them apart.
 
-    def __init__(self, plan: Plan, results: Sequence[ConfigResult]) -> None:
-        self.plan = plan
+    Those agree on the axes in `each`, or without it share a baseline.
+    """
+
+    def __init__(self, plan: Plan, results: Sequence[ConfigResult], each: Sequence[str] | None) -> None:
+        self.plan, self.each = plan, each
         self._keys: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
         self._extents: dict[str, list[float]] = {}
         self.numeric: list[str] = []  # the varying axes whose values are numbers
@@ -78,21 +81,38 @@ class Space:
         self.workload = [axis for axis in plan.varying if axis not in self.variant]
 
     def _by_workload(self) -> dict[str, list[Point]]:
-        """Return the configs that are ranked together: those of one baseline and one benchmark.
+        """Return the configs that are ranked together. Each benchmark has workloads of its own.
 
         A config that ended before it gave any benchmark stands last in each workload that it would be in.
         """
         plan, found = self.plan, defaultdict(list)
-        is_one_family = not plan.baselines and plan.benchmarks > 1
+        each = [] if self.each is None and not plan.baselines and plan.benchmarks > 1 else self.each
         siblings = defaultdict(set)
         for point in sorted(self.points, key=self.lacks_benchmark):
-            family = "" if is_one_family else plan.process_of(point.result.workload)
+            family = plan.process_of(point.result.workload) if each is None else point.key(each)
             own = f"{family} {point.key(plan.apart)}"
             if not self.lacks_benchmark(point):
                 siblings[family].add(own)
             for key in (self.lacks_benchmark(point) and siblings[family]) or [own]:
                 found[key].append(point)
         return dict(found)
+
+    @cached_property
+    def is_by_baseline(self) -> bool:
+        """Whether each workload is one baseline with all its variants."""
+        if self.each is None or not self.plan.baselines:
+            return bool(self.plan.baselines)
+        whole = [[p for p in points if not self.lacks_benchmark(p)] for points in self.workloads.values()]
+        baselines = [key for points in whole for key in {point.result.workload for point in points}]
+        return len(baselines) == len(set(baselines)) == sum(map(bool, whole))
+
+    def split(self, results: Sequence[ConfigResult]) -> list[list[ConfigResult]]:
+        """Return these results by workload if `each` says what one is, and else all together."""
+        if self.each is None:
+            return [list(results)]
+        wanted = set(results)
+        found = ([p.result for p in points if p.result in wanted] for points in self.workloads.values())
+        return list(filter(None, found))
 
     def lacks_benchmark(self, point: Point) -> bool:
         """Return whether the config has ended, or is waiting, without any of the run's benchmarks."""
@@ -105,8 +125,8 @@ class Space:
 
     @cached_property
     def workload_names(self) -> list[str]:
-        """The axes that name a workload: those on which baselines differ."""
-        baselines = [point for point in self.points if point.is_baseline]
+        """The axes that name a workload, with those on which the workloads' baselines differ."""
+        baselines = [point for point in self.points if point.is_baseline and self.is_by_baseline]
         return [axis for axis in self.plan.varying if axis in self.workload or varies(baselines, axis)]
 
     def variant_keys(self, axes: Sequence[str]) -> list[tuple[int, ...]]:

@@ -13,7 +13,8 @@ def exit_status(run_data: RunData, conclusion: Conclusion, options: Options) -> 
     if bisection := run_data.plan.bisection:  # commits that it stepped over are no fault of the sweep
         return 0 if bisection.finding and not bisection.finding.failed else 1
     results = run_data.results
-    can_win = any(result.status is Status.OK and not result.unmet for result in results)
+    workloads = run_data.space.split([result for result in results if result.status is Status.OK])
+    can_win = workloads and all(any(not result.unmet for result in own) for own in workloads)
     if not can_win or conclusion.problem or any(result.status.is_broken for result in results):
         return 1
     return 3 if gate_failure(run_data, options) else 0

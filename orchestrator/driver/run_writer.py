@@ -43,12 +43,18 @@ class RunWriter:
     ) -> Trial:
         """Save a trial and its files. Return it as it was saved, with their paths and the time."""
         lines = self._open()
+        self._save_derived()
         paths = self.folder.keep(trial.id, log, artifacts or {})
         elapsed = self._earlier_s + time.monotonic() - self._began
         saved = replace(trial, columns=trial.columns | paths, elapsed=elapsed).compacted()
         lines.add(saved, exclusion)
         self.state.add(saved, exclusion)
         return saved
+
+    def _save_derived(self) -> None:
+        if unsaved := self.state.history.derived.unsaved:
+            self._open().derive(unsaved)
+            unsaved.clear()
 
     def exclude(self, trials: Iterable[Trial], reason: str) -> None:
         trials = list(trials)
@@ -63,6 +69,7 @@ class RunWriter:
 
     def merged(self, collected: Iterable[Trial]) -> RunState:
         """Return the state with Tune's trials, and the journal's for whatever Tune has not seen or lost."""
+        self._save_derived()
         history = self.state.history
         trials = history.trials | {trial.id: trial for trial in collected}
         return RunState(self.state.plan, replace(history, trials=trials))

@@ -6,11 +6,12 @@ Every config gets one trial while the search lasts. The other repeats follow, as
 import importlib.util
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from orchestrator.cluster.optuna import Suggester
 from orchestrator.errors import BadInput
@@ -46,6 +47,7 @@ class Search:
         self._untold: dict[str, str | None] = dict.fromkeys(self._drawn)  # with Optuna's ticket
         self._tickets = map(str, itertools.count())
         self._exhausted = False
+        self._scores: dict[str, list[float]] = defaultdict(list)  # by workload, if the sweep has `each`
 
     def _still_in_the_grid(self, earlier: Plan | None) -> dict[str, Drawn]:
         found = {}
@@ -106,14 +108,27 @@ class Search:
 
     def _tell(self, state: RunState) -> None:
         cases = by_case(state)
+        each = state.plan.question.each
         for key, ticket in list(self._untold.items()):
             if not state.counted(key) and not state.halted(key):
                 continue
             del self._untold[key]
+            value = score(cases, key)
+            if each:
+                value = within_workload(value, self._scores[state.plan.values_of(key, each)])
             if ticket is None:
-                self._suggester.add(self._drawn[key].point, score(cases, key))
+                self._suggester.add(self._drawn[key].point, value)
             else:
-                self._suggester.tell(ticket, score(cases, key))
+                self._suggester.tell(ticket, value)
+
+
+def within_workload(value: float, earlier: list[float]) -> float:
+    """Return a score relative to its workload's, which it joins. Else the easiest workload would get all."""
+    if not math.isfinite(value):
+        return value
+    earlier.append(value)
+    typical = median(earlier)
+    return (value - typical) / (abs(typical) or 1)
 
 
 def score(cases: RunState, key: str) -> float:

@@ -14,7 +14,7 @@ from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency, check_borrowed_ids
 from orchestrator.driver.dispatcher import Dispatcher
-from orchestrator.driver.finish import finish, judged
+from orchestrator.driver.finish import derive_in_races, finish, judged
 from orchestrator.driver.head_start import head_start
 from orchestrator.driver.interruption import Interruption
 from orchestrator.driver.metric_check import MetricCheck
@@ -161,6 +161,7 @@ class Session:
     def _open(self) -> tuple[RunWriter, Consistency]:
         plan, notice = self.plan, self.progress.notice
         writer = RunWriter(self.folder, plan, before_first_change=self._write_plan)
+        derive_in_races(self.sweep, self.folder, writer.state, notice)
         earlier = writer.state.history
         self._missing_from_journal = tables.check_journal(self.folder, earlier)
         if declared(self.sweep.task).identify:

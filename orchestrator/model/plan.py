@@ -72,6 +72,7 @@ class Plan:
     question: Question = field(default_factory=Question)
     policy: RepeatPolicy = RepeatPolicy()
     metrics: dict[str, Metric] = field(default_factory=dict)  # those about which anything is declared
+    derives: bool = False  # the sweep has a `derive`, whose columns its races may need
     grows: list[str] = field(default_factory=list)
     show: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
@@ -102,6 +103,9 @@ class Plan:
     def units(self) -> dict[str, str]:
         return {name: metric.unit for name, metric in self.metrics.items() if metric.unit is not None}
 
+    def resolution(self, metric: str) -> float:
+        return self.metrics[metric].resolution if metric in self.metrics else 0.0
+
     @cached_property
     def pairs(self) -> dict[str, str]:
         """Each variant's baseline, where both are in the plan."""
@@ -117,7 +121,7 @@ class Plan:
         return self.benchmarks if self.bisection else len(self.pairs)
 
     def workload_of(self, key: str) -> str:
-        """Return the id of a config's workload, which is its baseline's id, or else its own."""
+        """Return the id of a config's baseline, or else its own. Those that share it run in one block."""
         return self.baselines.get(key, key)
 
     @property
@@ -177,24 +181,37 @@ class Plan:
     def is_search(self) -> bool:
         return bool(self.draw and self.draw.points)
 
+    def race_of(self, key: str) -> str:
+        """Return an id that configs share if they race each other. Without a race, the workload's."""
+        if self.policy.race and self.question.each is not None:
+            return self.values_of(key, [*self.question.each, *self.apart])
+        return self.contest_of(key)
+
     def contest_of(self, key: str) -> str:
         """Return an id that configs share if their repeats are planned together.
 
-        That is the workload, except in a race for the best of all configs.
+        A contest holds whole races, and the baselines that must run beside their configs.
         """
-        is_one_race = self.policy.race and (self.is_search or not self.baselines)
-        if not is_one_race:
+        is_by_baseline = self.question.each is None and self.baselines and not self.is_search
+        if is_by_baseline or not self.policy.race:
             return self.workload_of(key)
-        return self.values_of(key, self.apart)
+        return self.values_of(key, self._contest_axes)
+
+    @cached_property
+    def _contest_axes(self) -> list[str]:
+        """Those of `each` on which every config agrees with its baseline. A search may yet find any pair."""
+        each = [] if self.is_search else self.question.each or []
+        pairs = [(self.configs[key], self.configs[baseline]) for key, baseline in self.pairs.items()]
+        return [a for a in each if all(repr(ours[a]) == repr(base[a]) for ours, base in pairs)] + self.apart
 
     def values_of(self, key: str, axes: Iterable[str]) -> str:
         """Return an id that configs share if they agree on these axes."""
         return repr([self.configs.get(key, {}).get(axis) for axis in axes])
 
     @cached_property
-    def contests(self) -> dict[str, list[str]]:
-        """The configs of each contest."""
-        return grouped(self.configs, self.contest_of)
+    def races(self) -> dict[str, list[str]]:
+        """The configs of each race."""
+        return grouped(self.configs, self.race_of)
 
     @cached_property
     def varying(self) -> list[str]:

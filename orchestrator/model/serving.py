@@ -1,7 +1,5 @@
 """The metrics of a load on a server, which the client gives and the results and the report read."""
 
-from collections.abc import Container
-
 LATENCIES = ("ttft", "tpot", "latency")
 PERCENTILES = (50, 95, 99)
 # Each percentile's column, with the latency and the percentile that it names.
@@ -29,8 +27,3 @@ METRICS = tuple(UNITS)  # only a search gives the capacity
 
 # In samples.parquet, a search has a series for each of these and of the metrics, with a step for each load.
 PROBE, PROBE_RATE, PROBE_PASSED = "probe.", "rate_per_s", "passed"
-
-
-def is_load(columns: Container[str]) -> bool:
-    """Return whether these columns hold the metrics of the built-in load."""
-    return all(name in columns for name in (TOKEN_RATE, GOODPUT, FAILED, OUTPUT_TOKENS))

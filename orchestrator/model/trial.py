@@ -2,6 +2,7 @@
 
 import secrets
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -75,12 +76,32 @@ class Exclusion:
 
 
 @dataclass
+class Derived:
+    """What the sweep's `derive` made of a config's first repeats, by a digest of their trials.
+
+    Races go by these. Only a driver has the function, so the journal keeps them for all other readers.
+    """
+
+    values: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Takes a run's state, some configs and a number of repeats, and gives each config's columns.
+    compute: Callable[[Any, list[str], int], dict[str, dict[str, Any]]] | None = None
+    computed: set[str] = field(default_factory=set)  # by this driver; an earlier one's `derive` may differ
+    unsaved: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def add(self, digest: str, values: dict[str, Any]) -> None:
+        self.computed.add(digest)
+        if repr(values) != repr(self.values.get(digest)):  # NaN differs from itself
+            self.values[digest] = self.unsaved[digest] = values
+
+
+@dataclass
 class History:
     """Everything that has happened in a run. The dicts go by the trial's id."""
 
     trials: dict[str, Trial] = field(default_factory=dict)
     exclusions: dict[str, Exclusion] = field(default_factory=dict)
     checks: dict[str, OutputCheck] = field(default_factory=dict)
+    derived: Derived = field(default_factory=Derived)
 
     def add(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
         self.trials[trial.id] = trial

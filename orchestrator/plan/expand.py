@@ -186,6 +186,7 @@ class Expansion:
                 column(name, axes): Metric(column(name, axes), unit) for name, unit in units(sweep).items()
             },
             policy=policy(self.options),
+            derives=bool(sweep.derive),
             grows=list(self._declaration.grows),
             show=[column(metric, axes) for metric in sweep.show],
             plots=checked_plots(sweep.plots, axes, configs.values()),

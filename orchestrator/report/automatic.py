@@ -11,16 +11,13 @@ from orchestrator.model import plots
 from orchestrator.model.plots import Plot
 from orchestrator.model.question import Objective
 from orchestrator.model.ranks import EFFICIENCY, SCALING_AXIS, WEAK_EFFICIENCY, split_rank
-from orchestrator.model.serving import CAPACITY, is_load
 from orchestrator.report.charts import serving
-from orchestrator.report.charts.serving import LATENCY, SPEEDS
 
 Choice = tuple[Plot, list[Point]]
 MEMORY = re.compile(r"(^|_)(mem|memory|peak|vram|rss)(_|$)", re.IGNORECASE)
 NOT_A_SIZE = re.compile(r"bandwidth|per_s|bps|flops|free|saved|clock", re.IGNORECASE)
 MOST_CURVES, MOST_SERIES, MOST_UNRANKED = 2, 6, 3
 FEWEST_TIMINGS = 10
-LOAD_SERIES = ("ttft_ms", "tpot_ms")  # of a load's many, those that show a queue or a slowdown
 
 
 def choose(run_data: RunData, samples: Samples) -> Iterator[Choice]:
@@ -33,13 +30,18 @@ def candidates(run_data: RunData, samples: Samples) -> Iterator[Choice]:
     space, points, objective = run_data.space, run_data.space.points, run_data.plan.question.objective
     metrics = [m for m in run_data.leading_metrics or ["trial__task_s"] if measured(points, m)]
     sizes = scaling_axes(space)
-    if is_load(run_data.numeric):
-        yield from under_load(space, is_search=CAPACITY in run_data.kinds)
-    if space.variant and measured(points, "speedup"):
-        across = [axis for axis in sizes if axis in space.workload] or by_size(space, space.workload)
-        yield plots.heatmap(x=across[:1], y=space.variant), points
-    elif metrics and len(axes := independent(space, [*sizes, *by_size(space, space.plan.varying)])) > 1:
+    if space.plan.is_load:
+        yield from ((plot, points) for plot in serving.under_load(space))
+    axes = independent(space, [*sizes, *by_size(space, space.plan.varying)])
+    has_speedups = bool(space.variant) and measured(points, "speedup")
+    # Speedups show who wins only where each workload has one baseline.
+    if metrics and len(axes) > 1 and not (has_speedups and space.is_by_baseline):
         yield plots.heatmap(metrics[0], x=axes[0], y=axes[1]), points
+    if has_speedups:
+        across = [axis for axis in sizes if axis in space.workload] or by_size(space, space.workload)
+        if not space.is_by_baseline and len(axes) > 1:
+            across = across or axes
+        yield plots.heatmap(x=across[:1], y=[a for a in space.variant if a not in across[:1]]), points
     for metric in metrics[: 1 if objective else MOST_UNRANKED]:
         yield from scaling(space, metric, sizes)
     rank_axis = next(filter(None, (result.values.get(SCALING_AXIS) for result in run_data.results)), None)
@@ -50,23 +52,10 @@ def candidates(run_data: RunData, samples: Samples) -> Iterator[Choice]:
     # A recorded series was kept to be looked at. Timings are worth a plot if there are enough to show drift.
     kinds = [k for k in samples.kinds.values() if k.longest >= (FEWEST_TIMINGS if k.timed else 2)]
     kinds = [kind for kind in kinds if split_rank(kind.name)[1] is None]
-    if is_load(run_data.numeric):
-        kinds = [kind for kind in kinds if kind.name in LOAD_SERIES]
+    if space.plan.is_load:
+        kinds = [kind for kind in kinds if kind.name in serving.SERIES]
     for kind in sorted(kinds, key=lambda kind: kind.timed)[:MOST_SERIES]:
         yield plots.series(kind.name, by=lines(space, [])), points
-
-
-def under_load(space: Space, is_search: bool) -> Iterator[Choice]:
-    """Each limited latency against throughput, and then the two speeds, with a line for each server."""
-    pressure = None if is_search else serving.pressure_axis(space)
-    x = [pressure] if pressure else []
-    by = [
-        a for a in space.plan.varying if a in (*(space.plan.setup_axes or ()), *space.variant) and a not in x
-    ]
-    for metric in serving.latency_limits(space.plan.question.require) or ["latency_p95_ms"]:
-        yield Plot(LATENCY, f"{metric} against throughput", metrics=[metric], x=x, by=by), space.points
-    title = "Tokens a second, per user against per GPU"
-    yield Plot(SPEEDS, title, metrics=["tpot_p50_ms"], x=x, by=by), space.points
 
 
 def by_ranks(space: Space, objective: Objective, axis: str) -> Iterator[Choice]:
@@ -151,7 +140,7 @@ def memory_metric(run_data: RunData, space: Space) -> str | None:
 def trade_off(space: Space, metric: str, maximize: bool, memory: str) -> Plot:
     plot = plots.pareto(minimize=[memory, metric], by=lines(space, []))
     # Rates compare across workloads. Times do not: the smallest workload would be the whole front.
-    each = [] if maximize or not space.variant else space.workload
+    each = [] if (maximize and space.each is None) or not space.variant else space.workload
     if space.plan.benchmarks > 1:  # they measure different things
         each = list(dict.fromkeys([*each, *space.plan.apart]))
     return replace(plot, maximize=[False, maximize], each=each)

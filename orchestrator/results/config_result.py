@@ -8,12 +8,11 @@ from typing import Any
 
 from orchestrator.model.columns import SERVER_START, TELEMETRY, Row
 from orchestrator.model.config import Config
-from orchestrator.model.plan import RepeatPolicy
+from orchestrator.model.plan import Plan
 from orchestrator.model.status import Status, TextEnum
 from orchestrator.model.trial import Trial
 from orchestrator.stats.difference import is_number
 from orchestrator.stats.intervals import estimate, interval_alpha
-from orchestrator.stats.rounding import ladder_step
 from orchestrator.stats.verdict import Speedup, Verdict
 
 
@@ -64,7 +63,7 @@ class ConfigResult:
         return None if low is None or high is None else (low, high)
 
 
-def estimates(trials: Collection[Trial], policy: RepeatPolicy) -> Row:
+def estimates(trials: Collection[Trial], plan: Plan) -> Row:
     """Return the columns of every metric. One that some trials lack also gets `<name>__repeats`."""
     found: Row = {}
     metrics = dict.fromkeys(name for trial in trials for name in trial.metrics)
@@ -73,16 +72,16 @@ def estimates(trials: Collection[Trial], policy: RepeatPolicy) -> Row:
         values = [trial.value(name) for trial in trials]
         values = [value for value in values if value is not None]
         numbers = [value for value in values if not isinstance(value, bool | str)]
-        found |= mean_columns(name, numbers, policy) if numbers else {name: joined(values)}
+        found |= mean_columns(name, numbers, plan) if numbers else {name: joined(values)}
         if name in metrics and 0 < len(numbers) < len(trials):
             found[f"{name}__repeats"] = len(numbers)
     return found
 
 
-def mean_columns(name: str, numbers: list[float], policy: RepeatPolicy) -> Row:
-    mean, alpha = estimate(numbers), interval_alpha(policy.sequential)
+def mean_columns(name: str, numbers: list[float], plan: Plan) -> Row:
+    mean, alpha = estimate(numbers), interval_alpha(plan.policy.sequential)
     low, high = mean.positive_interval(alpha) if min(numbers) >= 0 else mean.interval(alpha)
-    if high is not None and (step := ladder_step(numbers)):  # a search stops up to a step below the truth
+    if high is not None and (step := plan.resolution(name)):  # a search stops up to a step below the truth
         high = max(high, mean.mean * math.exp(step))
     return {name: mean.mean, f"{name}__low": low, f"{name}__high": high}
 

@@ -1,4 +1,4 @@
-"""The judge: from a run's trials to each config's comparison with its baseline."""
+"""`Judge`: from a run's trials to each config's race, and to its comparison with its baseline."""
 
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Trial
@@ -21,7 +21,7 @@ class Judge:
         self._plan: Plan | None = None
         self._changes_seen = 0
         self._differences: dict[str, dict[str, Difference]] = {}  # by workload, then by variant
-        self._races: dict[str, Race] = {}  # by contest
+        self._races: dict[str, dict[str, Race]] = {}  # by contest, then by race
         self._budget: ErrorBudget | None = None
         self._changes_at_budget = 0
 
@@ -32,7 +32,9 @@ class Judge:
             self._plan, self._differences, self._races, self._budget = plan, {}, {}, None
         for key in changes[self._changes_seen :]:
             self._differences.pop(plan.workload_of(key), None)
-            self._races.pop(plan.contest_of(key), None)
+            for race in self._races.pop(plan.contest_of(key), {}).values():
+                for leader in race.live[:1]:  # its fresh repeats may be the ones to compare no longer
+                    self._differences.pop(plan.workload_of(leader), None)
         self._changes_seen = len(changes)
         return plan
 
@@ -41,10 +43,10 @@ class Judge:
         plan = self._catch_up()
         if not plan.policy.race:
             return None
-        contest = plan.contest_of(key)
-        if contest not in self._races:
-            self._races[contest] = replay(self.state, plan.contests[contest])
-        return self._races[contest]
+        races, name = self._races.setdefault(plan.contest_of(key), {}), plan.race_of(key)
+        if name not in races:
+            races[name] = replay(self.state, plan.races[name])
+        return races[name]
 
     def trials(self, key: str) -> dict[int, Trial]:
         """Return the trials behind a config's estimates. For a race's winner those are the fresh ones."""
@@ -72,8 +74,9 @@ class Judge:
             reference = self.objective_values(self.state.measured(baseline))
             variants = [key for key in plan.workloads[baseline] if key in plan.pairs]
             others = {key: self.objective_values(self.trials(key)) for key in variants}
-            maximize = bool(plan.question.objective and plan.question.objective.maximize)
-            self._differences[baseline] = paired(reference, others, maximize, plan.policy.rule)
+            goal = plan.question.objective
+            maximize, step = (goal.maximize, plan.resolution(goal.metric)) if goal else (False, 0.0)
+            self._differences[baseline] = paired(reference, others, maximize, plan.policy.rule, step)
         return self._differences[baseline]
 
     def budget(self) -> ErrorBudget:

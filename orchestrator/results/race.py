@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from orchestrator.errors import BadInput
-from orchestrator.model import constraint
 from orchestrator.model.columns import Row
+from orchestrator.model.config import identity
 from orchestrator.model.plan import FIRST_REPEATS
+from orchestrator.model.question import Question
 from orchestrator.results.config_result import RaceRole, estimates
-from orchestrator.results.requirements import has_failed_requests, why_refusing
+from orchestrator.results.requirements import Requirement
 from orchestrator.results.state import RunState
 from orchestrator.stats.difference import is_number, is_positive
 from orchestrator.stats.verdict import survivors
@@ -41,10 +42,15 @@ def replay(state: RunState, keys: Sequence[str]) -> Race:
         trials = {key: [state.measured(key).get(repeat) for repeat in range(rounds)] for key in live}
         if not all(all(own) for own in trials.values()):
             return Race(live, rounds)
-        values = {key: [trial.value(metric) for trial in own if trial] for key, own in trials.items()}
-        values = {key: own for key, own in values.items() if meets_constraints(state, key, rounds)}
+        if (allowed := eligible(state, live, rounds)) is None:
+            return Race(live, rounds)
+        values = {key: [trial.value(metric) for trial in trials[key] if trial] for key in allowed}
         live = (
-            survivors(values, plan.question.objective.maximize, policy.tolerance, entrants) if values else []
+            survivors(
+                values, plan.question.objective.maximize, policy.tolerance, entrants, plan.resolution(metric)
+            )
+            if values
+            else []
         )
         elapsed = max(trial.elapsed for own in trials.values() for trial in own if trial)
         if len(live) <= 1 or rounds >= policy.max_repeats or (policy.budget and elapsed >= policy.budget):
@@ -62,30 +68,44 @@ def can_win(state: RunState, key: str, metric: str) -> bool:
     return all(is_number(trial.value(metric)) for trial in state.measured(key).values())
 
 
-def meets_constraints(state: RunState, key: str, rounds: int) -> bool:
-    """Return whether the config meets `require` and `--where` on its first repeats.
+def eligible(state: RunState, keys: list[str], rounds: int) -> list[str] | None:
+    """Return the configs that meet `require` and `--where` on their first repeats.
 
-    Otherwise a fast config that cannot win would push out those that can. A clause on a column that
-    appears only in the finished table is left to the conclusion.
+    Otherwise a fast config that cannot win would push out those that can. Return None if that takes the
+    sweep's `derive`, and its driver has not yet journalled this round.
     """
-    plan = state.plan
-    has_failures = any(has_failed_requests(trial.metrics) for trial in state.measured(key).values())
-    if not (plan.question.require or plan.question.where or has_failures):
-        return True
-    ours = early_values(state, key, rounds)
-    terms: list[constraint.Clause | constraint.Either] = []
-    if plan.question.require:
-        terms += constraint.parse(plan.question.require, may_name_baseline=True, columns=ours).terms
-    if plan.question.where:
-        terms += constraint.parse(plan.question.where, columns=ours).terms
-    wanted = constraint.Constraint(tuple(terms))
-    if why_refusing(wanted, ours):
-        return False
-    theirs = early_values(state, plan.pairs.get(key, key), rounds)
+    plan, question = state.plan, state.plan.question
+    if not (question.require or question.where or question.implied):
+        return keys
+    needed = list(dict.fromkeys([*keys, *(plan.pairs[key] for key in keys if key in plan.pairs)]))
+    rows = {key: early_values(state, key, rounds) for key in needed}
+    if plan.derives and (question.require or question.where):
+        if (derived := derived_values(state, needed, rounds)) is None:
+            return None
+        rows = {key: row | derived[key] for key, row in rows.items()}
+    columns = {name for row in rows.values() for name in row}
+    wanted = [Requirement(question, columns), Requirement(Question(require=question.where), columns)]
+
+    def passes(key: str) -> bool:
+        return not any(one.why_not(rows[key], rows.get(plan.workload_of(key), {})) for one in wanted)
+
     try:
-        return not wanted.judged(lambda c: c.why_not(ours, theirs) if c.column in ours else None)
+        return list(filter(passes, keys))
     except BadInput:  # the conclusion reports it
-        return True
+        return keys
+
+
+def derived_values(state: RunState, keys: list[str], rounds: int) -> dict[str, Row] | None:
+    """Return what `derive` makes of each config's first repeats, or None if that is not known."""
+    derived, ids = state.history.derived, {}
+    for key in keys:
+        trials = [state.counted(one) for one in (key, state.plan.workload_of(key))]
+        ids[key] = identity([key, [own[n].id for own in trials for n in range(rounds) if n in own]])
+    if derived.compute and not all(one in derived.computed for one in ids.values()):
+        for key, values in derived.compute(state, keys, rounds).items():
+            derived.add(ids[key], values)
+    is_known = all(one in derived.values for one in ids.values())
+    return {key: derived.values[one] for key, one in ids.items()} if is_known else None
 
 
 def early_values(state: RunState, key: str, rounds: int) -> Row:
@@ -94,7 +114,7 @@ def early_values(state: RunState, key: str, rounds: int) -> Row:
     assert plan.question.objective
     trials = {repeat: trial for repeat, trial in state.measured(key).items() if repeat < rounds}
     axes = {axis: value for axis, value in plan.configs[key].items() if not isinstance(value, list | dict)}
-    found = axes | estimates(trials.values(), plan.policy)
+    found = axes | estimates(trials.values(), plan)
     baseline, ratios = state.measured(plan.workload_of(key)), []
     for repeat in trials.keys() & baseline.keys():
         ours, theirs = (side[repeat].value(plan.question.objective.metric) for side in (trials, baseline))

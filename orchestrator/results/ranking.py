@@ -49,13 +49,11 @@ class MetricOrder:
         self.ordered = self._in_order(results)
         # A race has already judged the configs that it dropped, and has picked its winner.
         winners = [r for r in results if r.role is RaceRole.WINNER and self._is_sweeps_own]
-        won = {plan.contest_of(winner.key) for winner in winners}
-        self.dropped = [
-            r for r in self.ordered if r.role is RaceRole.DROPPED and plan.contest_of(r.key) in won
-        ]
+        won = {plan.race_of(winner.key) for winner in winners}
+        self.dropped = [r for r in self.ordered if r.role is RaceRole.DROPPED and plan.race_of(r.key) in won]
         out = set(self.dropped)
         field = [result for result in self.ordered if result not in out]
-        self.is_raced = bool(winners) and len({plan.contest_of(result.key) for result in field}) == 1
+        self.is_raced = bool(winners) and len({plan.race_of(result.key) for result in field}) == 1
         self._lead_with(winners[0] if self.is_raced else field[0], field)
         # Across workloads the order is by the means, which paired repeats can overturn.
         if not self.is_raced and (better := self._with_verdict(Verdict.SLOWER)):
@@ -134,14 +132,15 @@ class MetricOrder:
         """Compare configs with a reference: repeat by repeat wherever the repeats pair."""
         maximize, rule, theirs = self.objective.maximize, self._plan.policy.rule, self._series(reference)
         partners = {other.key: self._series(other) for other in others if self._pair_up(reference, other)}
-        found = paired(theirs, partners, maximize, rule)
+        step = self._plan.resolution(self.objective.metric)
+        found = paired(theirs, partners, maximize, rule, step)
         for other in others:
             if other.key not in found:
-                found[other.key] = unpaired(self._series(other).values(), theirs.values(), maximize)
+                found[other.key] = unpaired(self._series(other).values(), theirs.values(), maximize, step)
         return found
 
     def _pair_up(self, one: ConfigResult, other: ConfigResult) -> bool:
-        if self._plan.contest_of(one.key) == self._plan.contest_of(other.key):
+        if one.workload == other.workload or self._plan.race_of(one.key) == self._plan.race_of(other.key):
             return True
         ours, theirs = (self._repeats.blocks.get(result.key, {}) for result in (one, other))
         return len(ours) > 1 and ours == theirs

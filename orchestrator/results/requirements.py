@@ -1,50 +1,51 @@
-"""Checking each config against the sweep's `require`, and against what every load requires."""
+"""Judging a config by the sweep's `require` and by the implied clauses, in the tables and in races."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from orchestrator.errors import BadInput
 from orchestrator.model import constraint
 from orchestrator.model.columns import Row
-from orchestrator.model.serving import FAILED, is_load
+from orchestrator.model.question import Question
 
 
-def unmet(require: str | None, rows: Sequence[Row], kinds: Mapping[str, type]) -> list[str | None]:
-    """Return why each row fails, or None where it passes. `kinds` has the type of each column.
+class Requirement:
+    def __init__(self, question: Question, columns: Collection[str]) -> None:
+        """A clause on any other column passes: in a race, it may be one that only the tables have."""
+        self._columns = columns
+        self.stated = constraint.Constraint(())
+        if question.require:
+            self.stated = constraint.parse(question.require, may_name_baseline=True, columns=columns)
+        self._implied = [clause for clause in implied(question) if not self.stated.bounds(clause.column)]
 
-    It works on the finished rows, since it may name any column, those from `derive` included.
-    """
-    wanted = constraint.Constraint(())
-    if require:
-        wanted = constraint.parse(require, may_name_baseline=True, columns=kinds)
+    def why_not(self, row: Row, baseline: Row) -> str | None:
+        """Return why a config fails, or None if it passes. The rows include the columns from `derive`."""
+
+        def why_fails(clause: constraint.Clause) -> str | None:
+            if clause.column not in self._columns:
+                return None
+            count = row.get(f"{clause.column}__repeats")
+            partial = f"it gave {clause.column} in only {count} of its repeats" if count else None
+            return clause.why_not(row, baseline) or partial
+
+        broken = next((clause for clause in self._implied if breaks(clause, row)), None)
+        return broken.why_not(row, {}) if broken else self.stated.judged(why_fails)
+
+
+def implied(question: Question) -> list[constraint.Clause]:
+    return [clause for text in question.implied for clause in constraint.parse(text).clauses]
+
+
+def breaks(clause: constraint.Clause, values: Row) -> bool:
+    """Nobody asked for an implied clause's column, so a config that lacks it passes."""
+    return values.get(clause.column) is not None and bool(clause.why_not(values, {}))
+
+
+def unmet(question: Question, rows: Sequence[Row], kinds: Mapping[str, type]) -> list[str | None]:
+    """Return why each row of the results fails, or None where it passes. `kinds` has each column's type."""
+    requirement = Requirement(question, kinds)
     try:
-        wanted.check(kinds)
+        requirement.stated.check(kinds)
     except BadInput as error:
         return [f"it cannot be checked: {error}"] * len(rows)
     by_id = {row["config__id"]: row for row in rows}
-
-    def why_not(row: Row) -> str | None:
-        baseline = by_id.get(row.get("config__baseline"), {})
-        return wanted.judged(lambda clause: clause.why_not(row, baseline) or why_partial(clause, row))
-
-    return [why_refusing(wanted, row) or why_not(row) for row in rows]
-
-
-def has_failed_requests(values: Row) -> bool:
-    return is_load(values) and bool(values[FAILED])
-
-
-def why_refusing(wanted: constraint.Constraint, row: Row) -> str | None:
-    """A load may have no failed request, unless `require` sets a limit of its own on them.
-
-    A server that drops its hardest requests serves the others faster, so its figures compare with nothing.
-    """
-    if has_failed_requests(row) and not wanted.bounds(FAILED):
-        return f"requests failed ({row[FAILED]:.3g} in a repeat, on average)"
-    return None
-
-
-def why_partial(clause: constraint.Clause, row: Row) -> str | None:
-    """A null fails, and so does a metric that was null in some of the repeats."""
-    if count := row.get(f"{clause.column}__repeats"):
-        return f"it gave {clause.column} in only {count} of its repeats"
-    return None
+    return [requirement.why_not(row, by_id.get(row.get("config__baseline"), {})) for row in rows]

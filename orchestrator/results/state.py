@@ -61,6 +61,7 @@ class RunState:
         self._has_outputs = False
         if earlier:
             self.history.checks |= earlier.checks
+            self.history.derived = earlier.derived
             for trial in earlier.trials.values():
                 self.add(trial, earlier.exclusions.get(trial.id))
 

@@ -1,22 +1,21 @@
 """Putting together each config's result."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.model.columns import PACKAGES, PROVENANCE, Row
-from orchestrator.model.config import Config, grouped, identity
+from orchestrator.model.config import grouped, identity
 from orchestrator.model.output import Agreement
+from orchestrator.model.plan import Plan
 from orchestrator.model.ranks import EFFICIENCY, RANKS, SCALING_AXIS, WEAK_EFFICIENCY
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.results.config_result import ConfigResult, NoteCode, estimates
 from orchestrator.results.judge import Judge
-from orchestrator.results.requirements import has_failed_requests
+from orchestrator.results.requirements import breaks, implied
 from orchestrator.results.state import RunState
-from orchestrator.stats.difference import Difference, is_number, unpaired
+from orchestrator.stats.difference import Difference, unpaired
 from orchestrator.stats.intervals import interval_alpha
-from orchestrator.stats.rounding import ladder_step
 from orchestrator.stats.verdict import HORIZON, ErrorBudget, Verdict
 
 
@@ -24,10 +23,8 @@ def config_results(state: RunState) -> list[ConfigResult]:
     """Judge every config of the plan, in the grid's order."""
     judge = Judge(state)
     results = [against_baseline(judge, on_its_own(judge, key)) for key in state.plan.configs]
-    if not any(RANKS in result.values for result in results):
-        return results
     scaling = efficiencies(judge)
-    return [replace(result, values={**result.values, **scaling.get(result.key, {})}) for result in results]
+    return [replace(r, values={**r.values, **scaling[r.key]}) if r.key in scaling else r for r in results]
 
 
 def on_its_own(judge: Judge, key: str) -> ConfigResult:
@@ -37,7 +34,7 @@ def on_its_own(judge: Judge, key: str) -> ConfigResult:
     counted, trials, race = state.counted(key), judge.trials(key), judge.race(key)
     values = provenance(list(counted.values()))
     if trials or not status.is_failure:
-        values |= estimates(trials.values(), plan.policy)
+        values |= estimates(trials.values(), plan)
     if plan.baselines.get(key) == key and judge.objective_values(trials):
         values["speedup"] = 1.0
     notes = {}
@@ -91,7 +88,7 @@ def against_baseline(judge: Judge, result: ConfigResult) -> ConfigResult:
         return replace(result, values={**result.values, **ratios}, notes=notes)
     if speedup.verdict is Verdict.UNCLEAR:
         needed = budget.repeats_needed(difference)
-        notes[NoteCode.OUTLOOK] = outlook(difference, needed, budget, is_searched(judge, key))
+        notes[NoteCode.OUTLOOK] = outlook(difference, needed, budget, state.plan)
     return replace(result, speedup=speedup, repeats_needed=needed, notes=notes)
 
 
@@ -127,8 +124,9 @@ def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]
     if difference.strays:
         found.append(f"{difference.strays} of {len(pairs)} repeats lay far from the rest, and are left out")
     for whose, side in (("its", judge.trials(key)), ("its baseline's", theirs)):
-        if any(has_failed_requests(trial.metrics) for trial in side.values()):
-            found.append(f"some of {whose} requests failed")
+        for clause in implied(state.plan.question):
+            if any(breaks(clause, trial.metrics) for trial in side.values()):
+                found.append(f"some of {whose} repeats fail {clause}")
     if failure := state.failure(baseline):
         found.append(f"it rests on the good repeats of a baseline that is {failure.status}")
     elif state.why_wrong(baseline):
@@ -136,60 +134,40 @@ def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]
     return found
 
 
-def is_searched(judge: Judge, key: str) -> bool:
-    """Return whether the config's objective is a capacity that a search has found."""
-    return bool(ladder_step(judge.objective_values(judge.trials(key)).values()))
-
-
-def outlook(difference: Difference, needed: int | None, budget: ErrorBudget, is_searched: bool) -> str:
+def outlook(difference: Difference, needed: int | None, budget: ErrorBudget, plan: Plan) -> str:
     """Return what could settle an unclear verdict."""
     if not difference.gain.degrees:
         return "one repeat shows no noise; run at least 3"
     if needed:
         return f"about {needed} repeats could settle it"
     if difference.rounding and budget.room_for_same(difference) <= abs(difference.gain.mean):
-        if is_searched:
+        if plan.question.objective and plan.resolution(plan.question.objective.metric):
             return "it is within the search's step, which no repeats can settle; raise --tolerance to 10%"
         return "the metric is rounded too coarsely to settle it; give it more digits"
     return f"not even {HORIZON} repeats would settle it; lower the noise or raise --tolerance"
 
 
-def lines(configs: Mapping[str, Config], axis: str) -> list[list[str]]:
-    """Return the groups of two or more configs that differ only in `axis`."""
-    found = grouped(configs, lambda key: identity(configs[key] | {axis: None}))
-    return [line for line in found.values() if len(line) > 1]
-
-
-def rank_axis(configs: Mapping[str, Config], ranks: Mapping[str, int]) -> str | None:
-    """Return the first axis of numbers along which the number of ranks always changes."""
-    known = {key: configs[key] for key in ranks}
-    for axis in next(iter(known.values()), ()):
-        along = lines(known, axis) if all(is_number(config[axis]) for config in known.values()) else []
-        if along and all(len({ranks[key] for key in line}) == len(line) for line in along):
-            return axis
-    return None
-
-
 def efficiencies(judge: Judge) -> dict[str, Row]:
     """Return each config's efficiency against its like with the fewest ranks, if ranks are an axis."""
     plan = judge.state.plan
+    axis, goal = plan.rank_axis, plan.question.objective
+    if not axis or not goal:
+        return {}
     ranks, series = {}, {}
     for key in plan.configs:
         trials = judge.trials(key)
         count = next((trial.columns.get(RANKS) for trial in trials.values()), None)
         if count and (values := judge.objective_values(trials)):
             ranks[key], series[key] = count, list(values.values())
-    axis = rank_axis(plan.configs, ranks)
-    if not axis or not plan.question.objective:
-        return {}
     found: dict[str, Row] = {}
-    for line in lines({key: plan.configs[key] for key in ranks}, axis):
+    lines = grouped(ranks, lambda key: identity(plan.configs[key] | {axis: None}))
+    for line in (line for line in lines.values() if len(line) > 1):
         fewest = min(line, key=ranks.__getitem__)
         for key in line:
-            gain = unpaired(series[key], series[fewest], plan.question.objective.maximize).gain
+            gain = unpaired(series[key], series[fewest], goal.maximize, plan.resolution(goal.metric)).gain
             ends = (None, None) if key == fewest else gain.interval(interval_alpha(plan.policy.sequential))
             ideals = {EFFICIENCY: ranks[key] / ranks[fewest]}
-            if not plan.question.objective.maximize:  # a time does not show whether more ranks did more work
+            if not goal.maximize:  # a time does not show whether more ranks did more work
                 ideals[WEAK_EFFICIENCY] = 1
             found[key] = {
                 name + suffix: None if value is None else math.exp(value) / ideal

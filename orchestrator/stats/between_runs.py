@@ -21,13 +21,15 @@ SHORTEST_STRETCH = 2  # points between two steps; one alone may be a disturbed r
 
 
 def speedups(
-    pairs: Mapping[str, tuple[Values, Values]], maximize: bool, policy: RepeatPolicy
+    pairs: Mapping[str, tuple[Values, Values]], maximize: bool, policy: RepeatPolicy, resolution: float = 0.0
 ) -> dict[str, Speedup]:
     """Judge each config's (old, new) values. One whose values are not all positive is left out."""
     differences = {}
     for key, (old, new) in pairs.items():
         if old and new and all(is_positive(value) for value in (*old, *new)):
-            differences[key] = unpaired(new, old, maximize, equal_noise=policy.rule is VerdictRule.FDR)
+            differences[key] = unpaired(
+                new, old, maximize, resolution, equal_noise=policy.rule is VerdictRule.FDR
+            )
     budget: ErrorBudget
     if policy.rule is VerdictRule.FDR:
         budget = BetweenRunsBudget(policy, len(pairs), differences.values())

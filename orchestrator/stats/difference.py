@@ -9,14 +9,25 @@ from typing import Any, TypeGuard
 
 from orchestrator.model.plan import VerdictRule
 from orchestrator.stats.intervals import Estimate, estimate, welch
-from orchestrator.stats.rounding import decimal_step, ladder_step
 
+MOST_DIGITS = 5  # a number with more significant digits than this is as good as exact
 Series = Mapping[int, float]  # one config's values, by repeat
 
 BORROWED_DEGREES = 2  # the most degrees of freedom that a comparison takes from the rest of its block
 # A repeat is a stray if its ratio lies this far from the median, both in itself and in robust deviations.
 STRAY_GAP, STRAY_DEVIATIONS = 0.09, 6
 FEWEST_FOR_STRAYS = 6  # repeats, of which at most a third can be strays
+
+
+def decimal_step(values: Collection[float]) -> float:
+    """Return the largest of 1, 0.1, 0.01, … of which every value is a multiple, or 0 if they are exact."""
+    largest = max(abs(value) for value in values)
+    places = 0
+    while 0 < largest * 10.0**places < 10**MOST_DIGITS and places < 100:
+        if all(math.isclose(value, round(value, places), rel_tol=1e-12) for value in values):
+            return 10.0**-places
+        places += 1
+    return 0.0
 
 
 @dataclass(frozen=True)
@@ -52,12 +63,12 @@ def is_positive(value: Any) -> TypeGuard[float]:
 class Scale:
     """Turns a metric's values into scores, on which more is better and differences are relative."""
 
-    def __init__(self, values: Collection[float], maximize: bool) -> None:
+    def __init__(self, values: Collection[float], maximize: bool, resolution: float) -> None:
         self.is_ratio = min(values) > 0
         self._sign = 1 if maximize else -1
         self._size = fmean(abs(value) for value in values) or 1.0
-        self._step = decimal_step(values) if self.is_ratio else 0.0
-        self._search_step = ladder_step(values)
+        self._step = decimal_step(values) if self.is_ratio and not resolution else 0.0
+        self._resolution = resolution  # as `Metric` has it
 
     def score(self, value: float) -> float:
         return self._sign * (math.log(value) if self.is_ratio else value / self._size)
@@ -65,12 +76,16 @@ class Scale:
     def rounding(self, ours: Iterable[float], theirs: Iterable[float]) -> float:
         """Return what one step of rounding is worth in a comparison of two configs."""
         if not self._step:
-            return self._search_step
+            return self._resolution
         return self._step * math.sqrt((fmean(ours) ** -2 + fmean(theirs) ** -2) / 2)
 
 
 def paired(
-    reference: Series, others: Mapping[str, Series], maximize: bool, rule: VerdictRule
+    reference: Series,
+    others: Mapping[str, Series],
+    maximize: bool,
+    rule: VerdictRule,
+    resolution: float = 0.0,
 ) -> dict[str, Difference]:
     """Compare configs with a reference repeat by repeat, so that what a block shares cancels.
 
@@ -79,7 +94,9 @@ def paired(
     others = {key: series for key, series in others.items() if not reference.keys().isdisjoint(series)}
     if not others:
         return {}
-    scale = Scale([value for series in (reference, *others.values()) for value in series.values()], maximize)
+    scale = Scale(
+        [value for series in (reference, *others.values()) for value in series.values()], maximize, resolution
+    )
     scores = {repeat: scale.score(value) for repeat, value in reference.items()}
     gains = {}
     for key, series in others.items():
@@ -108,10 +125,11 @@ def unpaired(
     ours: Collection[float],
     reference: Collection[float],
     maximize: bool,
+    resolution: float = 0.0,
     equal_noise: bool = False,
 ) -> Difference:
     """Compare values that have no repeats in common. `equal_noise` is for one config in two runs."""
-    scale = Scale([*ours, *reference], maximize)
+    scale = Scale([*ours, *reference], maximize, resolution)
     sides = [estimate([scale.score(value) for value in side]) for side in (ours, reference)]
     gain = welch(*sides)
     if equal_noise and len(ours) == len(reference):  # with equal counts, this test is robust to unequal noise

@@ -243,13 +243,13 @@ def error_budget(policy: RepeatPolicy, comparisons: int, differences: Collection
 
 
 def survivors(
-    values: Mapping[str, Sequence[float]], maximize: bool, tolerance: float, entrants: int
+    values: Mapping[str, Sequence[float]], maximize: bool, tolerance: float, entrants: int, resolution: float
 ) -> list[str]:
     """Return the leader, then each config that may yet beat it by half the tolerance.
 
     `values` holds the same repeats of each config, in the same order.
     """
-    scale = Scale([value for series in values.values() for value in series], maximize)
+    scale = Scale([value for series in values.values() for value in series], maximize, resolution)
     scores = {key: [scale.score(value) for value in series] for key, series in values.items()}
     leader, *others = sorted(scores, key=lambda key: -sum(scores[key]))
     margin = math.log1p(tolerance / 2)

@@ -127,16 +127,17 @@ class Racing(StoppingRule):
     def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
         if first := self.first_repeats(keys, running):
             return first
-        state, race = self.state, self.judge.race(keys[0])
-        assert race
-        runners, repeats = (race.live[:1], race.fresh) if race.fresh else (race.live, range(race.rounds))
-        # A baseline runs beside its variants even when it cannot win, so that they have a speedup.
-        baselines = [state.plan.pairs[key] for key in runners if key in state.plan.pairs]
-        specs = []
-        for key in dict.fromkeys([*runners, *baselines]):
-            if not state.halted(key):
-                specs += [TrialSpec(key, repeat) for repeat in repeats if repeat not in state.counted(key)]
-        return specs
+        state, specs = self.state, []
+        for entrants in grouped(keys, state.plan.race_of).values():
+            race = self.judge.race(entrants[0])
+            assert race
+            runners, repeats = (race.live[:1], race.fresh) if race.fresh else (race.live, range(race.rounds))
+            # A baseline runs beside its variants even when it cannot win, so that they have a speedup.
+            baselines = [state.plan.pairs[key] for key in runners if key in state.plan.pairs]
+            for key in (*runners, *baselines):
+                if not state.halted(key):
+                    specs += [TrialSpec(key, n) for n in repeats if n not in state.counted(key)]
+        return list(dict.fromkeys(specs))
 
 
 class ByCase(StoppingRule):

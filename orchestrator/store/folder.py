@@ -40,7 +40,7 @@ class Folder:
             data = json.loads(self.manifest.read_bytes())
             if data["raysweep_format"] > FORMAT:
                 raise BadInput(f"{self.path} was written by raysweep {data['version']}; upgrade to open it")
-            return schema.load(RunManifest, migrate.manifest(data))
+            return schema.load(RunManifest, migrate.manifest(data, self.journal))
         except BadInput:
             raise
         except OSError as error:

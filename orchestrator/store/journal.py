@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.errors import BadInput
+from orchestrator.model.columns import Row
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.trial import Exclusion, History, Trial
 from orchestrator.store import migrate, schema
@@ -42,6 +43,8 @@ def apply(line: JournalLine, history: History) -> None:
     elif line.check:
         if line.check.trial in history.trials:
             history.checks[line.check.trial] = line.check
+    elif line.derived:
+        history.derived.values |= line.derived
     elif line.exclusion:
         for trial_id in filter(history.trials.__contains__, line.exclude):
             history.exclude(trial_id, line.exclusion.reason)
@@ -64,6 +67,9 @@ class Journal:
 
     def check(self, check: OutputCheck) -> None:
         self._append(JournalLine(check=check))
+
+    def derive(self, values: dict[str, Row]) -> None:
+        self._append(JournalLine(derived=values))
 
     def _append(self, entry: JournalLine) -> None:
         line, written = schema.dump(entry) + b"\n", 0

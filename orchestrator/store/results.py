@@ -37,16 +37,19 @@ def result_rows(state: RunState) -> list[Row]:
 
 
 def results_table(plan: Plan, rows: Sequence[Row]) -> pa.Table:
-    """Return the rows as a table, with `require__failed` if there is a requirement or requests failed."""
+    """Return the rows as a table. Here each is judged by `require`, and by the implied clauses."""
     fixed = (WITH_BASELINE if plan.baselines else {}) | COLUMNS | (WITH_RACE if plan.policy.race else {})
     if any("output__checked" in row for row in rows):
         fixed |= WITH_OUTPUTS
     built = table(rows, plan.axes, fixed)
     built = built.select([name for name in built.column_names if name != "require__failed"])
-    if not plan.question.require and not any(map(requirements.has_failed_requests, rows)):
+    if not (plan.question.require or plan.question.implied):
         return built
-    reasons = requirements.unmet(plan.question.require, built.to_pylist(), kinds(built.schema))
-    return built.append_column("require__failed", pa.array(reasons, pa.string()))
+    reasons = requirements.unmet(plan.question, built.to_pylist(), kinds(built.schema))
+    is_worth_a_column = plan.question.require or any(reasons)
+    return (
+        built.append_column("require__failed", pa.array(reasons, pa.string())) if is_worth_a_column else built
+    )
 
 
 def to_row(plan: Plan, result: ConfigResult) -> Row:

@@ -45,13 +45,14 @@ class RunManifest:
 
 @dataclass(frozen=True, kw_only=True)
 class JournalLine:
-    """A line of the journal: a trial, a comparison of outputs, or trials that stop counting."""
+    """One of: a trial, a comparison of outputs, trials that stop counting, or derived values."""
 
     raysweep_format: int = FORMAT  # a resumed journal has lines of several formats
     trial: Trial | None = None
     check: OutputCheck | None = None
     exclude: list[str] = field(default_factory=list)  # the ids of earlier trials
     exclusion: Exclusion | None = None  # of `trial`, or of those in `exclude`
+    derived: dict[str, dict[str, Any]] | None = None  # see `Derived`
 
 
 adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

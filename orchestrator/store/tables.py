@@ -64,10 +64,10 @@ def write(folder: Folder, tables: Tables, judged: Plan | None = None) -> None:
                 pq.write_table(table.replace_schema_metadata(metadata), part, compression="zstd")
 
 
-def judged_plan(tables: Tables) -> Plan | None:
+def judged_plan(folder: Folder, tables: Tables) -> Plan | None:
     """Return the plan that was written with the tables, if there is one."""
     text = (tables.results.schema.metadata or {}).get(JUDGED_PLAN)
-    return schema.load(CasePlan, migrate.judged_plan(json.loads(text))) if text else None
+    return schema.load(CasePlan, migrate.judged_plan(json.loads(text), folder.journal)) if text else None
 
 
 def read_one(folder: Folder, name: str) -> pa.Table | None:

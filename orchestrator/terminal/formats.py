@@ -63,9 +63,7 @@ def cut(text: str, room: int) -> str:
 def chosen(run_data: RunData, goals: Sequence[Objective], where: str | None) -> list[ConfigResult]:
     """Return the configs in the grid's order; with one goal the best first; with several, their front."""
     if len(goals) > 1:
-        return conclude.pareto(
-            run_data, conclude.candidates(run_data, where, [g.metric for g in goals]), goals
-        )
+        return conclude.fronts(run_data, where, goals)
     if not goals:
         return run_data.matching(where)
 
@@ -75,7 +73,8 @@ def chosen(run_data: RunData, goals: Sequence[Objective], where: str | None) -> 
             return True, 0
         return False, -value if goals[0].maximize else value
 
-    return sorted(run_data.matching(where), key=rank)
+    workloads = run_data.space.split(run_data.matching(where))
+    return list(dict.fromkeys(result for results in workloads for result in sorted(results, key=rank)))
 
 
 def markdown_table(table: Sequence[Column]) -> str:

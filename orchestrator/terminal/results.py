@@ -70,8 +70,7 @@ def details(
         along_axes(out, run_data, results)
     if len(goals) > 1:
         say(out, f"\nPareto front of {', '.join(lead)}", "bold")
-        front = conclude.pareto(run_data, conclude.candidates(run_data, where, lead), goals)
-        rows = [result.values for result in front]
+        rows = [result.values for result in conclude.fronts(run_data, where, goals)]
         axes = [columns.axis(rows, name) for name in run_data.plan.varying]
         print_table(out, [*axes, *(columns.estimates(rows, name) for name in lead)])
     failures(out, run_data, results, MOST_CAUSES if limit else None)

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from orchestrator import Sweep, grid, load
 from orchestrator.analysis.formats import as_csv, markdown_table
 from orchestrator.cli.main import main
-from orchestrator.stats.rounding import rung
+from orchestrator.serving.load.search import rung
 from orchestrator.terminal.columns import estimate
 from tests.kit import folder_with
 

@@ -7,7 +7,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from orchestrator import Sweep, grid, plot
-from orchestrator.stats.rounding import rung
+from orchestrator.serving.load.search import rung
 from tests.report.browsing import EXAMPLES, IN_CHROMIUM, column, figure
 from tests.report.kit import MARKUP, ODD_METRIC, awkward, finished, study, study_outcome
 

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from orchestrator.model.plan import RepeatPolicy, VerdictRule
-from orchestrator.stats.difference import paired
+from orchestrator.stats.difference import decimal_step, paired
 from orchestrator.stats.intervals import estimate, look_share, welch
-from orchestrator.stats.rounding import decimal_step
 from orchestrator.stats.verdict import benjamini_hochberg, error_budget
 
 times = st.floats(0.01, 100)

@@ -1,7 +1,7 @@
 """What a server trades as its load rises: latency against throughput, and a user's speed against a GPU's."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 
 from orchestrator.analysis import words
 from orchestrator.analysis.run_data import RunData
-from orchestrator.analysis.space import Point, Space, count, groups
+from orchestrator.analysis.space import Point, Space, groups
 from orchestrator.model import constraint
+from orchestrator.model.plots import Plot
 from orchestrator.model.serving import (
     CAPACITY,
-    INPUT_TOKENS,
-    OUTPUT_TOKENS,
     PERCENTILE_METRICS,
     PROBE,
     PROBE_PASSED,
@@ -40,8 +39,8 @@ from orchestrator.report.layout import Panel, Sheet
 from orchestrator.stats.difference import is_number, is_positive
 from orchestrator.store.samples import flat
 
-SAME_LENGTH = 1.1  # the ratio within which the loads along one line agree in their token counts
 LATENCY, SPEEDS = "latency", "speeds"  # the kinds of plot; the metric of each is a latency
+SERIES = ("ttft_ms", "tpot_ms")  # of a load's many, those that show a queue or a slowdown
 MOST_LABELS = 40  # in a panel
 
 
@@ -86,22 +85,6 @@ def latency_limits(require: str | None) -> dict[str, list[constraint.Clause]]:
             if clause.factor is None:
                 limits.append(clause)
     return found
-
-
-def pressure_axis(space: Space) -> str | None:
-    """Return the client's axis that loads a server harder with the same requests, as concurrency does."""
-    client_axes = [axis for axis in space.numeric if axis not in (space.plan.setup_axes or ())]
-    for axis in sorted(client_axes, key=lambda axis: -count(space.points, [axis])):
-        moving = [axis, *space.in_step(space.points, axis)]
-        lines = groups(space.points, [other for other in space.plan.varying if other not in moving])
-        if all(has_one_length(line, metric) for line in lines for metric in (INPUT_TOKENS, OUTPUT_TOKENS)):
-            return axis
-    return None
-
-
-def has_one_length(points: Sequence[Point], metric: str) -> bool:
-    lengths = [length for point in points if (length := point.value(metric))]
-    return not lengths or max(lengths) <= SAME_LENGTH * min(lengths)
 
 
 def gpu_counts(run_data: RunData) -> dict[str, int]:
@@ -157,6 +140,16 @@ class Loads:
                 x, y = (1e3 / milliseconds, tokens / gpus) if is_speeds else (tokens, milliseconds)
                 found |= {f"x{end}": x, f"y{end}": y}
         return found
+
+
+def under_load(space: Space) -> Iterator[Plot]:
+    """Each limited latency against throughput, and then the two speeds, with a line for each server."""
+    plan = space.plan
+    x = [axis for axis in space.numeric if axis == plan.load_axis]
+    by = [a for a in plan.varying if a in (*(plan.setup_axes or ()), *space.variant) and a not in x]
+    for metric in latency_limits(plan.question.require) or ["latency_p95_ms"]:
+        yield Plot(LATENCY, f"{metric} against throughput", metrics=[metric], x=x, by=by)
+    yield Plot(SPEEDS, "Tokens a second, per user against per GPU", metrics=["tpot_p50_ms"], x=x, by=by)
 
 
 def caption(sheet: Sheet) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-from orchestrator.model import constraint, units
+from orchestrator.model import units
 from orchestrator.model.columns import metric_column
 from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
@@ -92,7 +92,7 @@ def with_rows(plan: Plan, rows: Rows) -> CasePlan:
 
 
 def with_question(plan: Plan, readouts: list[Readout]) -> Plan:
-    """Return the plan with the tool's main metric, units and requirement, where the sweep has none."""
+    """Return the plan with the tool's main metric and units, where the sweep has none, and its clauses."""
     found_units: dict[str, str] = {}
     for readout in reversed(readouts):
         found_units |= {metric_column(name, plan.axes): unit for name, unit in readout.units.items()}
@@ -106,15 +106,9 @@ def with_question(plan: Plan, readouts: list[Readout]) -> Plan:
     if main and plan.question.is_objective_default:
         objective = replace(main, metric=metric_column(main.metric, plan.axes))
 
-    named = constraint.parse(plan.question.require, may_name_baseline=True) if plan.question.require else None
-    clauses = [plan.question.require] if plan.question.require else []
-    for text in dict.fromkeys(readout.require for readout in readouts if readout.require):
-        column = constraint.parse(text).clauses[0].column
-        if not (named and named.bounds(column)):
-            clauses.append(text)
-    require = constraint.joined(clauses) or None
+    implied = dict.fromkeys([*plan.question.implied, *(one.require for one in readouts if one.require)])
     metrics = plan.metrics | {
         name: replace(plan.metrics.get(name, Metric(name)), unit=unit) for name, unit in kept_units.items()
     }
-    question = replace(plan.question, objective=objective, require=require)
+    question = replace(plan.question, objective=objective, implied=list(implied))
     return replace(plan, question=question, metrics=metrics)

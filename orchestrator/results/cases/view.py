@@ -11,7 +11,7 @@ from orchestrator.model.columns import PROCESS, metric_column
 from orchestrator.model.plan import Plan
 from orchestrator.model.readout import CASE, Case, Readout
 from orchestrator.model.status import Status
-from orchestrator.model.trial import Trial
+from orchestrator.model.trial import History, Trial
 from orchestrator.results.cases.plan import case_key, rows, summarise, with_question, with_rows
 from orchestrator.results.state import RunState
 
@@ -81,7 +81,8 @@ class CaseView:
         self._summaries = {key: summarise(processes.counted(key).values()) for key in plan.configs}
         self._rows = rows(plan, self._summaries)
         readouts = [readout for summary in self._summaries.values() for readout in summary.readouts]
-        self._state = RunState(with_question(with_rows(plan, self._rows), readouts))
+        no_trials = History(derived=processes.history.derived)
+        self._state = RunState(with_question(with_rows(plan, self._rows), readouts), no_trials)
         self._parts: dict[str, list[Trial]] = {}  # by the process's trial id
         for trial in processes.history.trials.values():
             self._follow(trial)

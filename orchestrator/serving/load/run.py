@@ -16,9 +16,8 @@ from orchestrator.serving.load.metrics import Metrics, summarize
 from orchestrator.serving.load.prompts import FilePrompts, Prompts, RandomPrompts
 from orchestrator.serving.load.protocol import Payload, payload
 from orchestrator.serving.load.request import IsDecided, Request, Traffic
-from orchestrator.serving.load.search import Search, answer_rate, highest_passing
+from orchestrator.serving.load.search import Search, answer_rate, highest_passing, nearest_rung, rung
 from orchestrator.serving.load.settings import Load
-from orchestrator.stats.rounding import nearest_rung, rung
 from orchestrator.trial import loading
 
 LONE_REQUESTS = 3  # the fewest that the warm-up sends one at a time

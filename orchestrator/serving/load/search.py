@@ -12,9 +12,18 @@ from orchestrator.serving.load import backlog
 from orchestrator.serving.load.limits import Limits
 from orchestrator.serving.load.metrics import Metrics, duration_s, summarize
 from orchestrator.serving.load.request import IsDecided, Request, Traffic
-from orchestrator.stats.rounding import RUNGS_PER_DOUBLING, rung
 
+RUNGS_PER_DOUBLING = 16  # so a search has steps of 4.4%
 CLEARLY_BEHIND = 0.75  # a server that answers at this share of a load's rate cannot keep up
+
+
+def rung(index: int) -> float:
+    """Return a value on the ladder that a search for capacity climbs."""
+    return 2 ** ((index + 0.5) / RUNGS_PER_DOUBLING)
+
+
+def nearest_rung(value: float) -> int:
+    return round(RUNGS_PER_DOUBLING * math.log2(value) - 0.5)
 
 
 def highest_passing(passes: Callable[[int], bool], first: int, lowest: int) -> int | None:

@@ -1,5 +1,6 @@
 """How loads are judged and drawn."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -8,10 +9,11 @@ from orchestrator import Sweep, grid
 from orchestrator.analysis.conclude import conclude
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
+from orchestrator.model.question import Metric
 from orchestrator.model.serving import METRICS
 from orchestrator.report.figures import figures
 from orchestrator.results.state import RunState
-from orchestrator.stats.rounding import ladder_step, rung
+from orchestrator.serving.load.search import rung
 from orchestrator.stats.verdict import Verdict
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
@@ -26,7 +28,15 @@ def run_of(outcome, axes, maximize, repeats=5, **options):
     state = state_of(sweep, lambda config, repeat: PLAIN | outcome(config, repeat), repeats, **options)
     for trial in state.history.trials.values():
         trial.columns["gpu__ids"] = "0,1" if trial.config["slots"] == 4 else "0"
-    state = RunState(replace(state.plan, setup_axes=["slots"]), state.history)
+    plan = replace(
+        state.plan,
+        setup_axes=["slots"],
+        is_load=True,
+        load_axis="users" if "users" in axes else None,
+        metrics={"capacity_per_s": Metric("capacity_per_s", resolution=math.log(STEP))},
+        question=replace(state.plan.question, implied=["failed_requests==0"]),
+    )
+    state = RunState(plan, state.history)
     return RunData(Folder("nowhere"), state.plan, tables.build(state))
 
 
@@ -65,8 +75,12 @@ def test_equal_capacities_are_the_same_only_within_more_than_a_step():
     assert searched(equal, tolerance=0.1).results[1].verdict is Verdict.SAME
 
 
-def test_ordinary_values_lie_on_no_ladder():
-    assert not any(ladder_step(values) for values in ([], [0], [1, 2, 4], [2**0.5], [rung(3), 1.0], [-1]))
+def test_only_a_declared_step_widens_an_interval():
+    def outcome(config, repeat):
+        return {"goodput_per_s": rung(32)}
+
+    result = run_of(outcome, {"slots": [1, 4]}, "goodput_per_s").results[1]
+    assert result.interval("goodput_per_s") == (rung(32), rung(32))
 
 
 def test_a_capacity_that_is_null_in_one_repeat_does_not_win():
@@ -91,7 +105,7 @@ def test_a_server_that_fails_requests_wins_only_if_require_allows_them(options, 
 
     run = run_of(outcome, {"slots": [1, 4]}, "output_tokens_per_s", **options)
     assert conclude(run).workloads[0].winner.config == {"slots": winner}
-    assert "some of its requests failed" in run.results[1].values["speedup__note"]
+    assert "some of its repeats fail failed_requests==0" in run.results[1].values["speedup__note"]
 
 
 def panels(run):

@@ -19,7 +19,7 @@ from orchestrator.serving.load.limits import Limits
 from orchestrator.serving.load.metrics import percentile, summarize
 from orchestrator.serving.load.protocol import Answer
 from orchestrator.serving.load.request import Request, Traffic
-from orchestrator.stats.rounding import nearest_rung, rung
+from orchestrator.serving.load.search import nearest_rung, rung
 
 
 def queueing(arrivals, slots):
