@@ -6,6 +6,7 @@ import sys
 import textwrap
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -151,11 +152,11 @@ def with_mark(mark):
     return os.environ | {"RAYSWEEP_TEST_MARK": mark}
 
 
-def folder_with(path, sweep, metrics, repeats=3):
+def folder_with(path, sweep, metrics, repeats=3, plan_fields=None):
     """A run folder whose trials have `metrics(config, repeat)`, with no process behind them."""
     plan, folder = expand(sweep, Options.checked(repeats=repeats), "made"), Folder(path)
     folder.path.mkdir()
-    folder.write_plan(plan)
+    folder.write_plan(replace(plan, **plan_fields or {}))
     with closing(Journal(folder.journal, 0)) as journal:
         for key, config in plan.configs.items():
             for repeat in range(repeats):

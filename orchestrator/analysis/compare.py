@@ -1,13 +1,15 @@
 """Comparing two runs, config by config."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from orchestrator.analysis.matching import matched
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.model import units
 from orchestrator.model.columns import Row
 from orchestrator.model.config import Config
-from orchestrator.model.plan import Plan, RepeatPolicy, VerdictRule
+from orchestrator.model.plan import RepeatPolicy, VerdictRule
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
@@ -21,6 +23,7 @@ class Change:
 
     key: str
     config: Config
+    shown: Config  # as people read it
     metric: str
     old: ConfigResult | None
     new: ConfigResult | None
@@ -53,15 +56,20 @@ class Change:
 
     def as_row(self) -> Row:
         speedup = self.speedup
-        row = self.config | {
-            "speedup": speedup and speedup.ratio,
-            "speedup__low": speedup and speedup.low,
-            "speedup__high": speedup and speedup.high,
-            "verdict": speedup and speedup.verdict.value,
-            "speedup__note": self.note,
-            "config__id": self.key,
-            "compare__metric": self.metric,
-        }
+        names = {f"{a}__name": value for a, value in self.shown.items() if value != self.config[a]}
+        row = (
+            self.config
+            | names
+            | {
+                "speedup": speedup and speedup.ratio,
+                "speedup__low": speedup and speedup.low,
+                "speedup__high": speedup and speedup.high,
+                "verdict": speedup and speedup.verdict.value,
+                "speedup__note": self.note,
+                "config__id": self.key,
+                "compare__metric": self.metric,
+            }
+        )
         for name, side in (("old", self.old), ("new", self.new)):
             row[f"{name}__status"] = side and side.status.value
             row[f"{name}__value"] = side and side.values.get(self.metric)
@@ -75,15 +83,12 @@ def compare(
     maximize: str | None,
     tolerance: float | None = None,
     strict: bool = False,
+    ignore: Collection[str] = (),
 ) -> list[Change]:
     """Return a change for each config of either run."""
-    before, after = ({result.key: result for result in run.results} for run in (old, new))
-    configs = new.plan.configs | old.plan.configs
-    for results, other in ((before, new), (after, old)):
-        for process in stand_in_for_cases(results, other.plan):
-            del configs[process]
-    if before.keys().isdisjoint(after):
-        raise BadInput(f"the runs share no config; their axes are {old.plan.axes} and {new.plan.axes}")
+    pairs = matched(old, new, ignore)
+    if not any(before and after for before, after in pairs):
+        raise BadInput("the runs share no config; --ignore AXIS matches configs whatever that axis says")
     for name, run in (("old", old), ("new", new)):
         if not any(result.repeats for result in run.results):
             raise BadInput(f"the {name} run, {run.folder.path}, has no trials yet")
@@ -93,33 +98,22 @@ def compare(
         raise BadInput(
             f"{objective.metric} is in {was} in the old run and in {now} in the new; give both one --units"
         )
-    both = [key for key in before if key in after and before[key].status is after[key].status is Status.OK]
-    values = [run.whole_series(objective.metric) for run in (old, new)]
-    pairs = {key: (values[0].get(key, []), values[1].get(key, [])) for key in both}
-    judged = speedups(
-        pairs,
-        objective.maximize,
-        policy_for(old, new, tolerance, strict),
-        max(run.plan.resolution(objective.metric) for run in (old, new)),
-    )
-    return [
-        Change(key, config, objective.metric, before.get(key), after.get(key), judged.get(key))
-        for key, config in configs.items()
-    ]
-
-
-def stand_in_for_cases(results: dict[str, ConfigResult], other: Plan) -> set[str]:
-    """Put the one row of a config that gave no case in the place of each case that the other run has.
-
-    Return the ids of those configs.
-    """
-    found = set()
-    for key in other.configs:
-        process = other.process_of(key)
-        if key not in results and process in results and results[process].status is not Status.OK:
-            results[key] = results[process]
-            found.add(process)
-    return found
+    series = [run.whole_series(objective.metric) for run in (old, new)]
+    values = {
+        after.key: (series[0].get(before.key, []), series[1].get(after.key, []))
+        for before, after in pairs
+        if before and after and before.status is after.status is Status.OK
+    }
+    resolution = max(run.plan.resolution(objective.metric) for run in (old, new))
+    judged = speedups(values, objective.maximize, policy_for(old, new, tolerance, strict), resolution)
+    changes = []
+    for before, after in pairs:
+        is_new = after and not (before and any(after.config.get(axis) is None for axis in old.plan.apart))
+        run, named = (new, after) if is_new else (old, before)
+        assert named
+        shown, speedup = run.plan.shown(named.config), judged.get(after.key) if after else None
+        changes.append(Change(named.key, named.config, shown, objective.metric, before, after, speedup))
+    return changes
 
 
 def shared_objective(old: RunData, new: RunData, minimize: str | None, maximize: str | None) -> Objective:

@@ -1,12 +1,13 @@
 """Each config over several runs or commits, with its proven steps and its changes of hardware."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby
 
 from orchestrator.analysis import words
+from orchestrator.analysis.matching import by_values, comparable, only_one
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.model.bisection import STEP
@@ -63,7 +64,9 @@ class Timelines:
         return f"{self.objective.metric} has a proven step in {stepped or 'none'} of {configs}"
 
 
-def history(runs: Sequence[RunData], minimize: str | None, maximize: str | None) -> Timelines:
+def history(
+    runs: Sequence[RunData], minimize: str | None, maximize: str | None, ignore: Collection[str] = ()
+) -> Timelines:
     """Put the runs in the order in which they began, and follow each config through them."""
     runs = sorted(runs, key=began)
     ranked = [run for run in runs if any(result.status is Status.OK for result in run.results)] or runs
@@ -75,11 +78,14 @@ def history(runs: Sequence[RunData], minimize: str | None, maximize: str | None)
         )
     configs: dict[str, Config] = {}
     moments: dict[str, list[Moment]] = defaultdict(list)
-    for run in runs:
+    in_time = {COMMIT: None, STEP: None}
+    for run, values_of in zip(runs, comparable(runs, ignore, optional=in_time), strict=True):
         series = run.whole_series(objective.metric)
+        for alike in by_values(run, values_of).values():
+            only_one(run, alike)
         for result in in_commit_order(run):
-            config = {axis: value for axis, value in result.config.items() if axis not in (COMMIT, STEP)}
-            key = identity(config) if COMMIT in result.config else result.key
+            key = identity(values_of[result.key] | in_time)
+            config = {a: value for a, value in result.config.items() if a not in (*in_time, *ignore)}
             configs[key] = run.plan.shown(config)
             values = series.get(result.key, []) if result.status is Status.OK else []
             moments[key].append(

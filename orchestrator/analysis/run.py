@@ -15,6 +15,7 @@ from orchestrator.errors import BadInput, unknown
 from orchestrator.model.columns import Row
 from orchestrator.model.question import directions
 from orchestrator.model.status import Status
+from orchestrator.model.task import as_list
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.store.folder import Folder
 from orchestrator.store.samples import flat
@@ -57,7 +58,7 @@ class Run:
         """
         self._data.matching(where)
         objective = self._data.objective(minimize, maximize) if minimize or maximize else None
-        axes = [each] if isinstance(each, str) else each
+        axes = None if each is None else as_list(each)
         for axis in axes or ():
             if axis not in self._data.plan.axes:
                 raise unknown("axis", axis, self._data.plan.axes)
@@ -78,9 +79,8 @@ class Run:
         self, where: str | None = None, *, minimize: Sequence[str] = (), maximize: Sequence[str] = ()
     ) -> list[Row]:
         """Return the configs that no other beats in one of these metrics without losing in another."""
-        less, more = ([names] if isinstance(names, str) else names for names in (minimize, maximize))
-        goals = [self._data.objective(minimize=name) for name in less]
-        goals += [self._data.objective(maximize=name) for name in more]
+        goals = [self._data.objective(minimize=name) for name in as_list(minimize)]
+        goals += [self._data.objective(maximize=name) for name in as_list(maximize)]
         if not goals:
             raise BadInput("a Pareto front needs metrics to minimize or maximize")
         return as_rows(conclude.fronts(self._data, where, goals))
@@ -93,9 +93,20 @@ class Run:
         """Return the beneficial share and the geometric mean speedup, for each value of each axis."""
         return effects.by_axis(self._ok(where), self._data.plan.varying)
 
-    def compare(self, old: "Run", *, minimize: str | None = None, maximize: str | None = None) -> list[Row]:
-        """Return a row for each config of this run or an older one, with `speedup` and `verdict`."""
-        return [change.as_row() for change in compare(old._data, self._data, minimize, maximize)]
+    def compare(
+        self,
+        old: "Run",
+        *,
+        minimize: str | None = None,
+        maximize: str | None = None,
+        ignore: Sequence[str] = (),
+    ) -> list[Row]:
+        """Return a row for each config of this run or an older one, with `speedup` and `verdict`.
+
+        Configs are matched by their values, whatever the axes in `ignore` say.
+        """
+        changes = compare(old._data, self._data, minimize, maximize, ignore=as_list(ignore))
+        return [change.as_row() for change in changes]
 
     def _ok(self, where: str | None) -> list[ConfigResult]:
         return [result for result in self._data.matching(where) if result.status is Status.OK]

@@ -10,6 +10,7 @@ from orchestrator.model.columns import is_engines
 from orchestrator.model.config import Config
 from orchestrator.model.plan import Plan
 from orchestrator.model.status import Status
+from orchestrator.model.values import number_of
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.stats.difference import is_number
 
@@ -20,7 +21,7 @@ class Point:
 
     index: int  # in results.parquet
     result: ConfigResult
-    config: Config  # as it is shown, with enums by name
+    config: Config  # as it is shown: with enums by name, and numbers as they were typed
     ranks: dict[str, int]  # of its values along the axes. Unlike the values, these always sort and hash.
 
     @property
@@ -34,6 +35,14 @@ class Point:
     def key(self, axes: Iterable[str]) -> tuple[int, ...]:
         """Return what points share if they have the same values on these axes."""
         return tuple(map(self.ranks.__getitem__, axes))
+
+    def position(self, axis: str) -> float | None:
+        """Return the point's value on an axis as a number, if it is one or spells one."""
+        return as_number(axis, self.config[axis])
+
+    def is_word(self, axis: str) -> bool:
+        """Return whether the point's value on an axis speaks for itself, as a number does not."""
+        return isinstance(self.config[axis], str) and self.position(axis) is None
 
     def value(self, metric: str) -> float | None:
         """Return the metric, if the config is `ok` and it is a finite number."""
@@ -66,9 +75,9 @@ class Space:
         for axis in plan.axes:
             values = {repr(config[axis]): config[axis] for config in configs}
             distinct = list(values.values())
-            if len(distinct) > 1 and are_numbers(distinct):
+            if len(distinct) > 1 and are_numbers(axis, distinct):
                 self.numeric.append(axis)
-                distinct.sort(key=lambda value: (value is not None, value or 0))
+                distinct.sort(key=lambda value: (value is not None, as_number(axis, value) or 0))
             ranks[axis] = {repr(value): rank for rank, value in enumerate(distinct)}
         self.points = [
             Point(index, result, config, {axis: ranks[axis][repr(config[axis])] for axis in plan.axes})
@@ -151,8 +160,16 @@ class Space:
         return self.by_id.get(self.plan.baseline_of(point.result.key) or "")
 
 
-def are_numbers(values: Iterable[Any]) -> bool:
-    return all(value is None or is_number(value) for value in values)
+def as_number(axis: str, value: Any) -> float | None:
+    """The engine's axes hold names, such as a commit's, even where those are all digits."""
+    number = number_of(value) if isinstance(value, str) and not is_engines(axis) else value
+    return number if is_number(number) else None
+
+
+def are_numbers(axis: str, values: Iterable[Any]) -> bool:
+    """Return whether each of these distinct values has a place of its own on a line of numbers."""
+    numbers = [as_number(axis, value) for value in values if value is not None]
+    return None not in numbers and len(set(numbers)) == len(numbers)
 
 
 def groups(points: Iterable[Point], axes: Sequence[str]) -> list[list[Point]]:
@@ -182,7 +199,7 @@ def label_axes(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
     Omit `factor` if every variant has factor=5 and `method` already identifies the baseline.
     """
     kept = [axis for axis in axes if varies(points, axis)]
-    words = [axis for axis in kept if any(isinstance(point.config[axis], str) for point in points)]
+    words = [axis for axis in kept if any(point.is_word(axis) for point in points)]
     variants = [point for point in points if not point.is_baseline] or points
 
     def implied(axis: str) -> bool:

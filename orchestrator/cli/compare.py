@@ -15,6 +15,8 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--tolerance", metavar="SHARE", help="the bound that `same` proves")
     parser.add_argument("--strict", action="store_true", help="judge by the strict rule")
     parser.add_argument("--fail-if-unclear", action="store_true", help="exit 3 if a config is undecided, too")
+    text = "match configs whatever this axis says"
+    parser.add_argument("--ignore", metavar="AXIS", action="append", default=[], help=text)
     add_format(parser)
     given = parser.read(argv)
 
@@ -27,7 +29,7 @@ def main(argv: Sequence[str]) -> int:
 
     tolerance = Options.checked(tolerance=given.tolerance).tolerance if given.tolerance else None
     old, new = RunData.read(Folder(given.old)), RunData.read(Folder(given.new))
-    changes = compare(old, new, given.minimize, given.maximize, tolerance, given.strict)
+    changes = compare(old, new, given.minimize, given.maximize, tolerance, given.strict, given.ignore)
     comparison = Comparison(old, new, changes)
     if given.format:
         write_for_a_program(comparison.render(given.format))

@@ -13,6 +13,8 @@ def main(argv: Sequence[str]) -> int:
     for flag in ("--minimize", "--maximize"):
         parser.add_argument(flag, metavar="METRIC", help="follow this metric in place of the sweep's own")
     parser.add_argument("--out", metavar="FILE", default="history.html", help="(default: history.html)")
+    text = "match configs whatever this axis says"
+    parser.add_argument("--ignore", metavar="AXIS", action="append", default=[], help=text)
     given = parser.read(argv)
 
     from orchestrator.analysis.history import history
@@ -22,7 +24,9 @@ def main(argv: Sequence[str]) -> int:
     from orchestrator.terminal.text import console, say, say_wrapped
 
     paths = dict.fromkeys(Folder(name).path.resolve() for name in given.folders)
-    found = history([RunData.read(Folder(path)) for path in paths], given.minimize, given.maximize)
+    found = history(
+        [RunData.read(Folder(path)) for path in paths], given.minimize, given.maximize, given.ignore
+    )
     out, target = console(), Path(given.out).expanduser().absolute()
     try:
         write(found, target)

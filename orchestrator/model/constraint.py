@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import BadInput, unknown
+from orchestrator.model.values import number_of
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "<=": operator.le,
@@ -81,6 +82,12 @@ class Clause:
     def limits(self, kind: type, baseline: Values) -> list[Any]:
         return [self.limit(kind, baseline, place) for place in range(len(self.values))]
 
+    def _holds(self, value: Any, limit: Any) -> bool:
+        """Text is less or more than a number only if it spells one. Whether it is equal goes by the text."""
+        if isinstance(value, str) and self.sign not in LIST_SIGNS and number_of(limit) is not None:
+            value, limit = number_of(value), number_of(limit)
+        return value is not None and OPERATORS[self.sign](value, limit)
+
     def why_not(self, values: Values, baseline: Values) -> str | None:
         """Return why a config fails this clause, or None if it passes. A null fails."""
         value = values.get(self.column)
@@ -91,7 +98,7 @@ class Clause:
         if limit is None:
             return f"its baseline has no {self.column}"
         enough = all if self.sign == "!=" else any
-        if enough(OPERATORS[self.sign](value, one) for one in limits):
+        if enough(self._holds(value, one) for one in limits):
             return None
         shown = f"{value:.6g}" if isinstance(value, float) else value
         is_relative = self.factor is not None and isinstance(limit, float)

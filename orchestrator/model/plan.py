@@ -220,10 +220,8 @@ class Plan:
 
     def shown(self, config: Mapping[str, Any]) -> Config:
         """Return a config as people read it, with each value by its name."""
-        named = {}
-        for axis, names in self.names.items():
-            named[axis] = names.get(json.dumps(config.get(axis)), config.get(axis))
-        return {**config, **named}
+        names = self.names
+        return {a: names[a].get(json.dumps(v), v) if a in names else v for a, v in config.items()}
 
     def label(self, config: Mapping[str, Any]) -> str:
         """Return a config's name. An axis that is None does not apply, and is left out."""

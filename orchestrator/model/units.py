@@ -1,6 +1,9 @@
-"""Units that raysweep can convert: times, sizes and a few rates."""
+"""Units: converting times, sizes and a few rates, and printing them beside names."""
 
+from collections.abc import Mapping
 from fractions import Fraction
+
+from orchestrator.model.columns import TELEMETRY
 
 TIMES = {
     Fraction(1, 10**9): "ns nsec nsecs nanosecond nanoseconds",
@@ -41,6 +44,10 @@ ENDINGS = {"ns": "ns", "us": "us", "ms": "ms", "s": "s", "kib": "KiB", "mib": "M
 }
 
 
+OF_TELEMETRY = {name: "GiB" for name in TELEMETRY if name.endswith("_gb")}
+OF_TELEMETRY |= {"gpu__energy_j": "J", "gpu__temperature_c": "°C"}
+
+
 def can_convert(unit: str, wanted: str) -> bool:
     return unit == wanted or (unit in UNITS and wanted in UNITS and UNITS[unit][0] == UNITS[wanted][0])
 
@@ -64,3 +71,15 @@ def unit_for(metric: str, printed: str) -> str:
     if named and can_convert(printed, named):
         return named
     return UNITS[printed][0] if printed in UNITS else printed
+
+
+def unit_to_print(name: str, units: Mapping[str, str]) -> str | None:
+    """Return a column's unit, unless its name ends in it, as `time_ms` and `tokens_per_s` do."""
+    unit = units.get(name) or OF_TELEMETRY.get(name)
+    is_said = unit and f"_{name.lower()}".endswith("_" + unit.lower().replace("/", "_per_"))
+    return None if is_said else unit
+
+
+def with_unit(name: str, units: Mapping[str, str]) -> str:
+    unit = unit_to_print(name, units)
+    return f"{name} ({unit})" if unit else name

@@ -22,7 +22,6 @@ from orchestrator.report.charts import bars, curves, heatmap, pareto, series, se
 from orchestrator.report.charts.common import HEADING, THEME, Drawing, Spec
 from orchestrator.report.layout import Sheet, sheets
 from orchestrator.report.text import short
-from orchestrator.stats.difference import is_number
 
 CHARTS = {"heatmap": heatmap, "curves": curves, "bars": bars, "pareto": pareto, "series": series}
 CHARTS |= dict.fromkeys([serving.LATENCY, serving.SPEEDS], serving)
@@ -91,7 +90,7 @@ class FigureBuilder:
         return stored if stored in self.run_data.numeric and metric != "speedup" else metric
 
     def figure(self, plot: Plot, points: Sequence[Point]) -> Figure:
-        title, points = short(title_of(plot), 160), allowed(plot, points)
+        title, points = short(title_of(plot), 160), among_only(plot, points)
         try:
             parts = [self._resolved(part, points) for part in plot.parts or [plot]]
         except BadInput as error:
@@ -126,11 +125,17 @@ class FigureBuilder:
         for metric in metrics:
             if metric not in numeric:
                 raise unknown("numeric column", metric, [name for name in numeric if "__" not in name])
-        if plot.kind == "curves" and plot.x[0] in self.run_data.plan.names:
+        if plot.kind == "curves" and self._has_no_line(plot.x[0], points):
             return replace(plot, kind="bars", metrics=metrics, x=[], by=[*plot.x, *plot.by])
         if plot.kind == "curves" and count(allowed(plot, points), plot.x) == 1:  # as in a --quick run
             return replace(plot, kind="bars", metrics=metrics, x=[])
         return replace(plot, metrics=metrics)
+
+    def _has_no_line(self, axis: str, points: Sequence[Point]) -> bool:
+        """Return whether an axis's values are names, or share a place, as 3.1 and 3.10 do."""
+        places = [line[0].position(axis) for line in groups(points, [axis])]
+        numbers = [place for place in places if place is not None]
+        return not numbers or len(set(numbers)) < len(numbers)
 
     def _pages(self, plot: Plot, parts: list[Plot], points: list[Point]) -> Iterator[tuple[str, list[Sheet]]]:
         for group in groups(points, plot.each):
@@ -202,11 +207,16 @@ def beside(sheet: Sheet, page: list[Sheet]) -> list[Point]:
     return [point for other in alike for point in other.points]
 
 
-def allowed(plot: Plot, points: Sequence[Point]) -> list[Point]:
+def among_only(plot: Plot, points: Sequence[Point]) -> list[Point]:
     for axis, values in plot.only.items():
         wanted = set(map(json.dumps, values))
         points = [point for point in points if json.dumps(point.result.config[axis]) in wanted]
-    return [point for point in points if plot.kind != "curves" or is_number(point.result.config[plot.x[0]])]
+    return list(points)
+
+
+def allowed(plot: Plot, points: Sequence[Point]) -> list[Point]:
+    points = among_only(plot, points)
+    return [point for point in points if plot.kind != "curves" or point.position(plot.x[0]) is not None]
 
 
 def title_of(plot: Plot) -> str:

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from orchestrator.analysis import words
 from orchestrator.analysis.history import Timeline, Timelines
+from orchestrator.model.units import with_unit
 from orchestrator.report import export, page
 from orchestrator.report.charts.common import MUTED, PALETTE, THEME, Drawing, Spec, quantity
 from orchestrator.report.text import short
@@ -67,7 +68,7 @@ def chart(history: Timelines, timeline: Timeline) -> Spec:
     }
     x = {"field": "x", "type": "quantitative", "axis": axis}
     x["scale"] = {"domain": [-0.5, len(moments) - 0.5], "nice": False}
-    title = metric + (f" ({history.unit})" if history.unit else "")
+    title = with_unit(metric, {metric: history.unit or ""})
     y = quantity("y", title, [dot[end] for dot in dots for end in ("low", "high")], log=False, zero=False)
     colour = {"field": "colour", "type": "nominal", "scale": None}
     values, notes = {"values": dots}, {"values": marks}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.analysis.space import Point, Space, count, groups, label_axes, partners, varies
 from orchestrator.model.plots import Plot
-from orchestrator.report.units import with_unit
+from orchestrator.model.units import with_unit
 
 MOST_PANELS = 6
 MOST_COLOURS, MOST_ROWS, MOST_COLUMNS = 14, 30, 14
@@ -46,7 +46,7 @@ class Sheet:
 
     def titled(self, metric: str) -> str:
         """Return a metric's name with its unit."""
-        return with_unit(self.space.plan, metric)
+        return with_unit(metric, self.space.plan.units)
 
 
 def sheets(plot: Plot, space: Space, points: Sequence[Point]) -> list[Sheet]:

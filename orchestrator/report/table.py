@@ -8,7 +8,7 @@ import pyarrow as pa
 from orchestrator.analysis.formats import FORMULA
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model import constraint
-from orchestrator.report.units import units_of
+from orchestrator.model.units import unit_to_print
 
 MOST_METRICS = 5
 UNLISTED = ("config__id", "config__baseline")
@@ -45,7 +45,7 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
 
     Those that are `main` are shown, those that are `listed` appear on request, and any can be filtered by.
     """
-    plan, results, units = run_data.plan, run_data.tables.results, units_of(run_data.plan)
+    plan, results = run_data.plan, run_data.tables.results
     lead = [plan.question.objective.metric] if plan.question.objective else []
     metrics = [name for name in plan.show or run_data.metrics[:MOST_METRICS] if name not in lead]
     main = [*plan.varying, "status", *lead, "speedup", "verdict", *metrics, *plan.question.costs]
@@ -60,7 +60,7 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
         column = {
             "name": name,
             "kind": "int" if pa.types.is_integer(stored.type) else run_data.kinds[name].__name__,
-            "unit": units.get(name),
+            "unit": unit_to_print(name, plan.units),
             "listed": is_listed,
             "main": is_listed and name in main,
             "values": list(map(exact, stored.to_pylist())),
@@ -68,6 +68,10 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
         if name in plan.axes:  # as they were written, and with enums by name
             values = [point.config[name] for point in run_data.space.points]
             column |= {"axis": True, "texts": [None if value is None else str(value) for value in values]}
+        if name in run_data.space.numeric and run_data.kinds[name] is str:  # it sorts by its numbers
+            column["ranks"] = [
+                None if p.config[name] is None else p.ranks[name] for p in run_data.space.points
+            ]
         found.append(column)
     return found
 

@@ -166,7 +166,7 @@ class RunState:
         if failure := self.failure(key):
             return failure.status, failure.error
         if oom := self._smaller_oom(key):
-            sizes = label(oom.config, self.plan.grows)
+            sizes = label(self.plan.shown(oom.config), self.plan.grows)
             return Status.SKIPPED, f"ran out of memory at {sizes} (--no-skip runs it)"
         if self.awaits_comparison(key):
             return Status.PENDING, None

@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import bracketed, number
 from orchestrator.model.status import Status
+from orchestrator.model.units import with_unit
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.terminal.table import Column
 
@@ -69,7 +70,7 @@ def config_columns(run_data: RunData, results: Sequence[ConfigResult], lead: Seq
         plain(rows, "verdict"),
         *(replace(column, is_spare=True) for column in extra),
     ]
-    return [with_unit(column, plan.units) for column in columns]
+    return [replace(column, title=with_unit(column.title, plan.units)) for column in columns]
 
 
 def status_cell(result: ConfigResult) -> str:
@@ -79,11 +80,3 @@ def status_cell(result: ConfigResult) -> str:
 def repeats_cell(result: ConfigResult) -> str:
     has_good_ones = 0 < result.failed_repeats < result.repeats
     return f"{result.repeats} ({result.failed_repeats} failed)" if has_good_ones else str(result.repeats)
-
-
-def with_unit(column: Column, units: Mapping[str, str]) -> Column:
-    """Add the unit to a column's title, unless its name already says it."""
-    unit = units.get(column.title)
-    if not unit or column.title.lower().endswith((unit.lower(), "_gb", "_per_s")):
-        return column
-    return replace(column, title=f"{column.title} ({unit})")

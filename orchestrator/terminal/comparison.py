@@ -22,7 +22,7 @@ class Comparison:
         self._old, self._new, self._changes = old, new, changes
         self._matched = [change for change in changes if change.old and change.new]
         axes = dict.fromkeys([*old.plan.axes, *new.plan.axes])
-        self._axes = [name for name in axes if len({repr(c.config.get(name)) for c in changes}) > 1]
+        self._axes = [name for name in axes if len({repr(c.shown.get(name)) for c in changes}) > 1]
         self._title = f"{changes[0].metric}: {old.folder.path} (old) against {new.folder.path} (new)"
 
     def show(self, out: Console) -> None:
@@ -54,7 +54,7 @@ class Comparison:
             return number(result.values.get(metric)) if result.status is Status.OK else str(result.status)
 
         return [
-            *(columns.axis(rows, name) for name in self._axes),
+            *(columns.axis([change.shown for change in self._matched], name) for name in self._axes),
             Column("old", [cell(change.old, change.metric) for change in self._matched]),
             Column("new", [cell(change.new, change.metric) for change in self._matched]),
             columns.speedups(rows),
@@ -65,8 +65,8 @@ class Comparison:
     def _lists(self) -> dict[str, list[str]]:
         changed = differences(self._old, self._new)
         lists = {
-            "Only in the old run": [label(c.config, self._axes) for c in self._changes if not c.new],
-            "Only in the new run": [label(c.config, self._axes) for c in self._changes if not c.old],
+            "Only in the old run": [label(c.shown, self._axes) for c in self._changes if not c.new],
+            "Only in the new run": [label(c.shown, self._axes) for c in self._changes if not c.old],
             "What differs in the environments": [
                 f"{name}: {was} → {now}" for name, (was, now) in changed.items()
             ],
@@ -90,7 +90,7 @@ class Comparison:
 
     def _sentence(self, change: Change) -> str:
         assert change.old and change.new
-        name = label(change.config, self._axes)
+        name = label(change.shown, self._axes)
         if change.speedup:
             return f"{name} is {words.known(change.speedup)}"
         if change.note:

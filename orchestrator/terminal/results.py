@@ -106,7 +106,8 @@ def along_axes(out: Console, run_data: RunData, results: Sequence[ConfigResult])
     if len(run_data.plan.workloads) < 2 or all(row["cases"] == 1 for row in rows):
         return
     say(out, "\nAlong each axis", "bold")
-    names = [Column(name, [str(row[name]) for row in rows]) for name in ("axis", "value")]
+    values = [run_data.plan.shown({row["axis"]: row["value"]})[row["axis"]] for row in rows]
+    names = [Column("axis", [row["axis"] for row in rows]), Column("value", list(map(str, values)))]
     counts = [columns.plain(rows, str(name)) for name in ("cases", *effects.COLUMN_ORDER)]
     share = Column("beneficial", [f"{row['beneficial_share']:.0%}" for row in rows], is_spare=True)
     mean = Column("geometric_mean", [f"{row['geometric_mean_speedup']:.3f}×" for row in rows])

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from orchestrator import Sweep, grid, load
 from orchestrator.analysis.formats import as_csv, markdown_table
 from orchestrator.cli.main import main
+from orchestrator.model.question import Metric
 from orchestrator.serving.load.search import rung
 from orchestrator.terminal.columns import estimate
 from tests.kit import folder_with
@@ -99,6 +100,7 @@ def test_a_wide_interval_is_written_like_its_estimate():
 
 def test_a_capacity_that_repeats_exactly_shows_its_one_sided_interval(tmp_path, capsys):
     sweep = Sweep(lambda n: {}, grid(n=[1]), maximize="capacity_per_s")
-    path = folder_with(tmp_path / "run", sweep, lambda _, repeat: {"capacity_per_s": rung(23)})
+    step = {"metrics": {"capacity_per_s": Metric("capacity_per_s", resolution=math.log(2) / 16)}}
+    path = folder_with(tmp_path / "run", sweep, lambda *_: {"capacity_per_s": rung(23)}, plan_fields=step)
     assert main(["show", str(path)]) == 0
     assert "2.768 [2.768, 2.89]" in capsys.readouterr().out

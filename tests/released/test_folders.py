@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from orchestrator import load
+from orchestrator.analysis.run_data import RunData
+from orchestrator.store.folder import Folder
 from tests.kit import ROOT, raysweep
 
 FORMAT_1, FORMAT_2 = (ROOT / "tests" / "released" / name for name in ("format1", "format2"))
@@ -113,3 +115,18 @@ def test_a_half_done_sweep_of_format_2_resumes(kind, tmp_path):
     whole = written_rows(FORMAT_2 / f"{kind}-whole")
     for column in columns:
         assert [row.get(column) for row in rows] == [row.get(column) for row in whole], column
+
+
+@pytest.mark.parametrize(
+    ("kind", "facts"),
+    [
+        ("ranks", (False, None, "RANK_AXIS")),
+        ("users", (True, "LOAD_AXIS", None)),
+        ("capacity", (True, None, None)),
+        ("race", (False, None, None)),
+    ],
+)
+def test_the_migration_declares_what_format_2_left_to_be_inferred(kind, facts):
+    plan = RunData.read(Folder(FORMAT_2 / f"{kind}-whole")).plan
+    assert (plan.is_load, plan.load_axis, plan.rank_axis) == facts
+    assert plan.question.implied == ["failed_requests==0"] * plan.is_load

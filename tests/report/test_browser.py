@@ -1,5 +1,6 @@
 """The page in Chromium. Every page that a test opens must end with no console message and no request."""
 
+import math
 from xml.etree import ElementTree
 
 import pytest
@@ -7,7 +8,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from orchestrator import Sweep, grid, plot
+from orchestrator.cli.main import main
+from orchestrator.model.question import Metric
 from orchestrator.serving.load.search import rung
+from tests.kit import folder_with
 from tests.report.browsing import EXAMPLES, IN_CHROMIUM, column, figure
 from tests.report.kit import MARKUP, ODD_METRIC, awkward, finished, study, study_outcome
 
@@ -81,11 +85,14 @@ def test_the_table_sorts_filters_and_turns_pages(visit, report):
 
 def test_only_a_symmetric_interval_is_written_with_plus_minus(visit, tmp_path):
     def outcome(config, repeat):
-        return {"rate": rung(23) if config["kind"] == "searched" else 1000.0 + 20 * (repeat - 1)}
+        return {"rate": 1000.0 + 20 * (repeat - 1), "found": rung(23)}
 
-    sweep = Sweep(lambda kind: {}, grid(kind=["searched", "timed"]), maximize="rate")
-    page = visit(finished(tmp_path, sweep, outcome)[0].report)
-    cells = {"".join(cell.split()) for cell in column(page, "rate")}
+    sweep = Sweep(lambda kind: {}, grid(kind=["a"]), maximize="rate")
+    step = {"metrics": {"found": Metric("found", resolution=math.log(2) / 16)}}
+    path = folder_with(tmp_path / "run", sweep, outcome, plan_fields=step)
+    assert main(["report", str(path)]) == 0
+    page = visit(path / "report.html")
+    cells = {"".join(cell.split()) for name in ("rate", "found") for cell in column(page, name)}
     assert cells == {"2.768[2.768,2.89]", "1,000±5.0%"}
 
 

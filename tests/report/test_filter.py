@@ -17,13 +17,13 @@ from tests.report.kit import finished
 pytestmark = IN_CHROMIUM
 WORDS = ["a", "A", "f(x)", "b c", "or", "=1+1", 'x;@y,"z"\n-é']
 SEEDS = [2**53, 2**53 + 1, -3]
-# What the user does, and what they then see: the rows' `row` column, and the notice.
+# What the user does, and what they then see: the rows' `row` column, and the notice. Row 4 has no results.
 TRY_FILTERS = """texts => texts.map(text => {
   const table = document.getElementById("table"), input = table.querySelector("[type=search]");
   input.value = text;
   input.dispatchEvent(new Event("input"));
   const place = [...table.querySelectorAll("th")].findIndex(h => h.textContent === "row");
-  const rows = [...table.querySelectorAll("tbody tr")].map(line => Number(line.cells[place].textContent));
+  const rows = [...table.querySelectorAll("tbody tr")].map(line => Number(line.cells[place].textContent || 4));
   return [rows, table.querySelector(".notice").textContent];
 })"""
 
@@ -35,7 +35,15 @@ def odd_run(path):
             return {"status": "oom"}
         ms = [1, 2, 0.5, 1 + repeat / 7][row % 4]
         odd = [None, math.inf, math.nan, 0.1 + 0.2, -2.0][row % 5]
-        return {"row": row, "ms": ms, "peak gb": odd, "fit": row % 3 == 0, "=note": "n" * 500 + str(row % 2)}
+        typed = ["1.50", "10.25", "2.25", "auto", "1_0", "-inf", " 7", "9007199254740993"][row % 8]
+        return {
+            "row": row,
+            "typed": typed,
+            "ms": ms,
+            "peak gb": odd,
+            "fit": row % 3 == 0,
+            "=note": "n" * 500 + str(row % 2),
+        }
 
     sweep = Sweep(
         lambda m, seed: {},
@@ -43,7 +51,6 @@ def odd_run(path):
         baseline={"m": "a"},
         minimize="ms",
         show=["row"],
-        derive=lambda row: {"row": WORDS.index(row["m"]) * len(SEEDS) + SEEDS.index(row["seed"])},
     )
     return finished(path, sweep, outcome)[0]
 
@@ -58,6 +65,7 @@ def constraints(run_data, count):
         "ms": ["1", "2.", ".5", "1e0", "inf"],
         "ms__high": [repr(result.values["ms__high"]) for result in run_data.results[:4]],
         "peak gb": ["0.3", "0.30000000000000004", "-2", "nan", "Infinity"],
+        "typed": ["2", "1.5", "1.50", "1e1", "b", "nan", "1_0", str(2**53)],
         "fit": ["true", "False"],
         "status": ["ok", "OOM"],
         "verdict": ["faster", "Unclear", "same"],
@@ -92,7 +100,7 @@ def test_the_page_and_where_keep_the_same_rows(visit, tmp_path):
     answers, refused = set(), 0
     for text, (rows, notice) in zip(texts, page.evaluate(TRY_FILTERS, texts), strict=True):
         try:
-            wanted = [result.values["row"] for result in run_data.matching(text)]
+            wanted = [run_data.results.index(result) for result in run_data.matching(text)]
         except BadInput:
             refused += 1
             # The page refuses it too, unless it can take a piece for a word to look for.

@@ -22,6 +22,11 @@ function readNumber(text, kind) {
   return special === undefined ? null : plain.startsWith("-") ? -special : special;
 }
 
+// The number that a text spells, as `number_of` reads it, or null.
+function spelledNumber(text) {
+  return text.includes("_") ? null : readNumber(text.trim(), "int");
+}
+
 // What a cell is compared by. A number that JSON cannot hold comes as text.
 function cellValue(column, row) {
   const value = column.values[row];
@@ -157,6 +162,10 @@ function holds(tree, test) {
 
 function meetsClause({ column, sign, limits }, row) {
   const value = cellValue(column, row);
-  const meets = (limit) => SIGNS[sign](value, limit);
+  const meets = (limit) => {
+    const bound = column.kind === "str" && /[<>]/.test(sign) ? spelledNumber(limit) : null;
+    if (bound === null) return SIGNS[sign](value, limit);
+    return spelledNumber(value) !== null && SIGNS[sign](spelledNumber(value), bound);
+  };
   return value !== null && (sign === "!=" ? limits.every(meets) : limits.some(meets));
 }

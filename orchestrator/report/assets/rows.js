@@ -3,8 +3,8 @@
 const alphabet = new Intl.Collator("en", { numeric: true });
 
 function sortRows(rows, column, descending) {
-  const keys = column.values.map((_, row) => cellValue(column, row));
-  const order = column.kind === "str" ? alphabet.compare : (a, b) => (a > b) - (a < b);
+  const keys = column.ranks ?? column.values.map((_, row) => cellValue(column, row));
+  const order = column.kind === "str" && !column.ranks ? alphabet.compare : (a, b) => (a > b) - (a < b);
   const empty = (row) => keys[row] === null || Number.isNaN(keys[row]); // last, in either direction
   const direction = descending ? -1 : 1;
   rows.sort((a, b) => (empty(a) || empty(b) ? empty(a) - empty(b) : direction * order(keys[a], keys[b])));
@@ -39,8 +39,9 @@ function configCell(axes, row) {
   const cell = element("td", "", "config");
   for (const axis of axes.filter((axis) => axis.values[row] !== null)) {
     const text = shortened(axis.texts[row], 80);
-    const part = element(axis.kind === "str" ? "b" : "span", text);
-    if (axis.kind !== "str") part.prepend(`${shortened(axis.name)}=`, element("wbr"));
+    const isWord = axis.kind === "str" && !axis.ranks;
+    const part = element(isWord ? "b" : "span", text);
+    if (!isWord) part.prepend(`${shortened(axis.name)}=`, element("wbr"));
     cell.append(part, " ");
   }
   return cell;

@@ -63,10 +63,10 @@ class Drawing:
     legend: list[tuple[str, str]] = field(default_factory=list)  # label and colour
     marks: int = 0
 
-    def lookup(self, labels: Iterable[str]) -> str:
+    def lookup(self, labels: Iterable[str], index: str = "datum.value") -> str:
         """An expression for the lines of a category's label."""
         name = self.labels.setdefault(tuple(labels), f"labels{len(self.labels)}")
-        return f"split({name}[datum.value], '\\n')"
+        return f"split({name}[{index}], '\\n')"
 
     def data(self, values: list[Spec]) -> Spec:
         self.marks += len(values)
@@ -114,8 +114,7 @@ class Categories:
     def as_rows(self) -> "Categories":
         """Label them as a chart's rows. Those have no title, so a lone number gets its axis's name."""
         for index, group in enumerate(self.groups):
-            values = [group[0].config[axis] for axis in self._named]
-            if len(values) == 1 and not isinstance(values[0], str):
+            if len(self._named) == 1 and not group[0].is_word(self._named[0]):
                 self.labels[index] = f"{short(self.title, 40)}={self.labels[index]}"
         self.mark_baseline()
         return self
@@ -144,7 +143,7 @@ def applying(point: Point, axes: Sequence[str]) -> dict[str, Any]:
 
 def words(point: Point, axes: Sequence[str]) -> list[str]:
     values = applying(point, axes)
-    return [str(v) if isinstance(v, str) or len(axes) == 1 else f"{axis}={v}" for axis, v in values.items()]
+    return [str(v) if point.is_word(axis) or len(axes) == 1 else f"{axis}={v}" for axis, v in values.items()]
 
 
 def spelled_out(point: Point, axes: Sequence[str]) -> list[str]:

@@ -41,7 +41,10 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     log = scale_is_log(sheet.plot.log, means, 100)
     columns = drawing.columns(len(sheet.panels), 340)
     width = min(drawing.width // columns - GUTTER, 900)
-    x, y = along(sheet), quantity("y", sheet.titled(metric), reach(sheet.on_one_scale, metric, log), log)
+    x, y = (
+        along(sheet, drawing),
+        quantity("y", sheet.titled(metric), reach(sheet.on_one_scale, metric, log), log),
+    )
     panels = []
     for panel in sheet.panels:
         data = list(dots(panel.points, sheet, lines, log))
@@ -80,21 +83,27 @@ def dots(points: Sequence[Point], sheet: Sheet, lines: Categories, log: bool) ->
                 segment += 1
                 continue
             low, high = interval(point, sheet.metric, log)
-            where = {"x": point.config[sheet.plot.x[0]], "y": value, "low": low, "high": high}
+            where = {"x": point.position(sheet.plot.x[0]), "y": value, "low": low, "high": high}
             yield where | {"line": lines.of(point), "segment": segment, "tip": point.index}
 
 
-def along(sheet: Sheet) -> Spec:
+def along(sheet: Sheet, drawing: Drawing) -> Spec:
     """The x channel. It reaches the failed configs too, so that a line visibly ends early."""
     (axis,) = sheet.plot.x
-    values = sorted({point.config[axis] for point in sheet.points})
+    shown = {
+        place: point.config[axis] for point in sheet.points if (place := point.position(axis)) is not None
+    }
+    values, is_typed = sorted(shown), any(isinstance(value, str) for value in shown.values())
     # A log scale only where it spaces the values more evenly: 1, 8, 64, but not 1, 2, 3, … 100.
     middle = values[(len(values) - 1) // 2]
     log = is_wide(values, 7) and middle - values[0] < (values[-1] - values[0]) / 3
     title = axis + (f", with {', '.join(sheet.in_step)} in step" if sheet.in_step else "")
     channel = quantity("x", title, values, log, zero=False)
     channel["scale"] |= {"domain": [values[0], values[-1]], "nice": False, "padding": 14, "clamp": False}
-    if len(values) <= MOST_TICKS:
+    if len(values) <= MOST_TICKS or is_typed:
         ticks = {"values": values, "tickCount": 100, "format": ",.12~g", "labelOverlap": "greedy"}
         channel["axis"] |= ticks | {"title": short(title, 60), "labelFlush": False}
+    if is_typed:  # 3.10 must not read 3.1
+        index = f"indexof({values}, datum.value)"
+        channel["axis"]["labelExpr"] = drawing.lookup((str(shown[value]) for value in values), index)
     return channel

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from orchestrator.analysis.series import MOST_STEPS, Kind, SampleSeries
 from orchestrator.analysis.words import number
 from orchestrator.model.status import Status
+from orchestrator.model.units import with_unit
 from orchestrator.report.charts.common import (
     GUTTER,
     TOOLTIP,
@@ -35,7 +36,7 @@ def channels(sheet: Sheet, kind: Kind, series: SampleSeries) -> tuple[Spec, Spec
     steps = [s for key in keys if key in series.configs for s in series.line(key) if s.median is not None]
     ends = [end for step in steps for end in (step.low, step.high) if end is not None]
     log = scale_is_log(sheet.plot.log, ends, 30 if kind.timed else 300)
-    title = kind.name + " (ms)" * ("ms" not in kind.name) if kind.timed else sheet.titled(kind.name)
+    title = with_unit(kind.name, {kind.name: "ms"}) if kind.timed else sheet.titled(kind.name)
     x = quantity("x", "step", [step.step for step in steps], log=False)
     x["axis"]["tickMinStep"], x["scale"]["nice"] = 1, False
     return x, quantity("y", title, ends, log, kind.timed)
