@@ -49,9 +49,7 @@ class Change:
             return None
         if not self.speedup:
             return f"{self.metric} is not a positive number in every repeat of both runs"
-        before, after = (
-            side.values["gpu__name"] or side.values["cpu__name"] for side in (self.old, self.new)
-        )
+        before, after = self.old.hardware, self.new.hardware
         return None if before == after else f"ran on {before}, and now on {after}"
 
     def as_row(self) -> Row:

@@ -17,7 +17,6 @@ from orchestrator.model.revisions import Revision
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult, RaceRole
 from orchestrator.results.race import FRESH_REPEATS
-from orchestrator.stats.verdict import Verdict
 
 MOST_RANGES = 3
 MOST_DISQUALIFIED = 2
@@ -255,11 +254,9 @@ def certainty(say: Phrases) -> Iterator[str]:
         bound = "at least " if say.space.plan.benchmarks > 1 else ""  # another case's race may go on
         yield f"A winner's figures are from {bound}{FRESH_REPEATS} more repeats, made after the race."
     if len(compared) > 1 and is_sweeps_own(say):
-        counts = Counter(result.verdict for result in compared)
-        tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
         is_strict = conclusion.policy.rule is not VerdictRule.FDR
         promise = "a 5% chance at most that any is false" if is_strict else "at most 5% expected to be false"
-        yield f"Verdicts against the baseline: {tally}, with {promise}."
+        yield f"Verdicts against the baseline: {effects.tally(compared)}, with {promise}."
     needed = sorted(result.repeats_needed for result in compared if result.repeats_needed)
     if needed and is_sweeps_own(say) and not conclusion.policy.race:
         middle = needed[len(needed) // 2]

@@ -68,3 +68,9 @@ def variant_summaries(space: Space, candidates: Sequence[Point]) -> list[Variant
             label = points[0].label(space.variant_names)
             found.append(VariantSummary(label, compared, len(points) - len(compared)))
     return sorted(found, key=lambda summary: -summary.mean)
+
+
+def tally(results: Iterable[ConfigResult]) -> str:
+    """Return "3 faster, 1 unclear", or nothing if none has a verdict."""
+    counts = Counter(result.verdict for result in results)
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])

@@ -31,10 +31,6 @@ class Moment:
     result: ConfigResult
     values: list[float]  # of its repeats; empty unless it is `ok` and all are positive
 
-    @property
-    def hardware(self) -> str | None:
-        return self.result.values.get("gpu__name") or self.result.values.get("cpu__name")
-
 
 @dataclass
 class Timeline:
@@ -46,7 +42,7 @@ class Timeline:
 
     def events(self) -> list[str]:
         """Return a sentence for each change, in order."""
-        found = {index: f"it now ran on {self.moments[index].hardware}" for index in self.new_hardware}
+        found = {index: f"it now ran on {self.moments[index].result.hardware}" for index in self.new_hardware}
         found |= {index: f"it became {words.known(step)}" for index, step in self.steps.items()}
         return [f"At {self.moments[index].name} {found[index]}." for index in sorted(found)]
 
@@ -131,7 +127,7 @@ def mark(timeline: Timeline, objective: Objective, timelines: int) -> None:
     """Find its changes. A step is sought only among moments on the same hardware."""
     moments = timeline.moments
     measured = [index for index, moment in enumerate(moments) if moment.values]
-    eras = [list(era) for _, era in groupby(measured, lambda index: moments[index].hardware)]
+    eras = [list(era) for _, era in groupby(measured, lambda index: moments[index].result.hardware)]
     timeline.new_hardware = [era[0] for era in eras[1:]]
     for era in eras:
         found = history_steps(

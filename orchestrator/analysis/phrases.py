@@ -70,7 +70,7 @@ class Phrases:
         """Return the costs that one of these configs has no value for."""
         found = []
         for name, better in self.conclusion.costs.items():
-            # A metric with no direction was only shown by a sweep of format 1, and may not apply to all.
+            # A metric with no direction is only stated, and may not apply to all.
             is_nowhere = all(point.result.values.get(name) is None for point in self.space.points)
             if is_nowhere or (better and any(result.values.get(name) is None for result in results)):
                 found.append(name)

@@ -101,11 +101,15 @@ class RunData:
         return objective
 
     @cached_property
-    def _good_trials(self) -> pa.Table:
+    def counted_trials(self) -> pa.Table:
+        """The trials that the results rest on, failed ones included."""
         trials = self.tables.trials
         is_ours = pc.is_in(trials["config__id"], pa.array(list(self.plan.configs), pa.string()))
-        counts = pc.and_(pc.is_null(trials["trial__excluded"]), pc.equal(trials["status"], Status.OK.value))
-        return trials.filter(pc.and_(is_ours, counts))
+        return trials.filter(pc.and_(is_ours, pc.is_null(trials["trial__excluded"])))
+
+    @cached_property
+    def _good_trials(self) -> pa.Table:
+        return self.counted_trials.filter(pc.field("status") == Status.OK.value)
 
     def counted(self, *columns: str) -> list[Row]:
         """Return the config's id and these columns, for each trial behind the results."""
@@ -165,11 +169,8 @@ class RunData:
 
     def failure_logs(self) -> dict[str, str]:
         """Return the log of each config's failure, relative to the folder."""
-        rows = self.tables.trials.select(
-            ["config__id", "status", "trial__excluded", "trial__log"]
-        ).to_pylist()
-        failed = [row for row in rows if Status(row["status"]).is_failure and not row["trial__excluded"]]
-        return {row["config__id"]: row["trial__log"] for row in failed}
+        rows = self.counted_trials.select(["config__id", "status", "trial__log"]).to_pylist()
+        return {row["config__id"]: row["trial__log"] for row in rows if Status(row["status"]).is_failure}
 
     def tally(self) -> str:
         """Return "8 configs (7 ok, 1 oom), 22 trials"."""

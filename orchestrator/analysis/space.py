@@ -48,15 +48,14 @@ class Point:
         """Return the metric, if the config is `ok` and it is a finite number."""
         return self.result.number(metric) if self.status is Status.OK else None
 
-    def label(self, axes: Sequence[str]) -> str:
-        """Return the point's name. An axis that is None does not apply, and is left out if others remain."""
+    def applying(self, axes: Sequence[str]) -> Config:
+        """Return its values. An axis that is None does not apply, and is left out if others remain."""
         named = [axis for axis in axes if self.config[axis] is not None] or axes[:1]
-        texts = [
-            f"{axis}={self.config[axis]}"
-            for axis in named
-            if self.config[axis] is not None or not is_engines(axis)
-        ]
-        return " ".join(texts)
+        return {axis: self.config[axis] for axis in named}
+
+    def label(self, axes: Sequence[str]) -> str:
+        values = self.applying(axes).items()
+        return " ".join(f"{a}={value}" for a, value in values if value is not None or not is_engines(a))
 
 
 class Space:

@@ -227,3 +227,10 @@ class Plan:
         """Return a config's name. An axis that is None does not apply, and is left out."""
         axes = self.varying or self.axes
         return label(self.shown(config), [axis for axis in axes if config.get(axis) is not None] or axes)
+
+    @property
+    def held_fixed(self) -> str:
+        """A label of the values that all configs share. It is empty if there are none."""
+        first = next(iter(self.configs.values()))
+        fixed = [axis for axis in self.axes if axis not in self.varying and first[axis] is not None]
+        return label(self.shown(first), fixed) if fixed else ""

@@ -167,7 +167,7 @@ class FigureBuilder:
             "params": [{"name": name, "value": list(texts)} for texts, name in labels.items()],
             "config": THEME,
         }
-        fixed = provenance.fixed_axes(self.space.plan)
+        fixed = self.space.plan.held_fixed
         facts = [f"Metric: {self._metrics(page)}", f"Held fixed: {fixed}" if fixed else "", caption]
         notes = [*(line for fact in facts for line in textwrap.wrap(short(fact, 1000), 125)), self.source]
         heading = HEADING | {"text": title + (f": {label}" if label else ""), "subtitle": notes}

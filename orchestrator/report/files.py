@@ -9,7 +9,6 @@ from urllib.parse import quote
 import pyarrow.compute as pc
 
 from orchestrator.analysis.run_data import RunData
-from orchestrator.report import provenance
 from orchestrator.report.text import short
 
 MOST_CONFIGS, MOST_TRIALS, MOST_FILES = 200, 10, 10  # in the page, of a config, and of a trial
@@ -49,7 +48,7 @@ class Artifacts:
 
 def artifacts(run_data: RunData) -> tuple[list[Artifacts], int]:
     """Return the artifacts of each config that has some, and how many more configs do."""
-    trials = provenance.trials(run_data).select(["config__id", "trial__repeat", "trial__artifacts"])
+    trials = run_data.counted_trials.select(["config__id", "trial__repeat", "trial__artifacts"])
     by_config = defaultdict(list)
     for row in trials.filter(pc.is_valid(trials["trial__artifacts"])).to_pylist():
         by_config[row["config__id"]].append((row["trial__repeat"], row["trial__artifacts"]))

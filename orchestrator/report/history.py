@@ -52,7 +52,7 @@ def chart(history: Timelines, timeline: Timeline) -> Spec:
         )
     for index in timeline.new_hardware:
         marks.append(
-            {"x": index - 0.5, "text": short(moments[index].hardware, 30), "colour": MUTED, "rule": 1}
+            {"x": index - 0.5, "text": short(moments[index].result.hardware, 30), "colour": MUTED, "rule": 1}
         )
 
     drawing = Drawing(WIDTH, {})

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, plural
-from orchestrator.model.config import label
 from orchestrator.model.plan import Plan
 from orchestrator.report.text import short
 from orchestrator.trial.versions import CUDA_BUILDS
@@ -18,19 +17,12 @@ from orchestrator.trial.versions import CUDA_BUILDS
 FIRST_VERSIONS = ("raysweep", "python", "torch", "paddle", "jax", "transformers", "triton")
 
 
-def trials(run_data: RunData) -> pa.Table:
-    """The trials that the results rest on, failed ones included."""
-    table = run_data.tables.trials
-    ours = pc.is_in(table["config__id"], pa.array(list(run_data.plan.configs), pa.string()))
-    return table.filter(pc.and_(ours, pc.is_null(table["trial__excluded"])))
-
-
 def distinct(table: pa.Table, column: str) -> list[str]:
     return sorted(filter(None, pc.unique(table[column]).to_pylist()))
 
 
 def hardware(run_data: RunData) -> str:
-    table = trials(run_data)
+    table = run_data.counted_trials
     return ", ".join(distinct(table, "gpu__name") or distinct(table, "cpu__name"))
 
 
@@ -52,7 +44,7 @@ def command(run_data: RunData) -> str | None:
 
 
 def facts(run_data: RunData) -> dict[str, str]:
-    plan, table = run_data.plan, trials(run_data)
+    plan, table = run_data.plan, run_data.counted_trials
     gpus = {uuid for several in distinct(table, "gpu__uuid") for uuid in several.split(",")}
     began, ended = pc.min(table["trial__started"]).as_py(), pc.max(table["trial__ended"]).as_py()
     left_out = Counter(filter(None, run_data.tables.trials["trial__excluded"].to_pylist()))
@@ -70,7 +62,7 @@ def facts(run_data: RunData) -> dict[str, str]:
         "Repeats": repeats(plan),
         "Verdicts": f"the {plan.policy.rule} rule, with a tolerance of {100 * plan.policy.tolerance:g}%",
         "Trials not counted": and_more([f"{n:,}: {why}" for why, n in left_out.most_common()], 5),
-        "Fixed axes": fixed_axes(plan),
+        "Fixed axes": plan.held_fixed,
     }
     return {name: text for name, text in found.items() if text}
 
@@ -102,15 +94,9 @@ def repeats(plan: Plan) -> str:
     return f"{policy.fewest} to {policy.max_repeats} of each config, aiming at ±{100 * policy.precision:g}%"
 
 
-def fixed_axes(plan: Plan) -> str:
-    first = next(iter(plan.configs.values()))
-    fixed = [axis for axis in plan.axes if axis not in plan.varying and first[axis] is not None]
-    return label(plan.shown(first), fixed) if fixed else ""
-
-
 def versions(run_data: RunData) -> dict[str, str]:
     found = defaultdict(set)
-    for text in distinct(trials(run_data), "trial__versions"):
+    for text in distinct(run_data.counted_trials, "trial__versions"):
         for name, version in json.loads(text).items():
             found[name].add(version)
     names = [*(name for name in FIRST_VERSIONS if name in found), *sorted(found, key=str.lower)]

@@ -52,6 +52,10 @@ class ConfigResult:
     def verdict(self) -> Verdict | None:
         return self.speedup.verdict if self.speedup else None
 
+    @property
+    def hardware(self) -> str | None:
+        return self.values.get("gpu__name") or self.values.get("cpu__name")
+
     def number(self, metric: str) -> float | None:
         """Return the metric's estimate, if it is a finite number."""
         value = self.values.get(metric)

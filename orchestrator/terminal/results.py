@@ -12,7 +12,6 @@ from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import plural
-from orchestrator.model.config import label
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
@@ -31,11 +30,9 @@ def title(run_data: RunData) -> str:
 
 
 def heading(out: Console, run_data: RunData) -> None:
-    plan = run_data.plan
     say_wrapped(out, title(run_data), "bold")
-    first = next(iter(plan.configs.values()))
-    if fixed := [name for name in plan.axes if name not in plan.varying and first[name] is not None]:
-        say_wrapped(out, one_line(label(plan.shown(first), fixed), 1000), "dim")
+    if fixed := run_data.plan.held_fixed:
+        say_wrapped(out, one_line(fixed, 1000), "dim")
     out.print()
 
 

@@ -1,12 +1,10 @@
 """A sweep that has not finished, as another terminal sees it."""
 
-from collections import Counter
-
 from rich.console import Console
 
+from orchestrator.analysis import effects
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model.status import Status
-from orchestrator.stats.verdict import Verdict
 from orchestrator.store.running import SILENT_S, DriverState, RunningTrial, Snapshot
 from orchestrator.terminal.progress import duration, tally
 from orchestrator.terminal.text import one_line, say_wrapped
@@ -46,12 +44,6 @@ def trial_line(trial: RunningTrial, snapshot: Snapshot) -> str:
     return line + (f": {one_line(trial.said)}" if trial.said else "")
 
 
-def verdicts(run_data: RunData) -> str:
-    counts = Counter(result.verdict for result in run_data.results)
-    found = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
-    return f"Provisional verdicts: {found}." if found else "No verdict yet."
-
-
 def show(out: Console, driver: DriverState, run_data: RunData | None) -> None:
     """Print how far the sweep is, what runs where, and the verdicts so far."""
     say_wrapped(out, state(driver), "bold" if driver.is_running else "bold yellow")
@@ -61,4 +53,5 @@ def show(out: Console, driver: DriverState, run_data: RunData | None) -> None:
         if snapshot.notice and not snapshot.trials:
             say_wrapped(out, one_line(snapshot.notice, 400), "dim", indent=2)
     if run_data and run_data.plan.baselines:
-        say_wrapped(out, verdicts(run_data))
+        verdicts = effects.tally(run_data.results)
+        say_wrapped(out, f"Provisional verdicts: {verdicts}." if verdicts else "No verdict yet.")

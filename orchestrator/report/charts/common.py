@@ -135,19 +135,13 @@ def brief(point: Point, axes: Sequence[str], bare: bool) -> str:
     return " ".join(words(point, axes))
 
 
-def applying(point: Point, axes: Sequence[str]) -> dict[str, Any]:
-    """Return a point's values. An axis that is None does not apply, and is left out if others remain."""
-    named = [axis for axis in axes if point.config[axis] is not None] or axes[:1]
-    return {axis: point.config[axis] for axis in named}
-
-
 def words(point: Point, axes: Sequence[str]) -> list[str]:
-    values = applying(point, axes)
+    values = point.applying(axes)
     return [str(v) if point.is_word(axis) or len(axes) == 1 else f"{axis}={v}" for axis, v in values.items()]
 
 
 def spelled_out(point: Point, axes: Sequence[str]) -> list[str]:
-    return [f"{axis}={value!r}" for axis, value in applying(point, axes).items()]
+    return [f"{axis}={value!r}" for axis, value in point.applying(axes).items()]
 
 
 def colours(sheet: Sheet, lines: Categories) -> list[str]:
