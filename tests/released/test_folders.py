@@ -120,8 +120,8 @@ def test_a_half_done_sweep_of_format_2_resumes(kind, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "facts"),
     [
-        ("ranks", (False, None, "RANK_AXIS")),
-        ("users", (True, "LOAD_AXIS", None)),
+        ("ranks", (False, None, "world_size")),
+        ("users", (True, "users", None)),
         ("capacity", (True, None, None)),
         ("race", (False, None, None)),
     ],

@@ -17,7 +17,7 @@ from tests.report.kit import finished
 pytestmark = IN_CHROMIUM
 WORDS = ["a", "A", "f(x)", "b c", "or", "=1+1", 'x;@y,"z"\n-é']
 SEEDS = [2**53, 2**53 + 1, -3]
-# What the user does, and what they then see: the rows' `row` column, and the notice. Row 4 has no results.
+# What the user does, and then sees: the rows' `row` column, which row 4 lacks, and the notice.
 TRY_FILTERS = """texts => texts.map(text => {
   const table = document.getElementById("table"), input = table.querySelector("[type=search]");
   input.value = text;
