@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import BadInput
+from orchestrator.model.columns import PROCESS, Row
 
 if TYPE_CHECKING:
-    from orchestrator.analysis.logs import TrialLog
     from orchestrator.store.folder import Folder
     from orchestrator.store.running import DriverState, RunningTrial
+
+WANTED = ["config__id", "status", "error", "gpu__ids", PROCESS]
+WANTED += ["trial__repeat", "trial__excluded", "trial__log", "trial__host"]
 
 
 class Section(NamedTuple):
@@ -28,7 +31,6 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--repeat", metavar="N", type=int, help="only this repeat; the first is 0")
     given = parser.read(argv)
 
-    from orchestrator.analysis.logs import logs_of
     from orchestrator.analysis.run_data import RunData
     from orchestrator.cli.choose import one_config
     from orchestrator.store.folder import Folder
@@ -41,11 +43,14 @@ def main(argv: Sequence[str]) -> int:
     run_data = RunData.read(folder)
     result = one_config(run_data, given.axes, run_data.results, "", same=run_data.plan.process_of)
     name = run_data.plan.label(result.config) or "the only config"
-    logs = logs_of(run_data, result.key)
-    sections = [of_ended(folder, log) for log in logs]
-    ended = {log.repeat for log in logs if log.counts}  # the journal can be ahead of the snapshot
+    process, trials = run_data.plan.process_of(result.key), run_data.tables.trials
+    rows = trials.select([name for name in WANTED if name in trials.column_names]).to_pylist()
+    own = [row for row in rows if row["config__id"] in (result.key, process)]  # a failure keeps the latter
+    sections = [of_ended(folder, row, rows) for row in own]
+    # The journal can be ahead of the snapshot.
+    ended = {row["trial__repeat"] for row in own if not row["trial__excluded"]}
     for trial in driver.snapshot.trials if driver.snapshot else ():
-        if trial.key == run_data.plan.process_of(result.key) and trial.repeat not in ended:
+        if trial.key == process and trial.repeat not in ended:
             sections.append(of_running(driver, trial))
     if not sections:
         why = f": {result.error}" if result.error else ""
@@ -59,19 +64,29 @@ def main(argv: Sequence[str]) -> int:
     return 0 if any(section.output is not None for section in wanted) else 1
 
 
-def of_ended(folder: Folder, log: TrialLog) -> Section:
+def of_ended(folder: Folder, row: Row, rows: Sequence[Row]) -> Section:
     from orchestrator.report.files import inside
 
-    headings, output = [f"repeat {log.repeat}: {log.about}"], None
-    file = inside(folder.path, log.path) if log.path else None
+    path, output = row["trial__log"], None
+    headings = [f"repeat {row['trial__repeat']}: {how_it_ended(row)}"]
+    file = inside(folder.path, path) if path else None
     if file and file.is_file():
         output = file.read_bytes()
-        headings.append(f"{log.path}{'' if output else ' is empty'}")
+        headings.append(f"{path}{'' if output else ' is empty'}")
     else:
-        headings.append(f"{log.path} is not in the run folder" if log.path else "it left no log")
-    if log.server_start:
-        headings.append(f"its server's start is in {log.server_start}")
-    return Section(log.repeat, headings, output)
+        headings.append(f"{path} is not in the run folder" if path else "it left no log")
+    if row.get(PROCESS):  # a server's output is divided among its loads, and the first has its start
+        first = next(other["trial__log"] for other in rows if other[PROCESS] == row[PROCESS])
+        if first and first != path:
+            headings.append(f"its server's start is in {first}")
+    return Section(row["trial__repeat"], headings, output)
+
+
+def how_it_ended(row: Row) -> str:
+    text = row["status"] + (f" ({row['error']})" if row["error"] else "")
+    if row["trial__host"]:
+        text += f", on {row['trial__host']}" + (f" GPU {row['gpu__ids']}" if row["gpu__ids"] else "")
+    return text + (f", not counted: {row['trial__excluded']}" if row["trial__excluded"] else "")
 
 
 def of_running(driver: DriverState, trial: RunningTrial) -> Section:

@@ -16,7 +16,12 @@ from tests.kit import folder_with
 def made(path, ms=1.0, names=None, **axes):
     sweep = Sweep(lambda **config: {}, grid(**axes), minimize="ms")
     return load(
-        folder_with(path, sweep, lambda _, n: {"ms": ms * (1 + n / 997)}, plan_fields={"names": names or {}})
+        folder_with(
+            path,
+            sweep,
+            lambda _, n: {"ms": ms * (1 + n / 997), "trial__started": int(ms)},
+            plan_fields={"names": names or {}},
+        )
     )
 
 

@@ -23,7 +23,7 @@ TRY_FILTERS = """texts => texts.map(text => {
   input.value = text;
   input.dispatchEvent(new Event("input"));
   const place = [...table.querySelectorAll("th")].findIndex(h => h.textContent === "row");
-  const rows = [...table.querySelectorAll("tbody tr")].map(line => Number(line.cells[place].textContent || 4));
+  const rows = [...table.querySelectorAll("tbody tr")].map(tr => Number(tr.cells[place].textContent || 4));
   return [rows, table.querySelector(".notice").textContent];
 })"""
 

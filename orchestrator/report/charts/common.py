@@ -72,6 +72,17 @@ class Drawing:
         self.marks += len(values)
         return {"values": values}
 
+    def panel(
+        self, title: str, missing: Iterable[tuple[str, str]], width: float, height: Any, values: list[Spec]
+    ) -> Spec:
+        """A panel without its layers. `missing` has the configs that have no mark, as (reason, name)."""
+        return heading(title, missing, width) | {"width": width, "height": height, "data": self.data(values)}
+
+    def grid(self, panels: int, narrowest: float) -> tuple[int, int]:
+        """The number of columns, and the width of a panel that has an axis beside it."""
+        columns = self.columns(panels, narrowest)
+        return columns, min(self.width // columns - GUTTER, 900)
+
     def columns(self, panels: int, narrowest: float) -> int:
         """As few rows as fit, filled evenly."""
         rows = math.ceil(panels / max(1, self.width // narrowest))
@@ -248,7 +259,7 @@ def why_missing(point: Point, metric: str) -> str:
 
 
 def heading(title: str, missing: Iterable[tuple[str, str]], width: float) -> Spec:
-    """A panel's title, and under it the configs that have no mark, as (reason, name)."""
+    """A panel's title, and under it the configs that have no mark."""
     reasons = defaultdict(list)
     for reason, name in missing:
         reasons[reason].append(name)

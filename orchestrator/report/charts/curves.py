@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.space import Point, groups
 from orchestrator.report.charts.common import (
-    GUTTER,
     TOOLTIP,
     Categories,
     Drawing,
     Spec,
     colouring,
-    heading,
     interval,
     is_wide,
     quantity,
@@ -39,8 +37,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     colour = colouring(sheet, lines, drawing)
     means = [value for point in sheet.on_one_scale if (value := point.value(metric)) is not None]
     log = scale_is_log(sheet.plot.log, means, 100)
-    columns = drawing.columns(len(sheet.panels), 340)
-    width = min(drawing.width // columns - GUTTER, 900)
+    columns, width = drawing.grid(len(sheet.panels), 340)
     x, y = (
         along(sheet, drawing),
         quantity("y", sheet.titled(metric), reach(sheet.on_one_scale, metric, log), log),
@@ -57,21 +54,14 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
         sure = {"transform": [{"filter": "datum.low != null"}]}
         size = 60 if len(data) <= MOST_DOTS * len(lines) else 6
         dot = {"type": "point", "size": size, "opacity": 1, "strokeWidth": 1.5}
-        panels.append(
-            {
-                **heading(panel.title, missing, width),
-                "width": width,
-                "height": 230 if columns > 2 else 270,
-                "data": drawing.data(data),
-                "encoding": {"x": x, "color": colour},
-                "layer": [
-                    sure | {"mark": {"type": "area", "opacity": 0.1}, "encoding": band | SEGMENT},
-                    sure | {"mark": {"type": "rule", "strokeWidth": 1.5, "opacity": 0.7}, "encoding": band},
-                    {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": {"y": y} | SEGMENT},
-                    {"mark": dot, "encoding": {"y": y, "shape": varied(colour, SHAPES), "tooltip": TOOLTIP}},
-                ],
-            }
-        )
+        layers = [
+            sure | {"mark": {"type": "area", "opacity": 0.1}, "encoding": band | SEGMENT},
+            sure | {"mark": {"type": "rule", "strokeWidth": 1.5, "opacity": 0.7}, "encoding": band},
+            {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": {"y": y} | SEGMENT},
+            {"mark": dot, "encoding": {"y": y, "shape": varied(colour, SHAPES), "tooltip": TOOLTIP}},
+        ]
+        frame = drawing.panel(panel.title, missing, width, 230 if columns > 2 else 270, data)
+        panels.append(frame | {"encoding": {"x": x, "color": colour}, "layer": layers})
     return {"concat": panels, "columns": columns}
 
 

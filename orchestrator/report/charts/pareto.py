@@ -16,7 +16,6 @@ from orchestrator.report.charts.common import (
     Drawing,
     Spec,
     colouring,
-    heading,
     interval,
     is_wide,
     quantity,
@@ -74,14 +73,8 @@ def draw(sheet: Sheet, drawing: Drawing, run_data: RunData) -> Spec:
     missing = [
         (why_missing(point, metric), short(point.label(every), 80)) for point, metric in lacking.items()
     ]
-    chart = {
-        **heading("", missing, width),
-        "width": width,
-        "height": HEIGHT,
-        "data": drawing.data(data),
-        "encoding": channels,
-        "layer": layers(channels, colour, named, goals[0].maximize),
-    }
+    chart = drawing.panel("", missing, width, HEIGHT, data)
+    chart |= {"encoding": channels, "layer": layers(channels, colour, named, goals[0].maximize)}
     return {"hconcat": [chart, key(front, dots, every, drawing)] if named and front else [chart]}
 
 
@@ -136,11 +129,8 @@ def key(front: Sequence[Point], dots: dict[Point, Spec], axes: Sequence[str], dr
         for place, point in enumerate(front, 1)
     ]
     shared = front[0].label([axis for axis in axes if count(front, [axis]) == 1]) if len(front) > 1 else ""
-    return {
-        **heading("On the front" + (f", all with {shared}" if shared else ""), [], KEY_WIDTH - 40),
-        "width": KEY_WIDTH - 40,
-        "height": HEIGHT,
-        "data": drawing.data(rows),
+    title = "On the front" + (f", all with {shared}" if shared else "")
+    return drawing.panel(title, [], KEY_WIDTH - 40, HEIGHT, rows) | {
         "mark": {"type": "text", "align": "left", "color": INK, "fontSize": 12},
         "encoding": {
             "x": {"value": 0},

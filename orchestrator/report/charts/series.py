@@ -7,13 +7,11 @@ from orchestrator.analysis.words import number
 from orchestrator.model.status import Status
 from orchestrator.model.units import with_unit
 from orchestrator.report.charts.common import (
-    GUTTER,
     TOOLTIP,
     Categories,
     Drawing,
     Spec,
     colouring,
-    heading,
     quantity,
     scale_is_log,
     varied,
@@ -50,8 +48,7 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: SampleSeries) -> Sp
     stroke: Spec = {"strokeDash": varied(colour, DASHES), "strokeWidth": {"value": 1.8}}
     if not kind.timed:
         stroke["strokeWidth"]["condition"] = {"test": "datum.line == 0", "value": 3.5}
-    columns = drawing.columns(len(sheet.panels), 340)
-    width = min(drawing.width // columns - GUTTER, 900)
+    columns, width = drawing.grid(len(sheet.panels), 340)
     x, y = channels(sheet, kind, series)
     panels = []
     for panel in sheet.panels:
@@ -75,24 +72,12 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: SampleSeries) -> Sp
                 at = "first at" if kind.longest <= MOST_STEPS else "near"
                 missing.append(("NaN or infinite", f"{name} {at} step {faults[0]:.0f}".strip()))
         dot = {"type": "point", "filled": True, "size": 36, "opacity": int(kind.longest <= FEW_STEPS)}
-        panels.append(
-            {
-                **heading(panel.title, missing, width),
-                "width": width,
-                "height": 230 if columns > 2 else 270,
-                "data": drawing.data(data),
-                "encoding": {"x": x, "color": colour},
-                "layer": [
-                    {
-                        "mark": {"type": "area", "opacity": 0.14},
-                        "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}} | SEGMENT,
-                    },
-                    {
-                        "mark": {"type": "line"},
-                        "encoding": {"y": y} | SEGMENT | stroke,
-                    },
-                    {"mark": dot, "encoding": {"y": y, "tooltip": TOOLTIP}},
-                ],
-            }
-        )
+        band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
+        layers = [
+            {"mark": {"type": "area", "opacity": 0.14}, "encoding": band | SEGMENT},
+            {"mark": {"type": "line"}, "encoding": {"y": y} | SEGMENT | stroke},
+            {"mark": dot, "encoding": {"y": y, "tooltip": TOOLTIP}},
+        ]
+        frame = drawing.panel(panel.title, missing, width, 230 if columns > 2 else 270, data)
+        panels.append(frame | {"encoding": {"x": x, "color": colour}, "layer": layers})
     return {"concat": panels, "columns": columns}

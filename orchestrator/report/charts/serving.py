@@ -23,14 +23,12 @@ from orchestrator.model.serving import (
 )
 from orchestrator.model.status import Status
 from orchestrator.report.charts.common import (
-    GUTTER,
     INK,
     TOOLTIP,
     Categories,
     Drawing,
     Spec,
     colouring,
-    heading,
     is_wide,
     quantity,
     why_missing,
@@ -165,23 +163,15 @@ def caption(sheet: Sheet) -> Iterator[str]:
 def draw(sheet: Sheet, drawing: Drawing, loads: Loads) -> Spec:
     lines = Categories(sheet.points, sheet.plot.by)
     colour = colouring(sheet, lines, drawing)
-    columns = drawing.columns(len(sheet.panels), 440)
-    width = min(drawing.width // columns - GUTTER, 900)
+    columns, width = drawing.grid(len(sheet.panels), 440)
     limits = loads.limits.get(sheet.metric, []) if sheet.plot.kind == LATENCY else []
     rules = [{"y": clause.limit(float, {}), "text": str(clause)} for clause in limits]
     contents = [marks(panel, sheet, lines, loads) for panel in sheet.panels]
     x, y = channels(sheet, [mark for data, _ in contents for mark in data], rules, any(loads.gpus.values()))
     panels = []
     for panel, (data, missing) in zip(sheet.panels, contents, strict=True):
-        panels.append(
-            {
-                **heading(panel.title, missing, width),
-                "width": width,
-                "height": 300,
-                "data": drawing.data(data),
-                "layer": [*limit_layers(rules, y), *load_layers(x, y, colour, len(data) <= MOST_LABELS)],
-            }
-        )
+        layers = [*limit_layers(rules, y), *load_layers(x, y, colour, len(data) <= MOST_LABELS)]
+        panels.append(drawing.panel(panel.title, missing, width, 300, data) | {"layer": layers})
     return {"concat": panels, "columns": columns}
 
 
