@@ -12,7 +12,7 @@ from orchestrator.model.columns import PROCESS, Row
 
 if TYPE_CHECKING:
     from orchestrator.store.folder import Folder
-    from orchestrator.store.running import DriverState, RunningTrial
+    from orchestrator.store.running import DriverStatus, RunningTrial
 
 WANTED = ["config__id", "status", "error", "gpu__ids", PROCESS]
 WANTED += ["trial__repeat", "trial__excluded", "trial__log", "trial__host"]
@@ -89,7 +89,7 @@ def how_it_ended(row: Row) -> str:
     return text + (f", not counted: {row['trial__excluded']}" if row["trial__excluded"] else "")
 
 
-def of_running(driver: DriverState, trial: RunningTrial) -> Section:
+def of_running(driver: DriverStatus, trial: RunningTrial) -> Section:
     state = "running" if driver.is_running else "running when the sweep was last seen"
     extent = "the end of its output so far" if trial.log else "no output so far"
     headings = [f"repeat {trial.repeat}: {state}, on {trial.place}", extent]

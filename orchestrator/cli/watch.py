@@ -11,7 +11,7 @@ from rich.text import Text
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.store.folder import Folder
-from orchestrator.store.running import DriverState, driver_of
+from orchestrator.store.running import DriverStatus, driver_of
 from orchestrator.terminal import running
 from orchestrator.terminal.text import console, say_wrapped
 
@@ -27,7 +27,7 @@ def watch(out: Console, folder: Folder, details: Details) -> None:
         append(out, folder)
 
 
-def looks(folder: Folder) -> Iterator[tuple[DriverState, RunData | None]]:
+def looks(folder: Folder) -> Iterator[tuple[DriverStatus, RunData | None]]:
     """Yield the sweep every second while it runs. It has no results until it has its cluster."""
     run_data, size, next_read = None, None, -math.inf
     while (driver := driver_of(folder)).is_running:

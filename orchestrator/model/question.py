@@ -18,7 +18,6 @@ class Metric:
 
     name: str  # of its column
     unit: str | None = None
-    better: Better | None = None
     resolution: float = 0.0  # if it comes in steps, as from a search: the logarithm of one step's ratio
 
 

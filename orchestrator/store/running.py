@@ -40,7 +40,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class DriverState:
+class DriverStatus:
     """A folder's driver, as another process can see it."""
 
     is_running: bool
@@ -64,10 +64,10 @@ def read(folder: Folder) -> Snapshot | None:
     return None
 
 
-def driver_of(folder: Folder) -> DriverState:
+def driver_of(folder: Folder) -> DriverStatus:
     """A driver holds the folder's lock. On a shared disk, that may not show on other machines."""
     was_locked = folder.is_locked()
     snapshot = read(folder)
     is_elsewhere = snapshot and snapshot.host != socket.gethostname() and snapshot.age_s < SILENT_S
     # It may have started or ended while the file was read.
-    return DriverState(bool(was_locked or is_elsewhere or folder.is_locked()), snapshot)
+    return DriverStatus(bool(was_locked or is_elsewhere or folder.is_locked()), snapshot)

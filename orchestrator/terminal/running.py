@@ -5,19 +5,19 @@ from rich.console import Console
 from orchestrator.analysis import effects
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model.status import Status
-from orchestrator.store.running import SILENT_S, DriverState, RunningTrial, Snapshot
+from orchestrator.store.running import SILENT_S, DriverStatus, RunningTrial, Snapshot
 from orchestrator.terminal.progress import duration, tally
 from orchestrator.terminal.text import one_line, say_wrapped
 
 RESUMES = "The same command resumes it."
 
 
-def is_provisional(run_data: RunData, driver: DriverState) -> bool:
+def is_provisional(run_data: RunData, driver: DriverStatus) -> bool:
     has_pending = any(result.status is Status.PENDING for result in run_data.results)
     return driver.is_running or driver.was_killed or has_pending
 
 
-def state(driver: DriverState) -> str:
+def state(driver: DriverStatus) -> str:
     """Return whether an unfinished sweep is running, and how far it is."""
     snapshot = driver.snapshot
     if not snapshot:
@@ -44,7 +44,7 @@ def trial_line(trial: RunningTrial, snapshot: Snapshot) -> str:
     return line + (f": {one_line(trial.said)}" if trial.said else "")
 
 
-def show(out: Console, driver: DriverState, run_data: RunData | None) -> None:
+def show(out: Console, driver: DriverStatus, run_data: RunData | None) -> None:
     """Print how far the sweep is, what runs where, and the verdicts so far."""
     say_wrapped(out, state(driver), "bold" if driver.is_running else "bold yellow")
     if driver.is_running and (snapshot := driver.snapshot):

@@ -228,7 +228,7 @@ def test_a_model_that_cannot_be_had_stops_the_sweep_before_any_trial(tmp_path):
 
 def test_the_quick_serving_preset_has_limits_of_its_own_unless_the_user_gives_some(tmp_path):
     def limits(name="kv_serving", **options):
-        return expand(load_sweep(name), Options.checked(**options), "study").require
+        return expand(load_sweep(name), Options.checked(**options), "study").question.require
 
     (tmp_path / "mine.yaml").write_text("task: kv_serving\nrequire: ttft_p95_ms<7\n")
     assert "tpot_p95_ms<50 " in limits() and "tpot_p95_ms<3000 " in limits(quick=True)
