@@ -44,6 +44,11 @@ def trial_line(trial: RunningTrial, snapshot: Snapshot) -> str:
     return line + (f": {one_line(trial.said)}" if trial.said else "")
 
 
+def verdicts(run_data: RunData) -> str:
+    found = effects.tally(run_data.results)
+    return f"Provisional verdicts: {found}." if found else "No verdict yet."
+
+
 def show(out: Console, driver: DriverStatus, run_data: RunData | None) -> None:
     """Print how far the sweep is, what runs where, and the verdicts so far."""
     say_wrapped(out, state(driver), "bold" if driver.is_running else "bold yellow")
@@ -53,5 +58,4 @@ def show(out: Console, driver: DriverStatus, run_data: RunData | None) -> None:
         if snapshot.notice and not snapshot.trials:
             say_wrapped(out, one_line(snapshot.notice, 400), "dim", indent=2)
     if run_data and run_data.plan.baselines:
-        verdicts = effects.tally(run_data.results)
-        say_wrapped(out, f"Provisional verdicts: {verdicts}." if verdicts else "No verdict yet.")
+        say_wrapped(out, verdicts(run_data))
