@@ -22,9 +22,9 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 from orchestrator import Sweep, grid
+from orchestrator.driver.job import expand
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.store import schema, tables

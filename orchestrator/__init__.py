@@ -11,7 +11,7 @@ from orchestrator.model import plots as plot
 from orchestrator.model.task import task
 from orchestrator.plan.grid import grid, zipped
 from orchestrator.serving.load import Load
-from orchestrator.serving.server import Server
+from orchestrator.serving.settings import Server
 from orchestrator.sweep import Sweep
 
 if TYPE_CHECKING:

@@ -12,6 +12,10 @@ class BadInput(ValueError):
     """The sweep cannot run as it was asked for. The command exits with status 2."""
 
 
+class Misplaced(BadInput):
+    """Bad input whose message names its file and line already."""
+
+
 class SweepStopped(RuntimeError):
     """The sweep could not go on. Finished trials are kept, and the command exits with status 1."""
 

@@ -49,9 +49,8 @@ class Sweep(SweepDefinition):
         from orchestrator.analysis.run import Run
         from orchestrator.driver.session import run
         from orchestrator.plan.options import Options
-        from orchestrator.serving.served import with_server
 
-        return Run(run(with_server(self), Options.checked(out=out, **options)))
+        return Run(run(self, Options.checked(out=out, **options)))
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:
         """Run the sweep as a command, and exit with its status."""

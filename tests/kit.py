@@ -12,16 +12,16 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator import Sweep, grid
 from orchestrator.cli.run import load_sweep
-from orchestrator.driver import slot_settings
+from orchestrator.command.subject import Command
+from orchestrator.driver.job import compile_sweep, expand
 from orchestrator.driver.pairing import pairings
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.status import Status
-from orchestrator.model.task import declared
 from orchestrator.model.trial import Block, Trial, TrialSpec
-from orchestrator.plan.expand import expand
-from orchestrator.plan.needs import needs
+from orchestrator.plan.definition import Origin
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.slot.events import Finished
@@ -50,6 +50,23 @@ def sweep_of(folder, body):
     return load_sweep(str(write_sweep(folder, body)))
 
 
+def command_sweep(folder, line, configs=None, question=None, **keys):
+    """The sweep of a command that runs in `folder`, as a YAML file there would give it."""
+    sweep = Sweep(Command(line, **keys), configs or grid(), **question or {})
+    sweep.origin = Origin(yaml_file=Path(folder, "sweep.yaml"))
+    return sweep
+
+
+def job_of(sweep, **options):
+    return compile_sweep(sweep, Options.checked(**options))
+
+
+def words_of(job):
+    """Each config's program and arguments."""
+    template = job.subject.function.template
+    return [template.arguments(job.call(*item).arguments) for item in job.plan.configs.items()]
+
+
 def on_a_slot(sweep, visible="", threads=1, **options):
     """Run each config once in real processes, without Ray. Returns the slot's events, but for its checks."""
     with closing(Bench(sweep, visible, threads, **options)) as bench:
@@ -61,11 +78,9 @@ class Bench:
 
     def __init__(self, sweep, visible="", threads=1, **options):
         options = Options.checked(**options)
-        self.plan = expand(sweep, options, "test")
+        self.job = compile_sweep(sweep, options)
+        self.plan, settings = self.job.plan, self.job.settings
         self.state = RunState(self.plan)
-        wanted = needs(declared(sweep.task), self.plan)
-        settings = slot_settings.settings(sweep, self.plan, wanted, options)
-        self.environments = {key: settings.position(n.environment) for key, n in wanted.items()}
         self.reserved = Resources(1) if visible else Resources(0, 1)
         self.slot = Slot(settings, visible, threads)
 
@@ -76,7 +91,7 @@ class Bench:
             block=Block("block", Resources(), specs),
             pairings=pairings(self.state, specs),
             configs=self.plan.configs,
-            environments=self.environments,
+            calls={key: self.job.call(key, config) for key, config in self.plan.configs.items()},
             reserved=self.reserved,
             hardware=None,
             set_aside=[],

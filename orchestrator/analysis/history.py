@@ -15,9 +15,9 @@ from orchestrator.model.config import Config, identity, label
 from orchestrator.model.question import Objective
 from orchestrator.model.revisions import COMMIT
 from orchestrator.model.status import Status
+from orchestrator.model.values import is_positive
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.stats.between_runs import history_steps
-from orchestrator.stats.difference import is_positive
 from orchestrator.stats.verdict import Speedup
 
 SHORT_HASH = 8

@@ -17,11 +17,12 @@ from orchestrator.model.columns import Row, is_metric
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
+from orchestrator.model.values import is_number
 from orchestrator.results.config_result import ConfigResult, RaceRole
 from orchestrator.results.race import FRESH_REPEATS
 from orchestrator.results.ranking import Repeats
 from orchestrator.results.state import RunState
-from orchestrator.stats.difference import Series, is_number
+from orchestrator.stats.difference import Series
 from orchestrator.store import journal, tables
 from orchestrator.store.columns import kinds
 from orchestrator.store.folder import Folder

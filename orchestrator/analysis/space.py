@@ -10,9 +10,8 @@ from orchestrator.model.columns import is_engines
 from orchestrator.model.config import Config
 from orchestrator.model.plan import Plan
 from orchestrator.model.status import Status
-from orchestrator.model.values import number_of
+from orchestrator.model.values import is_number, number_of
 from orchestrator.results.config_result import ConfigResult
-from orchestrator.stats.difference import is_number
 
 
 @dataclass(frozen=True, eq=False)

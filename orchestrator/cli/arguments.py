@@ -96,10 +96,6 @@ def overrides(arguments: Iterable[str]) -> dict[str, list[Any]]:
     return found
 
 
-def unquoted(text: str) -> str:
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
-
-
 def split(text: str) -> list[str]:
     """Split at the commas that are outside brackets and quotes."""
     values, start = [], 0

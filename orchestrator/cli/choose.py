@@ -5,11 +5,11 @@ from typing import Any
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more
-from orchestrator.cli.arguments import overrides, unquoted
+from orchestrator.cli.arguments import overrides
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model.config import grouped
 from orchestrator.model.revisions import COMMIT
-from orchestrator.plan.axes import readings
+from orchestrator.plan.axes import Text, readings
 from orchestrator.results.config_result import ConfigResult
 
 
@@ -52,4 +52,4 @@ def has_value(run_data: RunData, result: ConfigResult, axis: str, text: str) -> 
     value: Any = result.config[axis]
     if axis == COMMIT and (revision := run_data.plan.revisions.get(value)):
         return text in (value, revision.name) or revision.commit.startswith(text)
-    return value in readings(text) or unquoted(text) == str(run_data.plan.shown(result.config)[axis])
+    return value in readings(text) or Text(text).unquoted == str(run_data.plan.shown(result.config)[axis])

@@ -1,17 +1,16 @@
 """`raysweep cmd`."""
 
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from orchestrator.cli import run
 from orchestrator.cli.arguments import NEEDS, Parser, overrides
 from orchestrator.cli.sweep_file import sweep_of
 from orchestrator.errors import BadInput
-from orchestrator.model.task import declared
+from orchestrator.plan.axes import Text
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.grid import grid
-from orchestrator.serving.server import Server
+from orchestrator.serving.settings import Server
 
 
 def main(argv: Sequence[str]) -> int:
@@ -55,60 +54,34 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     given = vars(parser.read(argv))
 
     from orchestrator.command import result_file
-    from orchestrator.command.task import WALL_TIME, Command
-    from orchestrator.serving.served import reader_of
+    from orchestrator.command.subject import Command
 
-    maximize = given.pop("maximize")
-    minimize = given.pop("minimize")
-    needs = {name: text for name in NEEDS if (text := given.pop(name)) is not None}
-    patterns = pairs("--metric", given.pop("metric"))
+    hardware = {name: text for name in NEEDS if (text := given.pop(name)) is not None}
+    keys = {name: text for name in ("ready", "reset") if (text := given.pop(name)) is not None}
+    server = None
+    if (line := given.pop("server")) is not None:  # the hardware is then the server's
+        server = Server(line, **keys, **{name: hardware.pop(name) for name in hardware.keys() - {"ranks"}})
+    elif keys:
+        raise BadInput(f"--{min(keys)} is for a server; add --server")
     command = Command(
         given.pop("line"),
-        Path.cwd(),
-        patterns,
-        minimize or maximize,
-        {} if given["server"] else needs,
-        given.pop("check_output"),
-        overrides(given["axes"]),
+        metrics=pairs("--metric", given.pop("metric")),
+        check_output=given.pop("check_output"),
         results=result_file.wanted(*map(given.pop, ("results", "results_rows", "results_key"))),
+        **hardware,
     )
-    task = with_given_server(command, needs, given)
-    axes = run.axis_values(task, given.pop("axes"), given.get("packages", ()))
-    if missing := [axis for axis in [*command.axes, *(declared(task).server_axes or ())] if axis not in axes]:
-        raise BadInput(
-            f"{{{missing[0]}}} has no values; add {missing[0]}=V1,V2, or write {{{{{missing[0]}}}}} for text"
-        )
-    baseline = {}
-    for axis, text in pairs("--baseline", given.pop("baseline")).items():
-        reader = reader_of(task, axis)
-        reader = reader if isinstance(reader, Command) else command
-        is_only_a_version = axis in axes and axis not in reader.axes
-        baseline[axis] = text if is_only_a_version else reader.value(axis, text)
+    baseline = {axis: Text(text) for axis, text in pairs("--baseline", given.pop("baseline")).items()}
     sweep = sweep_of(
-        task,
-        grid(**axes),
+        command,
+        grid(**overrides(given.pop("axes"))),
+        server=server,
         baseline=baseline or None,
-        minimize=minimize or (None if maximize else WALL_TIME),
-        maximize=maximize,
+        minimize=given.pop("minimize"),
+        maximize=given.pop("maximize"),
         costs=pairs("--costs", given.pop("costs")),
         units=pairs("--units", given.pop("units")),
     )
     return sweep, given
-
-
-def with_given_server(client: Callable[..., Any], needs: dict[str, Any], given: dict[str, Any]) -> Any:
-    """Return the task: the command, with the server that the flags give, if any."""
-    from orchestrator.serving.served import NO_RANKS, Served
-
-    line = given.pop("server")
-    keys = {name: text for name in ("ready", "reset") if (text := given.pop(name)) is not None}
-    if line is None and keys:
-        raise BadInput(f"--{min(keys)} is for a server; add --server")
-    if line is None:
-        return client
-    if "ranks" in needs:
-        raise BadInput(NO_RANKS)
-    return Served(Server(line, **keys, **needs), client, Path.cwd(), overrides(given["axes"]))
 
 
 def pairs(flag: str, arguments: Iterable[str]) -> dict[str, str]:

@@ -41,9 +41,9 @@ def sections(address: str | None) -> Iterator[Section]:
 def studies() -> Iterator[Finding]:
     from orchestrator.cli.sweep_file import bundled, python_sweep
     from orchestrator.doctor.software import lacking, version
+    from orchestrator.driver.job import expand
     from orchestrator.model.installation import extra_in, setup_command
     from orchestrator.model.task import declared
-    from orchestrator.plan.expand import expand
     from orchestrator.plan.options import Options
 
     for name, file in bundled().items():

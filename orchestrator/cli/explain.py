@@ -63,15 +63,14 @@ def restarted(run_data: RunData, file: str | None, extra: dict[str, Any]) -> tup
     if not (file := file or start.file):
         raise BadInput(
             "this run has no sweep file. A command has no measure.time to profile; "
-            "for a task, name its file with --sweep"
+            "for a task, name the file with --sweep"
         )
     try:
         sweep = run.load_sweep(file)
     except BadInput as error:
         raise BadInput(f"cannot load the run's sweep: {error}. --sweep names its file") from None
-    revisions = {"git": [one.commit for one in run_data.plan.revisions.values()]}
-    given = start.options | (revisions if run_data.plan.revisions else {}) | extra
-    return sweep, Options.checked(**over(sweep.origin.limits, given))
+    revisions = {"git": list(run_data.plan.revisions)} if run_data.plan.revisions else {}
+    return sweep, Options.checked(**over(sweep.origin.limits, start.options | revisions | extra))
 
 
 def explain(

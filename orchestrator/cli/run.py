@@ -2,11 +2,11 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cli.arguments import Parser, add_format, overrides, unquoted
+from orchestrator.cli.arguments import Parser, add_format, overrides
 from orchestrator.cli.sweep_file import find, python_sweep
 from orchestrator.model.constraint import joined
 from orchestrator.plan.definition import SweepDefinition
@@ -25,7 +25,7 @@ def add_options(parser: Parser) -> None:
         takes = field.metadata["takes"]
         how: dict[str, Any] = {
             "metavar": takes,
-            "action": "append" if field.default == () or name in CONSTRAINTS else "store",
+            "action": "append" if field.default == () or name in (*CONSTRAINTS, "each") else "store",
         }
         how = how if takes else {"action": "store_true"}
         parser.add_argument(flag(name), dest=name, default=argparse.SUPPRESS, help=text, **how)
@@ -50,11 +50,8 @@ def read(argv: Sequence[str], sweep: SweepDefinition | None = None) -> tuple[Swe
     add_options(parser)
     given = vars(parser.read(argv))
 
-    from orchestrator.serving.served import with_server
-
-    sweep = with_server(sweep) if sweep else load_sweep(given.pop("sweep"))
-    requirements = given.get("packages") or sweep.origin.limits.get("packages", ())
-    given["overrides"] = axis_values(sweep.task, given.pop("axes"), requirements)
+    sweep = sweep or load_sweep(given.pop("sweep"))
+    given["overrides"] = overrides(given.pop("axes"))
     return sweep, given
 
 
@@ -66,27 +63,10 @@ def load_sweep(name: str) -> SweepDefinition:
     return python_sweep(name)
 
 
-def axis_values(
-    task: Callable[..., Any], arguments: Sequence[str], requirements: Sequence[str] = ()
-) -> dict[str, list[Any]]:
-    """Read `axis=v1,v2` arguments. An axis that only the `requirements` name stays text."""
-    from orchestrator.command.task import Command
-    from orchestrator.plan import packages
-    from orchestrator.serving.served import reader_of
-
-    found = overrides(arguments)
-    for axis, texts in found.items():
-        reader = reader_of(task, axis)
-        if isinstance(reader, Command) and (
-            axis in reader.axes or axis not in packages.axes_in(requirements)
-        ):
-            found[axis] = reader.values(axis, list(map(unquoted, texts)))
-    return found
-
-
 def options_of(sweep: SweepDefinition, given: dict[str, Any]) -> Options:
     values = {name: value for name, value in given.items() if name not in ("debug", "format")}
     values |= {name: joined(given[name]) for name in CONSTRAINTS if name in given}
+    values |= {"each": ",".join(given["each"])} if "each" in given else {}
     return Options.checked(**over(sweep.origin.limits, values))
 
 

@@ -41,9 +41,7 @@ def python_sweep(name: str, folder: Path = Path()) -> SweepDefinition:
     sweeps = {name: value for name, value in vars(module).items() if isinstance(value, SweepDefinition)}
     if "sweep" not in sweeps and len(sweeps) != 1:
         raise BadInput(f"{path} must define one Sweep, or call one of them `sweep`; it has {len(sweeps)}")
-    from orchestrator.serving.served import with_server
-
-    return with_server(sweeps.get("sweep") or next(iter(sweeps.values())))
+    return sweeps.get("sweep") or next(iter(sweeps.values()))
 
 
 def of_function(reference: str, folder: Path) -> SweepDefinition:

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from orchestrator.analysis import effects
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.store.folder import Folder
@@ -71,7 +72,7 @@ def append(out: Console, folder: Folder) -> None:
         news = [
             snapshot and (snapshot.done, snapshot.notice),
             trials,
-            run_data and running.verdicts(run_data),
+            run_data and effects.tally(run_data.results),
         ]
         if news != printed:
             printed = news

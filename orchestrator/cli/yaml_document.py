@@ -7,26 +7,22 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from orchestrator.errors import BadInput, unknown
+from orchestrator.errors import BadInput, Misplaced, unknown
 from orchestrator.files import decode
-from orchestrator.plan.axes import Text
+from orchestrator.plan.axes import Text, blamed, readings
 
 LARGEST_FILE = 2**20
 DEEPEST = 20
 MOST_VALUES = 100_000  # with every alias expanded
 TAGS = {None, "!", *(f"tag:yaml.org,2002:{n}" for n in ("str", "int", "float", "bool", "null", "seq", "map"))}
 NOTHING = ("", "~", "null", "Null", "NULL")
-
-
-class Misplaced(BadInput):
-    """An error that names its line already."""
 
 
 @dataclass(frozen=True)
@@ -39,14 +35,8 @@ class Node:
     def error(self, message: object) -> Misplaced:
         return Misplaced(f"line {self.line}: {message}")
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except Misplaced:
-            raise
-        except BadInput as error:
-            raise self.error(error) from error
+    def blamed(self) -> AbstractContextManager[None]:
+        return blamed(f"line {self.line}")
 
     @property
     def is_null(self) -> bool:
@@ -66,6 +56,16 @@ class Node:
         if isinstance(self.value, list):
             return shlex.join(word.text(f"a word of the {what}") for word in self.value)
         return self.text(what)
+
+    def plain(self) -> Any:
+        """Return the value as what it looks like."""
+        if isinstance(self.value, list):
+            return [item.plain() for item in self.value]
+        if isinstance(self.value, dict):
+            return {key: item.plain() for key, item in self.value.items()}
+        if self.is_null:
+            return None
+        return readings(self.value)[0] if isinstance(self.value, Text) else self.value
 
     def items(self) -> list[Node]:
         """A lone value stands for a list of one."""

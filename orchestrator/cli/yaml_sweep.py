@@ -1,25 +1,26 @@
 """Building a `Sweep` from a YAML file."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import reduce
+from operator import add
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cli import sweep_file, yaml_document, yaml_server
-from orchestrator.cli.arguments import NEEDS
-from orchestrator.cli.yaml_document import Misplaced, Node
-from orchestrator.cli.yaml_grid import Values, grid_axes, own_grid, without
+from orchestrator.cli import sweep_file, yaml_document
+from orchestrator.cli.arguments import NEEDS, split
+from orchestrator.cli.yaml_document import Node
 from orchestrator.command import metrics, result_file
-from orchestrator.command.task import WALL_TIME, Command
-from orchestrator.errors import BadInput
+from orchestrator.command.subject import Command
+from orchestrator.errors import BadInput, Misplaced, unknown
 from orchestrator.model import constraint
 from orchestrator.model.question import directions
-from orchestrator.plan import packages
-from orchestrator.plan.axes import WORDS
+from orchestrator.plan.axes import WORDS, InFile, Text
 from orchestrator.plan.definition import Origin, SweepDefinition
-from orchestrator.plan.grid import grid
+from orchestrator.plan.grid import Exclude, Grid, grid, zipped
 from orchestrator.plan.options import Options, valid
-from orchestrator.serving.served import with_server
+from orchestrator.serving.load.settings import Load
+from orchestrator.serving.settings import NO_RANKS, Server
 
 GOALS = ("minimize", "maximize")
 RESULTS = ("results", "results_rows", "results_key")
@@ -27,7 +28,7 @@ KEYS = (
     *("task", "command", "metrics", "check_output", "grid", "zipped", "exclude", "baseline", *GOALS),
     *("server", "load"),
     *("git", "bisect", "build", "fixed", "with"),
-    *("require", "costs", "units", "limits", "show", "needs_gpu", *NEEDS),
+    *("each", "require", "costs", "units", "limits", "show", "needs_gpu", *NEEDS),
     *RESULTS,
 )
 LIMITS = (
@@ -62,21 +63,21 @@ def build(written: Mapping[str, Node], path: Path) -> SweepDefinition:
         if one in keys and other in keys:
             raise keys[other].error(f"give either {one} or {other}, not both")
     changes: dict[str, Any] = {goal: keys[goal].text(goal) for goal in GOALS if goal in keys}
-    base = of_client(keys, path.parent, changes)
-    if "server" in keys:
-        base.task = yaml_server.served(keys, base.task, path.parent)
+    base, server_folder = of_client(keys, path.parent), None
     if changes:
         changes = dict.fromkeys(GOALS) | changes
-
-    options = environments(keys, path.parent)
-    values, configs = Values(base.task, packages.axes_in(options.get("packages", ()))), base.grid
+    if "server" in keys:
+        changes["server"] = of_server(keys)
+    elif base.server and base.origin.python_file:
+        server_folder = base.origin.python_file.parent
+    configs = base.grid
     if "grid" in keys or "zipped" in keys:
-        configs, changes["quick"] = own_grid(keys, values), None
+        configs, changes["quick"] = own_grid(keys, path), None
     if "exclude" in keys:
-        configs = without(configs, keys["exclude"], values)
+        configs = without(configs, keys["exclude"], path)
     if "baseline" in written:
         given = keys["baseline"].mapping("baseline") if "baseline" in keys else {}
-        changes["baseline"] = {axis: values.one(axis, node) for axis, node in given.items()} or None
+        changes["baseline"] = {axis: value_in(axis, node, path) for axis, node in given.items()} or None
     changes |= question(written)
     if "show" in keys:
         changes["show"] = [node.text("show") for node in keys["show"].items()]
@@ -86,9 +87,54 @@ def build(written: Mapping[str, Node], path: Path) -> SweepDefinition:
             raise keys["needs_gpu"].error("needs_gpu is true or false")
 
     sweep = replace(base, grid=configs, **changes)
-    options |= limits(keys["limits"]) if "limits" in keys else {}
-    sweep.origin = Origin(base.origin.python_file, path, options)
-    return with_server(sweep)
+    options = environments(keys, path.parent) | (limits(keys["limits"]) if "limits" in keys else {})
+    subjects = {"server": "server", "task": "task", "load": "task", "command": "task"}
+    places = {role: f"{path}, line {keys[key].line}" for key, role in subjects.items() if key in keys}
+    sweep.origin = Origin(base.origin.python_file, path, options, places, server_folder)
+    return sweep
+
+
+def value_in(axis: str, node: Node, path: Path, is_alone: bool = False) -> InFile:
+    """Return an axis's value, which gets its type once the subject is known."""
+    if isinstance(text := node.value, Text):
+        if not text:
+            raise node.error(f"a value of {axis!r} is missing; write null, or '' for empty text")
+        if len(values := split(text)) > 1:
+            raise node.error(f"write {axis}: [{', '.join(values)}] for several values, or put one in quotes")
+        if text[0] in "\u201c\u201e\u2018":
+            raise node.error(f"{text} has typographic quotes; use ' or \"")
+    value = text if isinstance(text, Text) else node.plain()
+    return InFile(value, f"{path}, line {node.line}", node.is_null, is_alone)
+
+
+def columns(node: Node, what: str, path: Path) -> dict[str, list[InFile]]:
+    found = {}
+    for axis, values in node.mapping(what).items():
+        if not values.items():
+            raise values.error(f"the axis {axis!r} has no values")
+        found[axis] = [value_in(axis, item, path, is_alone=item is values) for item in values.items()]
+    if not found:
+        raise node.error(f"{what} names no axis")
+    return found
+
+
+def own_grid(keys: Mapping[str, Node], path: Path) -> Grid:
+    result = grid()
+    if node := keys.get("grid"):
+        if not node.items():
+            raise node.error("grid names no axis")
+        result = reduce(add, [grid(**columns(part, "grid", path)) for part in node.items()])
+    for part in keys["zipped"].items() if "zipped" in keys else ():
+        with part.blamed():
+            result *= zipped(**columns(part, "zipped", path))
+    return result
+
+
+def without(base: Grid, exclude: Node, path: Path) -> Grid:
+    for node in exclude.items():
+        for axis in (axis for axis in node.mapping("exclude") if axis not in base.axes()):
+            raise node.error(f"exclude works on the axes of the grid: {unknown('axis', axis, base.axes())}")
+    return base.where(Exclude([columns(node, "exclude", path) for node in exclude.items()]))
 
 
 def environments(keys: Mapping[str, Node], folder: Path) -> dict[str, Any]:
@@ -113,8 +159,13 @@ def environments(keys: Mapping[str, Node], folder: Path) -> dict[str, Any]:
 
 
 def question(written: Mapping[str, Node]) -> dict[str, Any]:
-    """Return `require`, `costs` and `units`, where the file has them. Null drops a study's own."""
+    """Return `each`, `require`, `costs` and `units`, where the file has them. Null drops a study's own."""
     found: dict[str, Any] = {}
+    if node := written.get("each"):
+        names = (
+            name.strip() for item in node.items() if not item.is_null for name in item.text("each").split(",")
+        )
+        found["each"] = None if node.is_null else list(filter(None, names))
     if node := written.get("require"):
         clauses = [] if node.is_null else [item.text("require") for item in node.items()]
         found["require"] = constraint.joined(clauses) or None
@@ -132,19 +183,46 @@ def question(written: Mapping[str, Node]) -> dict[str, Any]:
     return found
 
 
-def of_client(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) -> SweepDefinition:
-    """Return a sweep of the file's task, command or load, without its server."""
-    has_server = "server" in keys
-    if has_server:  # the hardware is the server's
+def of_client(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:
+    """Return a sweep of the file's task, command or load."""
+    if "server" in keys:  # the hardware is the server's
+        if "ranks" in keys:
+            raise keys["ranks"].error(NO_RANKS)
         keys = {key: node for key, node in keys.items() if key not in NEEDS}
     if "command" in keys:
-        return of_command(keys, folder, goal)
+        return sweep_file.sweep_of(of_command(keys), grid())
     if "load" in keys:
-        if not has_server:
-            raise keys["load"].error("a load needs a server to send its requests to; add `server:`")
         refuse_commands_keys(keys, "a load has its own metrics")
-        return sweep_file.sweep_of(yaml_server.load(keys), grid())
+        return sweep_file.sweep_of(of_load(keys["load"]), grid())
     return of_task(keys, folder)
+
+
+def of_server(keys: Mapping[str, Node]) -> Server:
+    """The hardware may stand under `server:` or beside it."""
+    own = keys["server"].mapping("server", [field.name for field in fields(Server)])
+    own = {key: node for key, node in own.items() if not node.is_null}
+    if "command" not in own:
+        raise keys["server"].error("server needs a command")
+    for key in NEEDS.keys() & own.keys() & keys.keys():
+        raise keys[key].error(f"{key} is given under server too")
+    values: dict[str, Any] = {}
+    for key, node in (own | {key: keys[key] for key in NEEDS if key in keys}).items():
+        if key in ("command", "reset"):
+            values[key] = node.command_line(key)
+        else:
+            values[key] = node.text_or_axis(key) if key in (*NEEDS, "ready") else node.plain()
+    return Server(**values)
+
+
+def of_load(load: Node) -> Load:
+    values = {}
+    for key, node in load.mapping("load", [field.name for field in fields(Load)]).items():
+        is_bare_axis = isinstance(node.value, dict) and [item.value for item in node.value.values()] == [""]
+        if not node.is_null:  # a file's name and a model's stay text, even if they look like a number
+            values[key] = (
+                node.text_or_axis(key) if is_bare_axis or key in ("prompts", "model") else node.plain()
+            )
+    return Load(**values)
 
 
 def refuse_commands_keys(keys: Mapping[str, Node], why: str) -> None:
@@ -162,9 +240,8 @@ def of_task(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:
         return sweep_file.of_function(name, folder) if ":" in name else sweep_file.python_sweep(name, folder)
 
 
-def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) -> SweepDefinition:
-    node = keys["command"]
-    line = node.command_line("command")
+def of_command(keys: Mapping[str, Node]) -> Command:
+    line = keys["command"].command_line("command")
     found = keys["metrics"].mapping("metrics") if "metrics" in keys else {}
     patterns = {name: pattern.text(name) for name, pattern in found.items()}
     for name, pattern in found.items():
@@ -172,11 +249,7 @@ def of_command(keys: Mapping[str, Node], folder: Path, goal: Mapping[str, str]) 
             metrics.pattern(name, patterns[name])
     needs = {name: keys[name].text_or_axis(name) for name in NEEDS if name in keys}
     checked = keys["check_output"].text("check_output") if "check_output" in keys else None
-    results = results_of(keys)
-    with node.blamed():
-        objective = next(iter(goal.values()), None)
-        command = Command(line, folder, patterns, objective, needs, checked, *grid_axes(keys), results)
-    return sweep_file.sweep_of(command, grid(), minimize=WALL_TIME)
+    return Command(line, metrics=patterns, check_output=checked, results=results_of(keys), **needs)
 
 
 def results_of(keys: Mapping[str, Node]) -> result_file.Results | None:

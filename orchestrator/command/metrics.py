@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import recorder
 from orchestrator.model import units
+from orchestrator.model.values import number_of
 from orchestrator.trial.outcome import COLOURS
 
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
@@ -98,7 +98,5 @@ def unit_after(name: str, match: re.Match[str]) -> str | None:
 
 def number(text: str) -> int | float | str:
     digits = text.replace(",", "") if GROUPED.fullmatch(text) else text
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(digits)
-    return text
+    value = number_of(digits)
+    return text if value is None else value

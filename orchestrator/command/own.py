@@ -6,9 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from orchestrator.measure.recorder import recorder
-
-FOLDER, PORT = "trial__dir", "trial__port"
-NAMES = (FOLDER, PORT)
+from orchestrator.model.placeholders import FOLDER, PORT
 
 
 @contextmanager

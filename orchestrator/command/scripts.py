@@ -1,74 +1,121 @@
-"""Finding the code that a command reaches through a shell: in `sh -c '...'`, and in its scripts."""
+"""Finding the code and the data that a command names, also in `sh -c '...'` and in its scripts."""
 
-import ast
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
-from orchestrator.command import modules
-from orchestrator.model.scripts import SCRIPTS
-from orchestrator.plan import imports
+from orchestrator.model.values import number_of
+from orchestrator.plan import code
+from orchestrator.plan.source import IsRevised
 
-SOURCES = (*SCRIPTS, ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".rs", ".go")
+SOURCES = (*code.SCRIPTS, ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".rs", ".go")
 BUILDERS = {"make", "cmake", "ninja", "cargo", "bazel"}  # what they write cannot be told from the words
 WRITES_NEXT = {"-o", ">", ">>", "--out", "--output"}
 TOKEN = re.compile(r""">>?|[^\s'"`;&|<>()=]+""")
 
 
-class Reached(NamedTuple):
-    files: set[Path]
-    other_modules: list[str]  # the names after `-m` that `home` does not hold
+@dataclass(eq=False)
+class Found:
+    code: set[Path] = field(default_factory=set)  # it travels to workers, if it is in the command's folder
+    modules: dict[Path, str] = field(default_factory=dict)  # the user's others, which each node has, by name
+    relative: set[Path] = field(default_factory=set)  # any other words, as paths that may not exist
+    absolute: set[Path] = field(default_factory=set)
+
+    def paths(self, is_revised: IsRevised) -> set[Path]:
+        """Return all but those that each revision brings itself."""
+        return self.absolute | {f for f in (*self.code, *self.modules, *self.relative) if not is_revised(f)}
 
 
-def reached(lines: Collection[Sequence[str]], home: Path) -> Reached:
-    """Return the code that these command lines name, and what shell scripts among it name in turn."""
-    found: set[Path] = set()
-    followed: set[Path] = set()  # a file that one script imports may also run as a script itself
-    beside: dict[str, set[Path]] = {}  # by the name after `-m`
-    queue = [(" ".join(words), home) for words in lines]
-    for program in {word for words in lines for before, word in pairwise(words) if before == "-c"}:
-        with suppress(SyntaxError, ValueError):
-            found |= imports.closure(imports.imported([ast.parse(program)]), home)
-    while queue:
-        text, folder = queue.pop()
-        files = set(named(text, {home, folder}, home))
-        for name in set(module_names(text)) - beside.keys():
-            beside[name] = modules.beside(name, home)
-            files |= beside[name]
-        for file in files - followed:
-            followed.add(file)
-            if file.suffix == ".py":
-                found |= imports.closure(imports.imported([imports.parse(file)]), file.parent)
-            elif is_shell_script(file):
-                queue.append((re.sub(r"(?m)(^|\s)#.*", "", file.read_text(errors="replace")), file.parent))
-    return Reached(found | followed, [name for name in beside if not beside[name]])
+class Finder:
+    """Searches the lines of one command. Those of a large grid mostly differ only in numbers."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._known: dict[tuple[object, ...], Found] = {}
+
+    def find(self, words: Sequence[str], variables: dict[str, str]) -> Found:
+        texts = [*variables.values(), *words]
+        key = tuple(token for text in texts for token in TOKEN.findall(text) if number_of(token) is None)
+        if key not in self._known:
+            self._known[key] = self._search(words, variables)
+        return self._known[key]
+
+    def _search(self, words: Sequence[str], variables: dict[str, str]) -> Found:
+        home, found = self._home, Found()
+        on_path = [code.path_of(part, home) for part in variables.get("PYTHONPATH", "").split(":") if part]
+
+        def follow_imports(names: Iterable[str], folder: Path) -> None:
+            for file, root in code.closure(names, [folder, *on_path], is_anywhere=True).items():
+                if root == folder:
+                    found.code.add(file)
+                else:
+                    found.modules[file] = str(file.relative_to(root))
+
+        def may_be_data(texts: set[str], folders: set[Path]) -> None:
+            for text in (text for text in texts if text and number_of(text) is None):
+                paths = {code.path_of(text.lstrip("@"), folder) for folder in folders}
+                (found.absolute if text.startswith(("/", "~")) else found.relative).update(paths - {home})
+
+        for before, word in pairwise(words):
+            if before == "-c":
+                program = code.parsed(word.encode(errors="replace"))
+                follow_imports(code.imported([program]), home)
+        # A value may hold spaces, or be a list. A variable that lists folders to search names no input.
+        values = [text for name, text in variables.items() if not name.endswith("PATH") or ":" not in text]
+        values = [text for text in values if text != variables.get("PYTHONPATH")]
+        pieces = {
+            part
+            for text in (*values, *words[1:])
+            for part in (text, *text.partition("=")[2:], *text.split(","))
+        }
+        may_be_data(pieces, {home})
+        direct = [word for word in words if word.endswith(code.SCRIPTS)] + [w for w in words[:1] if "/" in w]
+        files = {file for word in direct if is_readable(file := code.path_of(word, home))}
+        queue = [(" ".join([*words, *values]), home)]
+        followed: set[Path] = set()  # a file that one script imports may also run as a script itself
+        while queue:
+            text, folder = queue.pop()
+            tokens = TOKEN.findall(text)
+            folders = {home, folder} | {home / token for before, token in pairwise(tokens) if before == "cd"}
+            may_be_data({token for before, token in pairwise(tokens) if before not in ("cd", "-m")}, folders)
+            for before, token in pairwise(tokens):
+                if before == "-m" and token.replace(".", "").isidentifier():
+                    follow_imports([f"{token}.__main__"], home)
+                    files |= code.closure([f"{token}.__main__"], [home]).keys()
+            files |= set(code_among(tokens, folders))
+            for file in files - followed:
+                followed.add(file)
+                if file.suffix == ".py":
+                    follow_imports(code.imported([code.parse(file)]), file.parent)
+                    literals = code.literals([code.parse(file)])
+                    may_be_data(
+                        {text for text in literals if not os.path.isdir(home / text)}, {home, file.parent}
+                    )
+                elif is_shell_script(file):
+                    queue.append(
+                        (re.sub(r"(?m)(^|\s)#.*", "", file.read_text(errors="replace")), file.parent)
+                    )
+        found.code |= followed
+        return found
 
 
-def module_names(text: str) -> Iterator[str]:
-    for before, token in pairwise(TOKEN.findall(text)):
-        if before == "-m" and token.replace(".", "").isidentifier():
-            yield token
-
-
-def named(text: str, folders: set[Path], home: Path) -> Iterator[Path]:
-    tokens = TOKEN.findall(text)
+def code_among(tokens: list[str], folders: set[Path]) -> Iterator[Path]:
     outputs = {os.path.basename(token) for before, token in pairwise(tokens) if before in WRITES_NEXT}
     builds = not BUILDERS.isdisjoint(tokens)
-    folders = folders | {home / token for before, token in pairwise(tokens) if before == "cd"}
-    for token in tokens:
-        if os.path.basename(token) in outputs:
-            continue
+    for token in (token for token in tokens if os.path.basename(token) not in outputs):
         path = re.sub(r"^(\$[^/]*)/", "./", "Makefile" if token == "make" else token)
         # After "$(dirname "$0")", a script's neighbour reads like an absolute path.
         for file in {Path(os.path.normpath(folder / path.lstrip("/"))) for folder in folders}:
             is_program = path.startswith("./") and not builds and os.access(file, os.X_OK)
-            is_code = is_program or path.endswith(SOURCES) or token == "make"
-            if is_code and os.path.isfile(file) and os.access(file, os.R_OK):
+            if (is_program or path.endswith(SOURCES) or token == "make") and is_readable(file):
                 yield file
+
+
+def is_readable(file: Path) -> bool:
+    return os.path.isfile(file) and os.access(file, os.R_OK)
 
 
 def is_shell_script(file: Path) -> bool:

@@ -5,10 +5,15 @@ import re
 import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
-from orchestrator.command import flags, own, variables
 from orchestrator.errors import BadInput
+from orchestrator.model import placeholders, variables
+from orchestrator.model.placeholders import FOLDER, PORT, SEVERAL
 
+OF_TRIAL = (FOLDER, PORT)
+ON, OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 OPERATOR = re.compile(r"[|&;<>`]+|\$\(")
@@ -18,40 +23,89 @@ WITH_A_SHELL = """sh -c 'program "$1" | filter' sh {axis}"""
 
 @dataclass(frozen=True)
 class Template:
-    env: dict[str, str]  # from NAME=value before the program
     words: list[str]
-    stored: dict[str, str]  # the same assignments, in the form that `variables.expand` takes
+    stored: dict[str, str]  # from NAME=value before the program, in the form that `variables.expand` takes
     warnings: list[str]
-    placeholder: re.Pattern[str]
+    given: frozenset[str]  # the axes that have values
+    optional: frozenset[str]  # those that only some configs have
 
     @property
     def names(self) -> list[str]:
-        """Return every placeholder: the axes, and those that the trial fills."""
-        words = (*self.env.values(), *self.words)
+        """Every placeholder: the axes, and those that the trial fills."""
+        words = (*self.stored.values(), *self.words)
         return list(dict.fromkeys(name for word in words for name in self.axes_in(word)))
 
     @property
     def axes(self) -> list[str]:
-        return [name for name in self.names if name not in own.NAMES]
-
-    @property
-    def has_variables(self) -> bool:
-        return any(self.stored[name] != variables.literal(value) for name, value in self.env.items())
+        return [name for name in self.names if name not in OF_TRIAL]
 
     def axes_in(self, word: str) -> list[str]:
-        if several := flags.read(word):
-            return [several.axis]
-        return [match[2] for match in self.placeholder.finditer(word) if match[2]]
+        several = SEVERAL.fullmatch(word)
+        return [several["name"]] if several else placeholders.names(word, self.given)
 
-    def fill(self, word: str, values: Mapping[str, str]) -> str:
-        """`{{name}}` gives `{name}`. Other braces, as in JSON, stay as they are."""
-        return self.placeholder.sub(lambda match: match[1] or values[match[2]], word)
+    def filled(self, word: str, values: Mapping[str, Any]) -> str:
+        known = dict.fromkeys(self.given) | {name: values.get(name) for name in self.axes_in(word)}
+        return placeholders.fill(os.path.expanduser(word), known)
+
+    def _is_absent(self, word: str, values: Mapping[str, Any]) -> bool:
+        return any(values.get(axis) is None for axis in self.axes_in(word) if axis in self.optional)
+
+    def arguments(self, values: Mapping[str, Any]) -> list[str]:
+        """Return the program and its arguments. An axis that the config lacks takes its option with it."""
+        words: list[str] = []
+        for before, word in pairwise(["", *self.words]):
+            if several := SEVERAL.fullmatch(word):
+                words += arguments_for(several, values.get(several["name"]))
+            elif not self._is_absent(word, values):
+                words.append(self.filled(word, values))
+            elif not re.match(r"-|[^=]+=", word):
+                if re.fullmatch(r"--?\w[\w.-]*", before):
+                    words.pop()
+                else:  # later arguments keep their positions
+                    words.append("")
+        return words
+
+    def assignments(self, values: Mapping[str, Any], of_trial: bool = False) -> dict[str, str]:
+        """Return the assignments, unexpanded: those that name the trial's folder or port, or the others."""
+        texts = {axis: variables.literal(str(value)) for axis, value in values.items() if value is not None}
+        return {
+            name: self.filled(word, texts)
+            for name, word in self.stored.items()
+            if set(OF_TRIAL).isdisjoint(self.axes_in(word)) != of_trial and not self._is_absent(word, values)
+        }
+
+    def visible(self, values: Mapping[str, Any] | None) -> tuple[list[str], dict[str, str]]:
+        """Return the words and variables that the driver can know: a config's, or with None those of all."""
+        unknown = dict.fromkeys(self.names if values is None else OF_TRIAL, "\0") | dict(values or {})
+        words = self.arguments(
+            {
+                name: None if self._is_several(name) and values is None else text
+                for name, text in unknown.items()
+            }
+        )
+        assigned = variables.expand(self.assignments(unknown), os.environ)
+        known = {name: text for name, text in assigned.items() if "\0" not in text}
+        return [re.sub(r"\S*\0\S*", "", word) for word in words], known
+
+    def _is_several(self, axis: str) -> bool:
+        return any(match and match["name"] == axis for match in map(SEVERAL.fullmatch, self.words))
 
 
-def parse(line: str, given: Collection[str] = ()) -> Template:
-    """Read a command. `{a.b}` is an axis only if it is among those `given`, since code may hold such text."""
-    name = "|".join([r"[A-Za-z_]\w*", *(re.escape(axis) for axis in given if "." in axis)])
-    placeholder = re.compile(rf"\{{(\{{(?:{name})\}})\}}|(?<!\$)\{{({name})\}}")
+def arguments_for(several: re.Match[str], value: Any) -> list[str]:
+    """Return what `{axis...}` or `{axis?--flag}` stands for. Quotes group words, and nothing is expanded."""
+    switched, text = several["switched"], str(value)
+    if value is None or (switched and text.lower() in OFF):
+        return []
+    if switched and text.lower() not in ON:
+        raise BadInput(f"{several['name']} switches {switched}, so it is on or off, not {text!r}")
+    try:
+        return shlex.split(switched or text)
+    except ValueError as error:
+        raise BadInput(f"cannot split {switched or text!r} into arguments: {error}") from None
+
+
+def parse(line: str, given: Collection[str] = (), optional: Collection[str] = ()) -> Template:
+    """Read a command. `given` names the axes that have values, and `optional` those that some lack."""
     line = line.replace("\\\n", "")
     try:
         words = shlex.split(line)
@@ -66,36 +120,35 @@ def parse(line: str, given: Collection[str] = ()) -> Template:
         raise BadInput("a sweep runs one command; to go on in the next line, indent that line")
     if "\xa0" in QUOTED.sub("", line):
         raise BadInput("the command has a no-break space, which separates no words; type a plain one")
-    env, stored, typed = {}, {}, variables.WORD.findall(line)
+    stored, typed = {}, variables.WORD.findall(line)
     count = len(words)
     while words and (assignment := ASSIGNMENT.fullmatch(words[0])):
-        env[assignment[1]] = assignment[2]
         stored[assignment[1]] = variables.stored(typed[count - len(words)])
         words.pop(0)
     if not words:
         raise BadInput("the command names no program")
-    if "CUDA_VISIBLE_DEVICES" in env:
+    if "CUDA_VISIBLE_DEVICES" in stored:
         raise BadInput("raysweep sets CUDA_VISIBLE_DEVICES for each trial; set it for raysweep itself")
     warnings = [
         f"{word} is passed on as text, since the command runs without a shell. "
         "Put it in single quotes if you mean that, and else use sh -c"
         for index, word in enumerate(typed)
         if variables.shell_would_expand(word, is_assignment=index < count - len(words))
-        and not flags.FORM.search(word)
+        and not SEVERAL.search(word)
     ]
     for variable, value in stored.items():
         if re.search(rf"\$\$\{{?{variable}\b", value):
             warnings.append(f"${variable} is quoted or in a list of words, so it is passed on as text")
-    template = Template(env, words, stored, warnings, placeholder)
+    template = Template(words, stored, warnings, frozenset(given), frozenset(optional))
     refuse_values_in_scripts(template)
     refuse_flags_in_words(template, given)
     return template
 
 
 def refuse_flags_in_words(template: Template, given: Collection[str]) -> None:
-    parts = [*template.env.values(), *(word for word in template.words if not flags.read(word))]
-    for match in (match for part in parts for match in flags.FORM.finditer(part)):
-        if match[1] in given or match[0] in template.env.values():
+    parts = [*template.stored.values(), *(word for word in template.words if not SEVERAL.fullmatch(word))]
+    for match in (match for part in parts for match in SEVERAL.finditer(part)):
+        if match[1] in given or match[0] in template.stored.values():
             raise BadInput(f"{match[0]} stands for whole arguments, so it must be a word of its own")
     for word in template.words:
         opening = re.fullmatch(r"\{([\w.]+)\?[^{}]*", word)

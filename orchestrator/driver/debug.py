@@ -2,74 +2,63 @@
 
 import os
 import sys
-import threading
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from orchestrator.command import own, variables
-from orchestrator.command.task import Command
-from orchestrator.driver import slot_settings
+from orchestrator.command import own
+from orchestrator.driver.job import compile_sweep, expand
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import recorder
 from orchestrator.measure.team import Meeting
-from orchestrator.model.config import Config, label
+from orchestrator.model import variables
+from orchestrator.model.config import label
 from orchestrator.model.readout import CASE, Readout
 from orchestrator.model.status import Status
-from orchestrator.model.task import declared
-from orchestrator.plan.definition import SweepDefinition, sweep_name
-from orchestrator.plan.expand import expand
-from orchestrator.plan.needs import needs, preparations
+from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import Options
-from orchestrator.serving.served import Served, client_of
-from orchestrator.slot import gpus
-from orchestrator.slot.masking import Secrets
-from orchestrator.slot.pool import CannotPrepare, Pool
-from orchestrator.slot.server import RunningServer
-from orchestrator.slot.settings import SlotSettings
+from orchestrator.slot.server.process import running
+from orchestrator.subjects import subject_of
 from orchestrator.terminal.text import console, say
-from orchestrator.trial import loading, outcome, rank, seeding
+from orchestrator.trial import loading, outcome, rank
 
 
 def debug(sweep: SweepDefinition, options: Options) -> int:
     """What the task raises is left uncaught, for `python -m pdb`."""
-    if options.git is not None or options.packages or declared(sweep.task).packages:
-        raise BadInput("--debug runs the task in this process, so it cannot have other revisions or packages")
-    declaration, plan = declared(sweep.task), expand(sweep, options, sweep_name(sweep))
+    subject, refusal = subject_of(sweep, options), "--debug runs the task in this process, so it cannot have"
+    if options.git is not None or options.packages or subject.declaration.packages:
+        raise BadInput(f"{refusal} other revisions or packages")
+    plan = expand(sweep, options, "debug")
     key, config = next(iter(plan.configs.items()))
-    one = replace(plan, configs={key: config})
-    wanted = needs(declaration, one)
-    environment = wanted[key].environment
+    environment = subject.environment(config)
     if environment.python and os.path.abspath(os.path.expanduser(environment.python)) != sys.executable:
         raise BadInput(
             f"--debug runs the task in this process, and it needs the interpreter {environment.python}. "
             "There, import the task and call it like any function"
         )
-    if ranks := wanted[key].resources.ranks:
+    if ranks := subject.resources(config).ranks:
         if ranks > 1:
             raise BadInput(f"--debug runs one process, and this config has {ranks} ranks; choose one with 1")
         with own.free_port() as port:
             os.environ.update(rank.variables(Meeting("127.0.0.1", 0, port, ""), [1], 0, 0))
-    env = dict(environment.env)
-    os.environ.update(
-        variables.expand(env, os.environ) if isinstance(client_of(sweep.task), Command) else env
-    )
+    os.environ.update(variables.expand(dict(environment.env), os.environ))
     say(console(stderr=True), f"Running in this process, unpinned and unsaved: {label(config, plan.axes)}")
 
-    for calls in preparations(declaration, one, wanted).values():
-        assert declaration.prepare
-        declaration.prepare(**loading.arguments(declaration.prepare, calls[0]))
+    if (prepare := subject.declaration.prepare) and (wanted := subject.preparation(config)) is not None:
+        prepare(**loading.arguments(prepare, wanted))
     recorder.readout = None
     try:
-        if isinstance(sweep.task, Served):
-            result = outcome.returned(
-                call_client(slot_settings.settings(sweep, one, wanted, options), config)
-            )
-        else:
-            result = outcome.returned(sweep.task(**loading.arguments(sweep.task, config)))
+        with ExitStack() as stack:
+            function, arguments = subject.function, subject.arguments(config)
+            if subject.setup:
+                job = compile_sweep(sweep, options, plan=replace(plan, configs={key: config}))
+                source, tell = job.settings.task.source, partial(say, console(stderr=True))
+                os.chdir(source.home)
+                function = loading.find(source.task, [source.home])
+                arguments = stack.enter_context(running(job.settings, job.call(key, config), tell))
+            result = outcome.returned(function(**loading.arguments(function, arguments)))
     except Exception as error:
-        if isinstance(error, BadInput) or not isinstance(client_of(sweep.task), Command):
+        if isinstance(error, BadInput) or not subject.program:
             raise
         result = outcome.raised(error)  # a command has no Python of the user's to debug
     for warning in recorder.warnings:
@@ -86,22 +75,3 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
         for name, value in case.metrics.items():
             say(out, f"  {name} = {value} {readout.units.get(name, '')}".rstrip())
     return int(any(case.status.is_broken for case in readout.cases))
-
-
-def call_client(settings: SlotSettings, config: Config) -> Any:
-    """Start the config's server, and call its client in this process."""
-    assert settings.server
-    os.chdir(settings.source.home)
-    client = loading.find(settings.source.task, [settings.source.home])
-    stop, out = threading.Event(), console(stderr=True)
-    with closing(Pool(settings.server.launching, ",".join(gpus.visible_ids()), 1, stop)) as pool:
-        try:
-            server = RunningServer(settings.server, pool, config, Secrets(pool.variables()), stop)
-        except CannotPrepare as error:
-            raise BadInput(str(error)) from None
-        try:
-            server.start(None, seeding.IMPORT_SEED, partial(say, out))
-            return client(**loading.arguments(client, server.client_arguments(config, seeding.IMPORT_SEED)))
-        finally:
-            server.end()
-            say(out, f"The server's log:\n{server.take_log().decode(errors='replace')}")

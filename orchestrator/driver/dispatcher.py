@@ -2,23 +2,22 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
 
 from orchestrator.driver.cluster_state import EXPLAIN_AFTER_S, ClusterState, Flight
 from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency
 from orchestrator.driver.interruption import Interruption
+from orchestrator.driver.job import Job
 from orchestrator.driver.metric_check import MetricCheck
 from orchestrator.driver.neighbours import Neighbours
 from orchestrator.driver.pairing import LooseEnds, pairings
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.shortened import ShortenedTrials
 from orchestrator.errors import BadInput, SweepStopped
-from orchestrator.model.needs import Needs
 from orchestrator.model.output import Agreement, OutputCheck
 from orchestrator.model.trial import Exclusion, Trial, TrialSpec
 from orchestrator.slot.events import Activity, Event, Finished, Refusal, SlotLoss, Spoilt
-from orchestrator.slot.settings import BlockRequest, SlotSettings
+from orchestrator.slot.settings import BlockRequest
 from orchestrator.steer.collisions import Collisions
 from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
@@ -36,8 +35,7 @@ class Dispatcher:
         self,
         writer: RunWriter,
         planner: Planner,
-        needs: Mapping[str, Needs],
-        settings: SlotSettings,
+        job: Job,
         cluster: ClusterState,
         consistency: Consistency,
         progress: Progress,
@@ -54,12 +52,7 @@ class Dispatcher:
         self._config_source = config_source
         self.interrupted, self._shortened = interruption, shortened
         self._writer, self._planner, self._cluster = writer, planner, cluster
-        self._needs, self._settings, self._consistency, self._progress = (
-            needs,
-            settings,
-            consistency,
-            progress,
-        )
+        self._job, self._consistency, self._progress = job, consistency, progress
         self._quarantine, self._loose_ends = Quarantine(), LooseEnds(writer)
         # Whoever sets --max-parallel has decided what may run side by side.
         self._collisions = None if cluster.max_parallel else Collisions(writer.state.plan.configs.values())
@@ -84,7 +77,7 @@ class Dispatcher:
             block=block,
             pairings=paired,
             configs={key: self._writer.state.plan.configs[key] for key in keys},
-            environments={key: self._settings.position(self._needs[key].environment) for key in keys},
+            calls={key: self._job.call(key, self._writer.state.plan.configs[key]) for key in keys},
             reserved=cluster.reserved[block.resources],
             hardware=self._consistency.hardware.get(block.resources.kind),
             set_aside=self._quarantine.closed,

@@ -26,14 +26,14 @@ def head_start(
 
     If the guess is wrong, the slots start their own.
     """
-    if not wanted or settings.is_command:  # a command has nothing to import
+    if not wanted or settings.task.program:  # a command has nothing to import
         return
     need = needs[wanted[0].key]
     if not need.environment.fork or need.environment.needs_building:
         return
     most = min(blocks, max(1, topology.cpu_count() // 2))  # Ray gives up if its own start is starved
     for visible, threads in likely_slots(need)[:most]:
-        pool = Pool(settings, visible, threads, threading.Event())
+        pool = Pool(settings, settings.task, visible, threads, threading.Event())
         try:
             stand.add(pool.signature(need.environment), pool.start_launcher(need.environment))
         except (CannotImport, LauncherDied):  # a slot meets the same fault, and reports it

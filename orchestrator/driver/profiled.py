@@ -12,6 +12,8 @@ from orchestrator.model.profile import Profile
 from orchestrator.model.status import Status
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import Options
+from orchestrator.plan.recipe import Earlier
+from orchestrator.store import journal
 from orchestrator.store.explanations import profiles_in
 from orchestrator.store.folder import Folder
 
@@ -22,7 +24,8 @@ def profile(
     sweep: SweepDefinition, options: Options, run_data: RunData, key: str, scratch: Path
 ) -> dict[str, list[list[Profile]]]:
     """Return the profiles of each trial, for the baseline's id and then for the config's."""
-    plan = run_data.folder.read_plan()
+    manifest = run_data.folder.read_manifest()
+    plan = manifest.plan
     baseline = plan.pairs[key]
     pair = replace(
         plan,
@@ -31,13 +34,20 @@ def profile(
         policy=RepeatPolicy(repeats=REPEATS, sequential=False),
         draw=None,
         bisection=None,
+        first_repeats={},
     )
     bare = copy.copy(sweep)
     bare.derive, bare.summary, bare.callbacks = None, None, ()
     session = Session(bare, replace(options, profiled=True, search=None), Folder(scratch), pair)
-    codes = run_data.environment.get("trial__code", set())
-    if session.settings.source.continuing(codes).digest not in codes and not options.allow_changes:
-        raise BadInput("the task's code has changed since this run; --allow-changes explains today's code")
+    counted = journal.read(run_data.folder.journal)[0].counted()
+    then, now = Earlier(counted, manifest.recipes), session.job.recipe
+    changes: dict[str, str] = {}
+    for last in {trial.key: trial for trial in counted if trial.key in pair.configs}.values():
+        changes |= then.code_changes(last, now) | then.config_changes(last, now)
+    if changes and not options.allow_changes:
+        raise BadInput(
+            f"changed since this run: {'; '.join(changes.values())}. --allow-changes explains today's"
+        )
     with session.folder.locked():
         trials = session.run().tables.trials.to_pylist()
     found: dict[str, list[list[Profile]]] = {baseline: [], key: []}

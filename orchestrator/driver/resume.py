@@ -1,17 +1,25 @@
-"""What a new start takes over from the plan that last ran in its folder."""
+"""What a new start takes over from its folder, and what it must run again or refuse."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from orchestrator.analysis.words import and_more, plural
+from orchestrator.driver.pairing import NEVER_COMPARED, awaiting_comparison
 from orchestrator.errors import BadInput
 from orchestrator.model.plan import Plan, VerdictRule
+from orchestrator.model.status import Status
+from orchestrator.model.trial import Trial
 from orchestrator.plan.options import Options
+from orchestrator.plan.recipe import Earlier, Recipe
+from orchestrator.results.cases import failed_processes
+from orchestrator.results.state import RunState
+from orchestrator.store.schema import RunManifest
 
 
 def continued(plan: Plan, earlier: Plan | None, options: Options) -> Plan:
     """Return the plan with the folder's seed and verdict rule."""
     if not earlier:
         return plan
-    if earlier.task != plan.task:
+    if earlier.task != plan.task and not options.allow_changes:
         raise BadInput(
             f"that folder holds a sweep of {earlier.task}, not of {plan.task}; choose another --out"
         )
@@ -24,12 +32,86 @@ def continued(plan: Plan, earlier: Plan | None, options: Options) -> Plan:
     has_looked = before.sequential or before.repeats != policy.repeats
     if has_looked and not earlier.configs.keys().isdisjoint(plan.configs):
         policy = replace(policy, sequential=True)
-    return replace(plan, policy=policy, seed=earlier.seed or plan.seed)
+    kept = {"first_repeats": earlier.first_repeats, "mixed": earlier.mixed}
+    return replace(plan, policy=policy, seed=earlier.seed or plan.seed, **kept)  # type: ignore[arg-type]
 
 
-def joined_by_a_revision(plan: Plan, earlier: Plan | None) -> list[str]:
-    """Return the configs of each workload that has a revision which the last start lacked."""
-    if not earlier or len(plan.revisions) < 2 or plan.bisection or plan.is_search:
-        return []
-    changed = [keys for keys in plan.workloads.values() if any(key not in earlier.configs for key in keys)]
-    return [key for keys in changed for key in keys]
+@dataclass
+class Resumption:
+    """How a folder's trials stand to the job that is about to run."""
+
+    changes: list[str] = field(default_factory=list)  # with these, its trials and new ones must not be pooled
+    reruns: dict[str, list[Trial]] = field(default_factory=dict)  # trials that stop counting, by the reason
+    first_repeats: dict[str, int] = field(default_factory=dict)  # see `Plan`
+    notices: list[str] = field(default_factory=list)
+
+    def rerun(self, trials: list[Trial], reason: str, notice: str | None = None) -> None:
+        if trials:
+            self.reruns[reason] = trials
+            self.notices += filter(None, [notice])
+
+
+def resumption(state: RunState, recipe: Recipe, earlier: RunManifest | None, options: Options) -> Resumption:
+    """Compare a folder's trials with today's recipe. It changes nothing."""
+    found, plan = Resumption(), state.plan
+    if not earlier:
+        return found
+    then = Earlier(state.history.counted(), earlier.recipes)
+    found.rerun(awaiting_comparison(state, plan.configs), NEVER_COMPARED)
+    good = [trial for trial in state.history.counted() if trial.status is Status.OK]
+    changes = then.code_changes(good[-1], recipe) if good else {}
+    own_files: dict[str, list[str]] = {}  # by config
+    for key, trial in {trial.key: trial for trial in good if trial.key in plan.configs}.items():
+        for fact, phrase in then.config_changes(trial, recipe).items():
+            if recipe.is_own_file(fact):
+                own_files.setdefault(key, []).append(phrase)
+            else:
+                changes.setdefault(fact, phrase)
+    if (
+        good and good[-1].key not in plan.configs
+    ):  # the files that all configs name have no config of their own
+        changes |= then.shared_changes(good[-1], recipe)
+    found.changes = list(changes.values())
+    rerun_for_files(found, state, own_files)
+    rerun_failures(found, state, then, recipe, options)
+
+    if len(plan.revisions) > 1 and not plan.bisection and not plan.is_search:
+        # Or a change of the machine would pass for the new revision's doing.
+        joined = [keys for keys in plan.workloads.values() if not earlier.plan.configs.keys() >= set(keys)]
+        found.rerun(
+            [trial for keys in joined for key in keys for trial in state.measured(key).values()],
+            "run again, beside another revision",
+            "The revisions have changed, so those that ran before run again beside them.",
+        )
+    return found
+
+
+def rerun_for_files(found: Resumption, state: RunState, files: dict[str, list[str]]) -> None:
+    """Run the configs again whose own files have changed. A baseline takes its variants with it."""
+    plan = state.plan
+    keys = [key for key in plan.configs if key in files or plan.pairs.get(key) in files]
+    names = and_more(
+        list(dict.fromkeys(phrase for phrases in files.values() for phrase in phrases)), joint=", "
+    )
+    found.rerun(
+        [trial for key in keys for trial in state.counted(key).values()],
+        "run again, as a file that it names had changed",
+        f"Changed since they ran: {names}. So {plural(len(keys), 'config')} will run again.",
+    )
+    for key in keys:
+        baseline = plan.pairs.get(key)
+        is_joined = baseline and baseline not in keys and not plan.policy.race
+        found.first_repeats[key] = 1 + max(state.counted(baseline or key), default=-1) if is_joined else 0
+
+
+def rerun_failures(
+    found: Resumption, state: RunState, then: Earlier, recipe: Recipe, options: Options
+) -> None:
+    failures = failed_processes(state)
+    if options.retry_failed:
+        found.rerun([*failures, *state.uncompared_trials()], "run again with --retry-failed")
+    elif stale := [trial for trial in failures if trial.recipe and then.has_changed(trial, recipe)]:
+        notice = "The code, a file or the hardware has changed, so the configs that failed before run again."
+        found.rerun(stale, "run again, as its recipe had changed", notice)
+    elif failed := {trial.key for trial in failures}:
+        found.notices.append(f"{plural(len(failed), 'config')} failed before; --retry-failed tries again.")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Exclusion, Trial
+from orchestrator.plan.recipe import Recipe
 from orchestrator.results.state import RunState
 from orchestrator.store import journal
 from orchestrator.store.folder import Folder
@@ -15,9 +16,16 @@ from orchestrator.store.folder import Folder
 class RunWriter:
     """Nothing is written until the first change, so a refused start leaves the folder as it was."""
 
-    def __init__(self, folder: Folder, plan: Plan, before_first_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        plan: Plan,
+        before_first_change: Callable[[], None],
+        recipe: Recipe | None = None,
+    ) -> None:
+        """With a `recipe`, each trial is saved with what it ran with."""
         earlier, self._size = journal.read(folder.journal)
-        self.folder = folder
+        self.folder, self._recipe = folder, recipe
         self.state = RunState(plan, earlier)
         self._before_first_change = before_first_change
         self._journal: journal.Journal | None = None
@@ -46,6 +54,7 @@ class RunWriter:
         self._save_derived()
         paths = self.folder.keep(trial.id, log, artifacts or {})
         elapsed = self._earlier_s + time.monotonic() - self._began
+        trial = self._recipe.stamped(trial) if self._recipe else trial
         saved = replace(trial, columns=trial.columns | paths, elapsed=elapsed).compacted()
         lines.add(saved, exclusion)
         self.state.add(saved, exclusion)
@@ -57,7 +66,9 @@ class RunWriter:
             unsaved.clear()
 
     def exclude(self, trials: Iterable[Trial], reason: str) -> None:
-        trials = list(trials)
+        history = self.state.history
+        is_open = {t.id: t for t in trials if history.exclusions.get(t.id, Exclusion("", True)).gave_up}
+        trials = list(is_open.values())
         if trials:
             self._open().exclude(trials, reason)
         for trial in trials:

@@ -32,8 +32,6 @@ ASKS = 20  # then Optuna has settled on what it knows, and a random config is ta
 class Search:
     def __init__(self, expansion: Expansion, earlier: Plan | None) -> None:
         self._expansion, self._wanted = expansion, expansion.options.search or 0
-        if not expansion.objective:
-            raise BadInput("--search needs minimize= or maximize=, to name the metric that it improves")
         if not importlib.util.find_spec("optuna"):
             raise BadInput(f"--search needs Optuna: {install_command('search')}")
         self._survey = expansion.sample(max(SURVEYED, self._wanted))

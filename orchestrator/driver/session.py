@@ -8,38 +8,28 @@ from pathlib import Path
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, plural
-from orchestrator.command.task import Command
-from orchestrator.driver import slot_settings
 from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.driver.config_source import ConfigSource
-from orchestrator.driver.consistency import Consistency, check_borrowed_ids
+from orchestrator.driver.consistency import REMEDY, Consistency
 from orchestrator.driver.dispatcher import Dispatcher
 from orchestrator.driver.finish import derive_in_races, finish, judged
 from orchestrator.driver.head_start import head_start
 from orchestrator.driver.interruption import Interruption
+from orchestrator.driver.job import compile_sweep, name_of, secrets_of
 from orchestrator.driver.metric_check import MetricCheck
 from orchestrator.driver.neighbours import Neighbours
-from orchestrator.driver.pairing import NEVER_COMPARED, awaiting_comparison
 from orchestrator.driver.publishing import published
-from orchestrator.driver.resume import continued, joined_by_a_revision
+from orchestrator.driver.resume import Resumption, continued, resumption
 from orchestrator.driver.run_writer import RunWriter
-from orchestrator.driver.search import Search
 from orchestrator.driver.shortened import ShortenedTrials
 from orchestrator.errors import NOTHING_LOST, BadInput, SweepStopped
 from orchestrator.model.bisection import STEP
 from orchestrator.model.plan import Plan
 from orchestrator.model.revisions import COMMIT
-from orchestrator.model.task import declared
 from orchestrator.model.trial import Trial
-from orchestrator.plan.definition import SweepDefinition, sweep_name
-from orchestrator.plan.expand import Expansion
-from orchestrator.plan.needs import guessed_seconds, needs
+from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import HOW_TRIALS_RUN, Options
-from orchestrator.results.cases import failed_processes
-from orchestrator.serving.served import client_of
 from orchestrator.slot.handover import LauncherStand
-from orchestrator.slot.masking import Secrets
-from orchestrator.steer.bisector import Bisector
 from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
@@ -55,7 +45,7 @@ def open_session(sweep: SweepDefinition, options: Options) -> "Session":
         raise BadInput(
             "importing the sweep file starts the sweep; put that under `if __name__ == '__main__':`"
         )
-    return Session(sweep, options, Folder(options.out or Path("runs", sweep_name(sweep))))
+    return Session(sweep, options, Folder(options.out or Path("runs", name_of(sweep, options))))
 
 
 def run(sweep: SweepDefinition, options: Options) -> RunData:
@@ -75,24 +65,21 @@ class Session:
     ) -> None:
         """`plan` takes the place of the sweep's own grid."""
         self.sweep, self.options, self.folder = sweep, options, folder
-        expansion = Expansion(sweep, options, sweep_name(sweep))
-        earlier = folder.earlier_plan()
-        self.search = Search(expansion, earlier) if options.search else None
-        plan = plan or (self.search.first if self.search else expansion.plan())
-        self.bisector = Bisector(plan, expansion.key, earlier) if plan.bisection else None
-        plan = self.bisector.first if self.bisector else plan
-        self._to_pair_anew = joined_by_a_revision(plan, earlier)
-        possible = replace(plan, configs=self.search.survey.configs | plan.configs) if self.search else plan
-        self.needs = needs(declared(sweep.task), possible)
-        self.settings = slot_settings.settings(sweep, possible, self.needs, options)
-        self.plan = continued(plan, earlier, options)
-        self.guesses = {} if self.bisector else guessed_seconds(declared(sweep.task), possible)
+        self._earlier = earlier = folder.earlier()
+        self.job = job = compile_sweep(sweep, options, earlier, plan)
+        self.needs, self.settings = job.needs, job.settings
+        self.plan = continued(job.plan, earlier.plan if earlier else None, options)
+        self.guesses = {} if job.plan.bisection else job.guessed_seconds(job.plan.configs)
         self.progress = Progress(self.plan)
         self._interruption = Interruption()
 
     def preview(self) -> tuple[RunData, str | None]:
         """Return the run as it stands, and what can be said of the time that the rest will take."""
-        state = self._open()[0].state
+        writer, _, resumed = self.open()
+        state = writer.state
+        for reason, trials in resumed.reruns.items():
+            for trial in trials:
+                state.exclude(trial, reason)
         planner = Planner(state, {key: self.needs[key].resources for key in self.plan.configs})
         keys = [spec.key for spec in planner.remaining()]
         forecast = Forecast(state, self.guesses)
@@ -112,7 +99,7 @@ class Session:
         return finished
 
     def _run(self) -> RunData:
-        writer, consistency = self._open()
+        writer, consistency, resumed = self.open()
         if self._missing_from_journal:
             kept = tables.set_aside(self.folder)
             lost = plural(self._missing_from_journal, "trial")
@@ -121,20 +108,10 @@ class Session:
             )
         collected: list[Trial] = []
         with self._interruption, closing(writer):
-            writer.exclude(awaiting_comparison(writer.state, self.plan.configs), NEVER_COMPARED)
-            self._reopen_failures(writer)
-            self._pair_anew(writer)
+            for reason, trials in resumed.reruns.items():
+                writer.exclude(trials, reason)
             planner = Planner(writer.state, {key: self.needs[key].resources for key in self.plan.configs})
-            declaration = declared(self.sweep.task)
-            config_source = ConfigSource(
-                self.search or self.bisector,
-                declaration,
-                self.settings,
-                self.needs,
-                writer.state,
-                planner,
-                self._adopt,
-            )
+            config_source = ConfigSource(self.job, writer.state, planner, self._adopt)
             try:
                 if planner.has_work or config_source.left():
                     collected = self._execute(writer, planner, consistency, config_source)
@@ -158,52 +135,37 @@ class Session:
             with suppress(OSError):
                 finish(self.sweep, self.folder, writer.state, self.progress.notice)
 
-    def _open(self) -> tuple[RunWriter, Consistency]:
-        plan, notice = self.plan, self.progress.notice
-        writer = RunWriter(self.folder, plan, before_first_change=self._write_plan)
+    def open(self) -> tuple[RunWriter, Consistency, Resumption]:
+        """Read the folder's trials, and refuse what must not be mixed with them. Nothing is written."""
+        notice, launchables = self.progress.notice, self.settings.launchables
+        writer = RunWriter(self.folder, self.plan, self._write_plan, self.job.recipe)
         derive_in_races(self.sweep, self.folder, writer.state, notice)
         earlier = writer.state.history
         self._missing_from_journal = tables.check_journal(self.folder, earlier)
-        if declared(self.sweep.task).identify:
-            check_borrowed_ids(earlier.counted(), plan.configs)
         consistency = Consistency(earlier.counted(), self.options.allow_changes)
-        own_interpreter = (
-            not any(environment.python or environment.env for environment in self.settings.environments)
-            and not self.settings.needs_building
+        resumed = resumption(writer.state, self.job.recipe, self._earlier, self.options)
+        is_own_interpreter = not any(
+            one.python or one.env or one.needs_building
+            for one in (n.environment for n in self.needs.values())
         )
-        source = self.settings.source.continuing(t.columns.get("trial__code") for t in earlier.counted())
-        self.settings = replace(self.settings, source=source)
-        for warning in source.warnings if self.options.dry_run else ():
+        changes = resumed.changes + [consistency.changed_libraries()] * is_own_interpreter
+        if changes := list(filter(None, changes)):
+            message = f"changed since this folder's trials ran: {and_more(changes, 10)}"
+            if not self.options.allow_changes:
+                raise BadInput(f"{message}. {REMEDY}")
+            notice(f"Mixing old and new trials, though this has {message}.")
+        first_repeats = self.plan.first_repeats | resumed.first_repeats
+        mixed = list(dict.fromkeys([*self.plan.mixed, *changes]))
+        self.plan = writer.state.plan = plan = replace(self.plan, first_repeats=first_repeats, mixed=mixed)
+        for warning in (text for one in launchables for text in one.source.warnings if self.options.dry_run):
             notice(f"Trials would warn: {warning}.")
-        if changes := consistency.check_resume(self.settings.source.digest, own_interpreter):
-            notice(f"Mixing old and new trials, though this has {changes}.")
+        for text in resumed.notices:
+            notice(text)
         if dropped := len({trial.key for trial in earlier.trials.values()} - plan.configs.keys()):
             notice(f"{dropped} earlier configs are not in this grid. Their trials stay in trials.parquet.")
         if orphans := sum(base not in plan.configs for base in plan.baselines.values()):
             notice(f"{orphans} configs will have no speedup: their baseline is not in the grid.")
-        return writer, consistency
-
-    def _reopen_failures(self, writer: RunWriter) -> None:
-        failures = failed_processes(writer.state)
-        digest = self.settings.source.digest
-        if self.options.retry_failed:
-            writer.exclude([*failures, *writer.state.uncompared_trials()], "run again with --retry-failed")
-        elif stale := [trial for trial in failures if trial.columns.get("trial__code", digest) != digest]:
-            self.progress.notice("The task's code has changed, so the configs that failed before run again.")
-            writer.exclude(stale, "run again, as the task's code had changed")
-        elif failed := {trial.key for trial in failures}:
-            self.progress.notice(
-                f"{plural(len(failed), 'config')} failed before; --retry-failed tries again."
-            )
-
-    def _pair_anew(self, writer: RunWriter) -> None:
-        """Measure revisions again beside a new one, or a change of the machine would pass for its doing."""
-        trials = [trial for key in self._to_pair_anew for trial in writer.state.measured(key).values()]
-        if trials:
-            self.progress.notice(
-                "The revisions have changed, so those that ran before run again beside them."
-            )
-            writer.exclude(trials, "run again, beside another revision")
+        return writer, consistency, resumed
 
     def _adopt(self, plan: Plan) -> None:
         new = [config for key, config in plan.configs.items() if key not in self.plan.configs]
@@ -213,14 +175,17 @@ class Session:
         self._write_plan()
 
     def _write_plan(self) -> None:
-        server = self.settings.server
-        environments = self.settings.environments + (server.launching.environments if server else [])
-        variables = [*self.settings.forwarded.items(), *(pair for one in environments for pair in one.env)]
-        file = self.sweep.origin.yaml_file or self.sweep.origin.python_file
+        file, earlier = self.sweep.origin.file, self._earlier
         options = {name: getattr(self.options, name) for name in sorted(HOW_TRIALS_RUN & self.options.given)}
         start = {"folder": self.settings.cwd, "file": file and str(file), "options": options}
-        mask = Secrets(variables).mask
-        self.folder.write_plan(self.plan, command=mask(shlex.join(sys.argv)), start=Start(**mask(start)))
+        mask = secrets_of(self.settings).mask
+        self.folder.write_plan(
+            self.plan,
+            command=mask(shlex.join(sys.argv)),
+            start=Start(**mask(start)),
+            recipes=(earlier.recipes if earlier else {}) | self.job.recipe.by_digest(),
+            ids=earlier.ids if earlier else {},
+        )
 
     def _execute(
         self, writer: RunWriter, planner: Planner, consistency: Consistency, config_source: ConfigSource
@@ -261,8 +226,7 @@ class Session:
             dispatcher = Dispatcher(
                 writer,
                 planner,
-                self.needs,
-                self.settings,
+                self.job,
                 cluster,
                 consistency,
                 self.progress,
@@ -277,12 +241,8 @@ class Session:
                 return tuner.fit(dispatcher, self.settings, joined, self.options.verbose)
 
     def _max_parallel(self) -> int | None:
-        task = client_of(self.sweep.task)
-        if isinstance(task, Command) and task.shares_result_file:  # a trial could read another's numbers
-            self.progress.notice("Trials run one at a time: the result file is not under {trial__dir}.")
-            return 1
-        if not self.options.max_parallel and isinstance(task, Command) and task.shares_checked_file:
-            self.progress.notice("Trials run one at a time: the checked file is not under {trial__dir}.")
+        if shared := self.job.subject.shared_file:  # a trial could read another's
+            self.progress.notice(f"Trials run one at a time: {shared} is not under {{trial__dir}}.")
             return 1
         return self.options.max_parallel
 
@@ -296,11 +256,14 @@ class Session:
                 f"this sweep needs a GPU, and there is none: the cluster has {cluster.capacity}.{hint}"
             )
         count = plural(self.options.search or len(self.plan.configs), "config")
-        doing = f"{'Searching up to' if self.search else 'Running'} {count}"
+        doing = f"{'Searching up to' if self.options.search else 'Running'} {count}"
         if bisection := self.plan.bisection:
             doing = f"Bisecting {bisection.good}..{bisection.bad}"
         notice(f"{doing} on {cluster.capacity}.")
-        if fixed := slot_settings.held_fixed(self.settings):
+        tested = self.settings.launchables[-1]
+        if fixed := tested.shipment and list(
+            dict.fromkeys([*tested.shipment.fixed_paths, *tested.source.beside])
+        ):
             notice(f"Every revision runs with the working tree's {and_more(fixed)}.")
         if on_cpu:
             notice("There is no GPU, so trials run on the CPU.")

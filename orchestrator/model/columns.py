@@ -7,6 +7,7 @@ Row = dict[str, Any]  # of a table, by column name
 
 RESERVED = frozenset({"status", "error", "repeats", "speedup", "verdict"})
 PROCESS = "trial__process"  # shared by the rows of trials.parquet that came from one process
+CODE = "trial__code"  # the digest of what all configs of a recipe share
 PACKAGES = "trial__packages"  # what was installed for the config
 PROVENANCE = ("trial__device", "trial__start", "gpu__name", "cpu__name")  # where a config ran
 # Measured for every trial, and averaged into the results like a task's own metrics.
@@ -21,7 +22,7 @@ TELEMETRY = (
     "gpu__memory_clock_mhz",
     "gpu__temperature_c",
 )
-SERVER_START = "server__start_s"  # averaged in the same way, where there is a server
+SETUP_START = "server__start_s"  # averaged in the same way, where there is a set-up
 
 
 def is_engines(name: str) -> bool:

@@ -10,7 +10,7 @@ class Resources:
     gpus: int = 1
     cpus: int | None = None
     accelerator: str | None = None
-    # For a server's client. In a demand they come on top of `cpus`, and in what is held they are among them.
+    # For the trial beside a set-up: in a demand on top of `cpus`, and in what is held among them.
     client_cpus: int = 0
     ranks: int | None = None
     layout: tuple[int, ...] = ()  # in what is held, the number of ranks on each node, the largest first
@@ -43,10 +43,10 @@ class Environment:
     """The process that one trial runs in. Trials with equal environments share a launcher."""
 
     python: str | None = None
-    env: tuple[tuple[str, str], ...] = ()
+    env: tuple[tuple[str, str], ...] = ()  # in the form that `variables.expand` takes
     fork: bool = True
     packages: tuple[str, ...] = ()  # requirements, which are installed in front of the interpreter's own
-    preload: tuple[str, ...] = ()  # modules, where they depend on the config
+    preload: tuple[str, ...] = ()  # modules
     commit: str | None = None  # a value of `git__commit`
 
     @property
@@ -62,3 +62,4 @@ class Environment:
 class Needs:
     resources: Resources
     environment: Environment
+    setup: Environment | None = None  # of the process that must be up meanwhile

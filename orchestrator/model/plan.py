@@ -92,12 +92,9 @@ class Plan:
     # A bisection has every commit of its range here, and configs only for those that it has tried.
     revisions: dict[str, Revision] = field(default_factory=dict)
     bisection: Bisection | None = None
-    build: str | None = None  # the shell command that builds a revision
-    fixed: list[str] = field(default_factory=list)  # paths that are the working tree's in every revision
-    packages: list[str] = field(default_factory=list)  # the requirements of `--with`, which may name axes
-    outside_axes: list[str] = field(
-        default_factory=list
-    )  # they choose the environment, and the task lacks them
+    # The configs whose trials were replaced: each starts at this repeat, so that its baseline runs beside it.
+    first_repeats: dict[str, int] = field(default_factory=dict)
+    mixed: list[str] = field(default_factory=list)  # the changes that `--allow-changes` has let pass
 
     @cached_property
     def units(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from orchestrator.model.config import Config
 
+HARDWARE = ("gpus", "cpus", "accelerator", "ranks")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -23,18 +24,11 @@ class Declaration:
     setup: str | None = None
     grows: Sequence[str] = ()
     normalize: Callable[[Config], Config] | None = None
-    identify: Callable[[Config], Config] | None = None
     prepare: Callable[..., object] | None = None
     fork: Any = True
     seconds: Any = None
     ranks: Any = None
     packages: Any = ()
-    # These two are for a server with its client.
-    server_axes: list[str] | None = None
-    client_cpus: int = 0
-    as_typed: Callable[[Config], Config] | None = None  # for a command: a config with its numbers as text
-    reads_results: bool = False  # these two are for a command; see `Plan`
-    has_default_objective: bool = False
 
 
 def task(
@@ -48,7 +42,6 @@ def task(
     setup: str | None = None,
     grows: Sequence[str] = (),
     normalize: Callable[[Config], Config] | None = None,
-    identify: Callable[[Config], Config] | None = None,
     prepare: Callable[..., object] | None = None,
     fork: bool | Callable[[Config], bool] = True,
     seconds: float | Callable[[Config], float | None] | None = None,
@@ -72,8 +65,6 @@ def task(
         grows: Axes along which memory grows. After an `oom`, larger configs are skipped.
         normalize: Maps a config to its canonical form; configs that become equal run once.
             A `ValueError` from it refuses the sweep.
-        identify: Maps a config to the one whose id it takes. With it a default can change, and new runs
-            still compare with old ones. The task gets the config itself.
         prepare: Takes some of the axes, and runs before a worker's first trial, once for each combination
             of their values. It is the place for downloads. If it raises, the sweep stops.
         fork: False starts a new interpreter for each trial.
@@ -93,7 +84,6 @@ def task(
         python=python,
         setup=setup,
         normalize=normalize,
-        identify=identify,
         prepare=prepare,
         fork=fork,
         seconds=seconds,

@@ -57,6 +57,10 @@ class Trial:
     outputs: Outputs = field(default_factory=dict)
     readout: Readout | None = None  # a command's cases and units
     warnings: list[str] = field(default_factory=list)
+    recipe: str = ""  # the digest of its config's hardware and files
+    written: dict[str, str] = field(
+        default_factory=dict
+    )  # the named files that changed meanwhile, as digests
 
     def value(self, column: str) -> Any:
         """Return a metric or one of the engine's columns, or None if the trial has neither."""

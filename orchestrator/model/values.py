@@ -7,10 +7,18 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 PADDED = re.compile(r"(-?[0-9]+)\.([0-9]+0)")  # as 0.10 is, and the version 3.10
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def is_positive(value: Any) -> TypeGuard[float]:
+    return is_number(value) and value > 0
 
 
 def number_of(text: str) -> int | float | None:
@@ -22,11 +30,11 @@ def number_of(text: str) -> int | float | None:
 
 
 def value_of(text: str) -> Any:
-    """Return the plain value that a text spells in JSON or in Python, or else the text."""
+    """Return the value that a text spells in JSON or in Python, or else the text."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return json.loads(json.dumps(ast.literal_eval(text)))  # a tuple becomes a list
+        return ast.literal_eval(text)
     return str(text)
 
 

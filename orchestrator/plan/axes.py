@@ -1,23 +1,17 @@
-"""Checking axis values against the task's signature."""
+"""The axes that a subject takes, and giving each value its axis's type."""
 
-import ast
-import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from enum import Enum, EnumMeta
 from pathlib import PurePath
 from typing import Any, get_args
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-
-from orchestrator.errors import BadInput, unknown
-from orchestrator.model.bisection import STEP
+from orchestrator.errors import BadInput, Misplaced, unknown
 from orchestrator.model.columns import RESERVED, is_engines
 from orchestrator.model.config import Config
-from orchestrator.model.revisions import COMMIT
-from orchestrator.model.task import annotations
-from orchestrator.model.zeros import version_among
+from orchestrator.model.values import table_values, value_of, version_among
 
 # What these mean to a parameter that takes no text.
 WORDS = {
@@ -26,103 +20,180 @@ WORDS = {
     **dict.fromkeys(("false", "no", "off"), False),
     **dict.fromkeys(("inf", ".inf"), float("inf")),
 }
+# How Weights & Biases and its like give an axis's values.
+OTHER_TOOLS_KEYS = {"values", "value", "min", "max", "distribution", "grid_search"}
+REQUIRED: Any = object()  # the default of an axis that has none
 
 
 class Text(str):
-    """An axis value as it was typed on the command line or in YAML: its type comes from the signature."""
+    """A value as it was typed on the command line, or unquoted in YAML. Its type comes from its axis."""
+
+    @property
+    def unquoted(self) -> str:
+        return self[1:-1] if len(self) > 1 and self[0] == self[-1] and self[0] in "'\"" else str(self)
+
+
+@dataclass(frozen=True)
+class InFile:
+    """A value from a YAML file."""
+
+    value: Any
+    place: str  # such as "sweep.yaml, line 3"
+    is_null: bool = False  # the value is the text `null`, which only a program takes as text
+    is_alone: bool = False  # it is the axis's only one, and in no list
+
+
+@contextmanager
+def blamed(place: str | None) -> Iterator[None]:
+    """Name a place in the `BadInput` that the block raises."""
+    try:
+        yield
+    except BadInput as error:
+        if not place or isinstance(error, Misplaced):
+            raise
+        raise Misplaced(f"{place}: {error}") from error
+
+
+def texts_among(values: Iterable[Any]) -> list[Text]:
+    """Return those of an axis's values that were typed."""
+    plain = () if isinstance(values, range) else (v.value if isinstance(v, InFile) else v for v in values)
+    return [value for value in plain if isinstance(value, Text)]
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    kind: Any = Any  # the annotation
+    default: Any = REQUIRED
+    # If a program gets its values as they were typed: what the tables hold for each of those texts.
+    texts: Mapping[str, Any] | None = None
+
+    def spellings(self) -> dict[str, str]:
+        """Return the typed text of each number that JSON spells otherwise, by that JSON."""
+        numbers = {json.dumps(v): text for text, v in (self.texts or {}).items() if not isinstance(v, str)}
+        return {own: text for own, text in numbers.items() if own != text}
+
+    def members(self) -> dict[str, Enum]:
+        """Return the members of its enums, by name."""
+        enums: list[Any] = [one for one in (self.kind, *get_args(self.kind)) if isinstance(one, EnumMeta)]
+        return {name: member for enum in enums for name, member in enum.__members__.items()}
 
 
 class Axes:
-    def __init__(
-        self, function: Callable[..., Any], in_grid: Iterable[str], of_environment: Iterable[str] = ()
-    ) -> None:
-        """Axes `of_environment` need not be the task's. Those that are not are `outside`, and hold text."""
-        if not callable(function):
-            raise BadInput(f"a task must be a function, not {function!r}")
-        parameters = inspect.signature(function).parameters.values()
-        if any(p.kind is p.POSITIONAL_ONLY for p in parameters):
-            raise BadInput("a task's parameters are passed by name, so none can be positional-only")
-        named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        self.names = [p.name for p in named]
-        if any(p.kind is p.VAR_KEYWORD for p in parameters):
-            self.names += [name for name in in_grid if name not in self.names]
-        self.outside = [name for name in of_environment if name not in self.names]
-        self.names += self.outside
+    """Checks the values and the configs of one sweep."""
+
+    def __init__(self, axes: Iterable[Axis], engines: Sequence[str] = ()) -> None:
+        """Only the axes in `engines` may have a reserved name."""
+        self._axes = {axis.name: axis for axis in axes}
+        self.names = list(self._axes)
         for name in self.names:
-            if is_engines(name) and not (name in (COMMIT, STEP) and name in self.outside):
+            if is_engines(name) and name not in engines:
                 raise BadInput(
                     f"the axis {name!r} needs another name: {', '.join(sorted(RESERVED))} "
                     "and names with '__' are reserved"
                 )
-        self._defaults = {p.name: p.default for p in named if p.default is not p.empty}
-        self._types = annotations(function) | dict.fromkeys(self.outside, str)
-        self._adapters = {name: adapter(name, self._types.get(name, Any)) for name in self.names}
+        self._adapters = {name: adapter(name, axis.kind) for name, axis in self._axes.items()}
+        self._spellings = {name: own for name, axis in self._axes.items() if (own := axis.spellings())}
         self._checked: dict[tuple[str, str], Any] = {}
 
     def require(self, names: Iterable[str]) -> None:
         for name in names:
-            if name not in self._adapters:
+            if name not in self._axes:
                 raise unknown("axis", name, self.names)
 
-    def enum_names(self) -> dict[str, dict[str, str]]:
-        """Return the members' names for each axis of numbered enums, by each value's JSON."""
-        found = {}
-        for axis in self.names:
-            kind = self._types.get(axis)
-            options: list[Any] = [
-                option for option in (kind, *get_args(kind)) if isinstance(option, EnumMeta)
-            ]
-            members: list[Enum] = [member for option in options for member in option.__members__.values()]
-            numbered = [member for member in members if isinstance(member.value, int | float)]
+    def value_names(self) -> dict[str, dict[str, str]]:
+        """Return how people write the values that JSON spells otherwise: by axis, then by that JSON."""
+        found = dict(self._spellings)
+        for name, axis in self._axes.items():
+            numbered = [one for one in axis.members().values() if isinstance(one.value, int | float)]
             if numbered:
-                found[axis] = {json.dumps(member.value): member.name for member in numbered}
+                found[name] = {json.dumps(member.value): member.name for member in numbered}
         return found
 
-    def is_untyped(self, name: str) -> bool:
-        return self._types.get(name, Any) is Any
+    def as_typed(self, config: Config) -> Config:
+        """Return a config with the typed text in place of each number that a program gets that way."""
+        own = self._spellings
+        return config | {axis: own[axis].get(json.dumps(config[axis]), config[axis]) for axis in own}
 
-    def refuse_versions(self, name: str, values: Iterable[Any]) -> None:
-        """Refuse a typed 3.10 that looks like a version, where no annotation says whether it is 3.1."""
-        texts = [value for value in values if isinstance(value, Text)]
-        if self.is_untyped(name) and (version := version_among(name, texts)):
-            raise BadInput(
-                f"{name}={version} would become {float(version)}. Annotate {name} as str or float, "
-                "or put versions in quotes"
-            )
+    def read(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
+        """Return values that were written for one axis, with a type for each that was typed."""
+        if isinstance(values, range):
+            return values
+        with blamed(getattr(values[0], "place", None)):
+            self.require([name])
+            axis = self._axes[name]
+            is_untyped = axis.kind is Any and axis.texts is None
+            if is_untyped and (version := version_among(name, texts_among(values))):
+                raise BadInput(
+                    f"{name}={version} would become {float(version)}. Annotate {name} as str or float, "
+                    "or put versions in quotes"
+                )
+        return [self._read_one(axis, value) for value in values]
+
+    def _read_one(self, axis: Axis, given: Any) -> Any:
+        if not isinstance(given, InFile):
+            return self.typed(axis.name, given) if isinstance(given, Text) else given
+        name, value = axis.name, given.value
+        with blamed(given.place):
+            if axis.texts is not None and not isinstance(value, str):
+                raise BadInput(f"a value of {name!r} is one argument of the command, so it cannot nest")
+            if (
+                given.is_alone
+                and isinstance(value, dict)
+                and axis.kind is Any
+                and OTHER_TOOLS_KEYS & {*value}
+            ):
+                raise BadInput(
+                    f"write {name}: [V1, V2] for several values. For one that is a dict, write [{{...}}]"
+                )
+            return self.typed(name, None if given.is_null and axis.texts is None else value)
 
     def complete(self, config: Mapping[str, Any]) -> Config:
-        """`config` with defaults filled in, checked, as plain JSON values in the signature's order."""
+        """Return a config with its defaults, checked, as plain JSON values in the order of the axes."""
         self.require(config)
-        full = {**self._defaults, **config}
-        for name in self.names:
-            if name not in full:
+        found = {}
+        for name, axis in self._axes.items():
+            value = config.get(name, axis.default)
+            if value is REQUIRED and axis.texts is not None:
+                raise BadInput(
+                    f"{{{name}}} has no values; add {name}=V1,V2, or write {{{{{name}}}}} for text"
+                )
+            if value is REQUIRED:
                 raise BadInput(f"the axis {name!r} has no default, and no value in {dict(config)}")
-        return {name: self._plain(name, full[name]) for name in self.names}
+            found[name] = self.plain(name, value)
+        return found
 
     def typed(self, name: str, value: Any) -> Any:
-        """`value` as the type that the task asks for."""
+        """Return a value as the type that the subject asks for."""
+        from pydantic import ValidationError
+
         self.require([name])
-        if value is None and self._defaults.get(name, ...) is None:
+        axis = self._axes[name]
+        if value is None and axis.default is None:
             return None
+        if axis.texts is not None and isinstance(value, Text):
+            text = value.unquoted
+            return (axis.texts if text in axis.texts else table_values(name, [text]))[text]
         for candidate in readings(value) if isinstance(value, Text) else [value]:
             try:
                 return self._adapters[name].validate_json(json.dumps(plain(name, candidate)), strict=True)
             except ValidationError as error:
                 reason = " or ".join(dict.fromkeys(problem["msg"] for problem in error.errors()))
-        kind = self._types.get(name)
-        for option in (kind, *get_args(kind)) if isinstance(value, Text) else ():
-            if isinstance(option, EnumMeta) and value in option.__members__:
-                return option[value]
+        if isinstance(value, Text) and value in axis.members():
+            return axis.members()[value]
         raise BadInput(f"the axis {name!r} cannot be {value!r}: {reason}")
 
-    def _plain(self, name: str, value: Any) -> Any:
+    def plain(self, name: str, value: Any) -> Any:
+        """Return a value as a config holds it."""
         key = (name, repr(value))  # a large grid repeats a few values very often
         if key not in self._checked:
             self._checked[key] = plain(name, self.typed(name, value))
         return self._checked[key]
 
 
-def adapter(name: str, annotation: Any) -> TypeAdapter[Any]:
+def adapter(name: str, annotation: Any) -> Any:
+    from pydantic import PydanticUserError, TypeAdapter
+
     try:
         return TypeAdapter(annotation)
     except PydanticUserError:
@@ -153,13 +224,10 @@ def not_plain(name: str, what: Any) -> BadInput:
 
 
 def readings(text: str) -> list[Any]:
-    """What a typed value may mean, likeliest first."""
-    found: list[Any] = []
-    parsers: list[Callable[[str], Any]] = [json.loads, ast.literal_eval]
-    for parse in parsers:
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            found.append(plain("", parse(text)))
-    found.append(str(text))
+    """Return what a typed value may mean, the likeliest first."""
+    found: list[Any] = [str(text)]
+    with suppress(BadInput):
+        found.insert(0, plain("", value_of(text)))
     if isinstance(found[0], float) and found[0].is_integer() and "e" in text.lower():
         found.append(int(found[0]))
     return [*found, WORDS[text.lower()]] if text.lower() in WORDS else found

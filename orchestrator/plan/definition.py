@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import BadInput
 from orchestrator.model.plots import Plot
 from orchestrator.plan.grid import Grid
 
@@ -21,16 +22,22 @@ class Origin:
     python_file: Path | None = None
     yaml_file: Path | None = None
     limits: Mapping[str, Any] = field(default_factory=dict)  # the options that the YAML file sets
+    places: Mapping[str, str] = field(default_factory=dict)  # the YAML file's lines for "task" and "server"
+    server_folder: Path | None = None  # if the server is that of the Python file
+
+    @property
+    def file(self) -> Path | None:
+        return self.yaml_file or self.python_file
 
 
 @dataclass
 class SweepDefinition:
     """`orchestrator.Sweep` describes the fields, and adds the methods that run it."""
 
-    task: Any  # a function, or a `Load`
+    task: Any  # a function, a `Load` or a `Command`
     grid: Grid
     _: KW_ONLY
-    server: Any = None  # a `Server`, which the driver makes a part of the task
+    server: Any = None  # a `Server`
     baseline: Mapping[str, Any] | None = None
     minimize: str | None = None
     maximize: str | None = None
@@ -55,8 +62,11 @@ class SweepDefinition:
         caller = frame.f_globals.get("__file__")
         self.origin = Origin(Path(caller).resolve() if caller and os.path.isfile(caller) else None)
 
-
-def sweep_name(sweep: SweepDefinition) -> str:
-    """Return the name of the sweep's file, or else of its task."""
-    file = sweep.origin.yaml_file or sweep.origin.python_file
-    return file.stem if file else getattr(sweep.task, "__name__", "sweep")
+    def chosen_grid(self, is_quick: bool) -> Grid:
+        if is_quick and self.quick is None:
+            raise BadInput("this sweep has no --quick preset; give it one with Sweep(quick=...)")
+        chosen = self.quick if is_quick else self.grid
+        if not isinstance(chosen, Grid):
+            kind = type(chosen).__name__
+            raise BadInput(f"a sweep's grid comes from grid() or zipped(), and this is a {kind}")
+        return chosen

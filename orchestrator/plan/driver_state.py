@@ -11,22 +11,20 @@ import inspect
 import pickle
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from orchestrator.plan import fingerprint, imports
+from orchestrator.plan import fingerprint
+from orchestrator.plan.code import parse
+from orchestrator.plan.fingerprint import Target, written
 from orchestrator.plan.object_digest import PLAIN, users_file
 
-MUTATORS = {"update", "append", "extend", "insert", "add", "pop", "remove", "clear", "setdefault", "discard"}
-LIBRARY_SETTER = re.compile(r"_?(set|enable|disable|use)_\w+|putenv")
 READS_ARGUMENTS = re.compile(r"\bparse_\w*args\(|\bargv\b")
 MISSING = object()
-
-Target = tuple[str, ...]  # a global, and attributes of it
 
 
 @dataclasses.dataclass
@@ -34,26 +32,25 @@ class DriverState:
     settings: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
     values: dict[str, Any] = dataclasses.field(default_factory=dict)  # what the digest must cover
-    differs_from_import: bool = False
 
 
 def find(module: ModuleType, name: str, helpers: Iterable[Path]) -> DriverState:
     """Return the state that the function `name` of `module` needs. It imports the files `helpers`."""
-    tree = imports.parse(Path(str(module.__file__)))
-    code = fingerprint.relevant(tree, name, with_setup=True)
-    trees = {file: imports.parse(file) for file in helpers}
-    search = Search(module, code, trees.values())
+    tree = parse(Path(str(module.__file__)))
+    code = fingerprint.relevant(tree, [name])
+    trees = {file: parse(file) for file in helpers}
+    search = SettingsFinder(module, code, trees.values())
     search.arguments()
     search.changed_literals(module, tree.body)
     for other, loaded in list(sys.modules.items()):
         if other != "__main__" and loaded is not module and (file := users_file(other)) in trees:
             search.changed_literals(loaded, trees[file].body)
     if main := users_file("__main__"):
-        search.main_block(imports.parse(main))
+        search.main_block(parse(main))
     return search.state
 
 
-class Search:
+class SettingsFinder:
     def __init__(self, module: ModuleType, code: list[ast.stmt], helpers: Iterable[ast.Module]) -> None:
         self.state = DriverState()
         self._module, self._code = module, code
@@ -65,19 +62,13 @@ class Search:
     def arguments(self) -> None:
         """Note the values that the import takes from the command line, which workers get too."""
         scope = vars(self._module)
-        parsers = [value for value in scope.values() if isinstance(value, argparse.ArgumentParser)]
         for statement in self._code:
             if not isinstance(statement, ast.Assign | ast.AnnAssign):
                 continue
             if not READS_ARGUMENTS.search(ast.unparse(statement)):
                 continue
             for name in sorted(fingerprint.touched(statement) & self._read & scope.keys()):
-                value = self.state.values[name] = self._used_part(name, scope[name])
-                if parsers and isinstance(value, dict):
-                    is_given = any(parsers[0].get_default(key) != item for key, item in value.items())
-                else:
-                    is_given = len(sys.argv) > 1
-                self.state.differs_from_import |= is_given
+                self.state.values[name] = self._used_part(name, scope[name])
 
     def changed_literals(self, module: ModuleType, body: list[ast.stmt]) -> None:
         """Send each global that no longer equals its literal, unless the task or the import changes it."""
@@ -143,7 +134,6 @@ class Search:
         text = base64.b64encode(pickled).decode()
         self.state.settings.append({"module": owner, "path": list(target), "pickle": text})
         self.state.values[name] = self._used_part(name, value)
-        self.state.differs_from_import = True
 
     def _used_part(self, name: str, value: Any) -> Any:
         """Return only the arguments that the task reads, so that one such as --repeats is no change to it."""
@@ -165,36 +155,6 @@ def literal(statement: ast.stmt) -> Any:
 
 def same_set(one: Any, other: Any) -> bool:
     return isinstance(one, set) and isinstance(other, set) and one == other
-
-
-def written(statement: ast.stmt) -> Iterator[tuple[Target, int]]:
-    """Yield the globals, and attributes of globals, that `statement` changes, each with its line."""
-    nodes = list(ast.walk(statement))
-    local: set[str] = set()
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        local = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-        local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-        local -= {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-    for node in nodes:
-        changed: ast.expr | None = None
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            if node.func.attr in MUTATORS:
-                changed = node.func.value
-            elif LIBRARY_SETTER.fullmatch(node.func.attr):
-                changed = node.func
-        elif isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
-            changed = node
-        if changed and (target := target_of(changed)) and target[0] not in local:
-            yield target, changed.lineno
-
-
-def target_of(node: ast.expr) -> Target:
-    """Return `a.b[0].c` as ("a", "b"): the whole container is what changes."""
-    steps: list[str] = []
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        steps = [node.attr, *steps] if isinstance(node, ast.Attribute) else []
-        node = node.value
-    return (node.id, *steps) if isinstance(node, ast.Name) else ()
 
 
 def is_setting(value: Any) -> bool:

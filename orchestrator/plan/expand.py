@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Container, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.environments import git
 from orchestrator.errors import BadInput
-from orchestrator.model import constraint
+from orchestrator.model import constraint, placeholders
 from orchestrator.model.bisection import STEP
 from orchestrator.model.columns import metric_column
-from orchestrator.model.config import Config, differing, identity, label
+from orchestrator.model.config import Config, identity, label
 from orchestrator.model.plan import FIRST_REPEATS, Draw, Plan, RepeatPolicy, VerdictRule
 from orchestrator.model.question import Metric, Objective, Question, directions
+from orchestrator.model.readout import CASE
 from orchestrator.model.revisions import COMMIT
-from orchestrator.model.task import as_list, declared
-from orchestrator.plan import packages, points, revisions
-from orchestrator.plan.axes import Axes
+from orchestrator.model.task import as_list
+from orchestrator.model.values import is_number
+from orchestrator.plan import points, revisions
+from orchestrator.plan.axes import Axes, Axis
 from orchestrator.plan.definition import SweepDefinition
-from orchestrator.plan.grid import Grid, as_values, grid, override
+from orchestrator.plan.grid import agreeing, as_values, grid, optional_axes, override, with_values
 from orchestrator.plan.options import ADAPTIVE, MOST_CONFIGS, Options, flag
 from orchestrator.plan.plot_checks import checked_plots
+from orchestrator.plan.subject import Subject, is_texts
 
 # Columns that the engine measures, which may decide a speedup like any metric.
 MEASURED = ("trial__", "gpu__", "host__", "server__")
@@ -34,30 +39,39 @@ class Drawn(NamedTuple):
     config: Config
 
 
-def expand(sweep: SweepDefinition, options: Options, name: str) -> Plan:
-    return Expansion(sweep, options, name).plan()
-
-
 class Expansion:
-    def __init__(self, sweep: SweepDefinition, options: Options, name: str) -> None:
-        self._sweep, self.options, self._name = sweep, options, name
-        written, self._declaration = chosen_grid(sweep, options), declared(sweep.task)
+    def __init__(
+        self,
+        sweep: SweepDefinition,
+        subject: Subject,
+        options: Options,
+        name: str,
+        known_ids: Mapping[str, str] | None = None,
+    ) -> None:
+        """`known_ids` has the ids that the run's folder has given, by a digest of each config's values."""
+        self._sweep, self._subject, self.options, self._name = sweep, subject, options, name
+        self._known_ids = known_ids or {}
+        written = sweep.chosen_grid(options.quick)
         self._revisions, self._bisection = revisions.resolve(sweep, options)
-        self._of_environment = packages.axes_in(options.packages) + [COMMIT] * bool(self._revisions)
-        self._of_environment += [STEP] * options.bisect
-        self._axes = axes = Axes(sweep.task, written.axes(), self._of_environment)
+        given = {*written.axes(), *options.overrides}
+        # These axes choose the environment, so the subject need not take them.
+        self._of_environment = [a for text in options.packages for a in placeholders.names(text, given)]
+        engines = [COMMIT] * bool(self._revisions) + [STEP] * options.bisect
+        self._of_environment += engines
+        own = {axis.name: axis for axis in subject.axes}
+        self._outside = [name for name in dict.fromkeys(self._of_environment) if name not in own]
+        self._axes = axes = Axes([*own.values(), *(Axis(name, str) for name in self._outside)], engines)
         if COMMIT in options.overrides:
             raise BadInput(f"{COMMIT} gets its values from --git")
-        axes.require([*written.axes(), *options.overrides, *(sweep.baseline or ()), *self._declaration.grows])
         overrides = {
-            axis: [axes.typed(axis, value) for value in within_limit(as_values(axis, values))]
+            axis: [
+                axes.typed(axis, value) for value in axes.read(axis, within_limit(as_values(axis, values)))
+            ]
             for axis, values in options.overrides.items()
         }
-        for axis, values in options.overrides.items():
-            axes.refuse_versions(axis, as_values(axis, values))
-        self.grid = override(written, overrides)
-        self.objective = objective(sweep, axes)
-        self._baseline = sweep.baseline
+        self.grid = override(with_values(written, axes.read), overrides)
+        self._baseline = {axis: axes.read(axis, [value])[0] for axis, value in (sweep.baseline or {}).items()}
+        axes.require([*written.axes(), *subject.declaration.grows])
         if self._bisection:
             step = self._bisection.first_step
             self.grid *= grid(**{COMMIT: [step.old, step.new], STEP: [step.name]})
@@ -67,16 +81,10 @@ class Expansion:
             self._baseline = {
                 COMMIT: self._bisection.good if self._bisection else next(iter(self._revisions))
             }
-            if not self.objective:
-                raise BadInput("--git needs minimize= or maximize=, to name the metric that it compares")
-        if options.best and not self.objective:
-            raise BadInput("--best needs minimize= or maximize=, to name the metric that decides the race")
-        self._require = requirement(sweep, options)
-        if options.where:
-            constraint.parse(options.where)
+        self._has_uneven_parts = bool(optional_axes(self.grid))
+        self._question = question(sweep, options, axes)
         self._seed = secrets.randbits(63)
         self._commit, self._is_dirty = git.state_of(Path.cwd())
-        self._by_key: dict[str, Config] = {}
 
     def plan(self) -> Plan:
         if count := self.options.sample or self.options.search:
@@ -92,9 +100,7 @@ class Expansion:
             raise BadInput(f"--bisect follows one config; choose it, as with {label(first, axes)}")
         baselines = {key: self.key(base) for key, base in self._baselines(configs).items()}
         if baselines and not self.options.overrides and configs.keys().isdisjoint(baselines.values()):
-            raise BadInput(
-                f"no config of the grid has the baseline's values, {dict(self._sweep.baseline or {})}"
-            )
+            raise BadInput(f"no config of the grid has the baseline's values, {self._baseline}")
         return self._plan(configs, baselines, None)
 
     def sample(self, count: int) -> dict[str, Drawn]:
@@ -126,93 +132,102 @@ class Expansion:
         return self._plan(configs, baselines, Draw(self.grid.size(), kept))
 
     def key(self, config: Config) -> str:
-        """Return the config's id. Refuse two configs that the task's `identify` gives the same one."""
-        if not self._declaration.identify:
-            return identity(config)
-        key = identity(self._through(self._declaration.identify, config))
-        other = self._by_key.setdefault(key, config)
-        if other != config:
-            first, second = differing(other, config)
-            raise BadInput(f"{first} and {second} have one config id, so run them into separate folders")
-        return key
-
-    def _through(self, function: Callable[[Config], Config], config: Config) -> Config:
-        """Map a config with one of the task's functions, which sees only the task's own axes."""
-        outside = {axis: config[axis] for axis in self._axes.outside}
-        return {**function({axis: config[axis] for axis in config if axis not in outside}), **outside}
+        """Return the config's id: a digest of its values, as they were typed."""
+        known = self._known_ids and self._known_ids.get(identity(config))
+        return known or identity(self._axes.as_typed(config))
 
     def _canonical(self, given: Config) -> Config:
         config = self._axes.complete(given)
-        if not self._declaration.normalize:
-            return config
+        own = {axis: config[axis] for axis in config if axis not in self._outside}
         try:
-            return self._axes.complete(self._through(self._declaration.normalize, config))
+            normal = self._subject.normalize(own)
         except ValueError as error:
             raise BadInput(str(error)) from error
+        if normal is own and not self._subject.declaration.normalize:
+            return config
+        return self._axes.complete({**normal, **{axis: config[axis] for axis in self._outside}})
 
     def _baselines(self, configs: Mapping[str, Config]) -> dict[str, Config]:
-        if not (values := self._baseline):
-            return {}
-        return {key: self._canonical({**config, **values}) for key, config in configs.items()}
+        return {key: self._baseline_of(one, configs) for key, one in configs.items() if self._baseline}
 
-    def _server_axes(self) -> list[str] | None:
-        """Return the axes that choose a server. Revisions and `--with` are the server's, not its client's."""
-        named = self._declaration.server_axes
-        return None if named is None else list(dict.fromkeys([*named, *self._of_environment]))
+    def _baseline_of(self, config: Config, configs: Container[str]) -> Config:
+        """Return the config with the baseline's values in place of its own.
+
+        In a sum of grids, the baseline need agree with it only on the axes that its own part names.
+        """
+        axes, wanted = self._axes, config | self._baseline
+        if not self._has_uneven_parts:
+            return self._canonical(wanted)
+        with suppress(BadInput):
+            if self.key(same := self._canonical(wanted)) in configs:
+                return same
+        found = agreeing(
+            self.grid, lambda axis, value: axes.plain(axis, value) == axes.plain(axis, wanted[axis])
+        )
+        for candidate in map(axes.complete, sorted(found, key=len, reverse=True)):
+            if all(candidate[axis] == axes.plain(axis, value) for axis, value in self._baseline.items()):
+                return self._canonical(candidate)
+        return self._canonical(wanted)
 
     def _plan(self, configs: dict[str, Config], baselines: dict[str, str], draw: Draw | None) -> Plan:
-        sweep, axes = self._sweep, self._axes
+        sweep, axes, subject = self._sweep, self._axes, self._subject
         if not configs:
             raise BadInput("the grid is empty: its filters leave no config")
-        refuse_missing_baseline(self._require, bool(self._baseline), configs.values())
+        refuse_missing_baseline(self._question.require, bool(self._baseline), configs.values())
         for gate in ("fail_if_slower", "fail_if_unclear"):
             if getattr(self.options, gate) and not baselines:
                 raise BadInput(f"{flag(gate)} needs a baseline to compare with")
-        return Plan(
+        named = {column(name, axes): unit for name, unit in units(sweep).items()}
+        of_setup = [axis.name for axis in subject.setup.subject.axes] if subject.setup else None
+        plan = Plan(
             name=self._name,
-            task=getattr(sweep.task, "__name__", type(sweep.task).__name__),
+            task=subject.name,
             axes=axes.names,
             configs=configs,
             baselines=baselines,
-            question=Question(
-                objective=self.objective,
-                is_objective_default=self._declaration.has_default_objective,
-                each=None if sweep.each is None else as_list(sweep.each),
-                require=self._require,
-                where=self.options.where,
-                costs={column(name, axes): better for name, better in directions(sweep.costs).items()},
-            ),
-            metrics={
-                column(name, axes): Metric(column(name, axes), unit) for name, unit in units(sweep).items()
-            },
+            question=self._question,
             policy=policy(self.options),
             derives=bool(sweep.derive),
-            grows=list(self._declaration.grows),
+            metrics={name: Metric(name, unit) for name, unit in named.items()},
+            grows=list(subject.declaration.grows),
             show=[column(metric, axes) for metric in sweep.show],
             plots=checked_plots(sweep.plots, axes, configs.values()),
             draw=draw,
             seed=self._seed,
             commit=self._commit,
             is_dirty=self._is_dirty,
-            names=axes.enum_names(),
-            setup_axes=self._server_axes(),
+            names=axes.value_names(),
+            setup_axes=None if of_setup is None else list(dict.fromkeys(of_setup + self._of_environment)),
+            rank_axis=subject.rank_axis or self._rank_axis(configs),
             revisions=self._revisions,
             bisection=self._bisection,
-            build=self.options.build,
-            fixed=list(self.options.fixed),
-            packages=list(self.options.packages),
-            outside_axes=axes.outside,
-            reads_results=self._declaration.reads_results,
         )
+        plan = subject.declare(plan)
+        for needs_one, what, why in (
+            (len(self._revisions) > 1, "--git", "that it compares"),
+            (self._baseline, "a baseline", "that decides the speedup"),
+            (self.options.best, "--best", "that decides the race"),
+            (self.options.search, "--search", "that it improves"),
+            (self._question.each is not None, "each=", "that decides the winners"),
+        ):
+            if needs_one and not plan.question.objective:
+                raise BadInput(f"{what} needs minimize= or maximize=, to name the metric {why}")
+        return plan
 
-
-def chosen_grid(sweep: SweepDefinition, options: Options) -> Grid:
-    if options.quick and sweep.quick is None:
-        raise BadInput("this sweep has no --quick preset; give it one with Sweep(quick=...)")
-    chosen = sweep.quick if options.quick else sweep.grid
-    if not isinstance(chosen, Grid):
-        raise BadInput(f"a sweep's grid comes from grid() or zipped(), and this is a {type(chosen).__name__}")
-    return chosen
+    def _rank_axis(self, configs: Mapping[str, Config]) -> str | None:
+        """Return the axis of numbers that the task's `ranks` function reads, and that decides its result."""
+        if not callable(self._subject.declaration.ranks):
+            return None
+        ranks = [(config, self._subject.resources(config).ranks) for config in configs.values()]
+        for axis in self._axes.names:
+            lines = defaultdict(list)
+            for config, count in ranks:
+                lines[identity(config | {axis: None})].append(count)
+            counts = [line for line in lines.values() if len(line) > 1]
+            is_numeric = all(is_number(config[axis]) for config in configs.values())
+            if is_numeric and counts and all(len(set(line)) == len(line) for line in counts):
+                return axis
+        return None
 
 
 def within_limit(values: Sequence[object]) -> Sequence[object]:
@@ -228,15 +243,27 @@ def too_large(size: int) -> BadInput:
     )
 
 
-def objective(sweep: SweepDefinition, axes: Axes) -> Objective | None:
+def question(sweep: SweepDefinition, options: Options, axes: Axes) -> Question:
+    """Return what the sweep and its options ask. The subject may add to it."""
     if sweep.minimize and sweep.maximize:
         raise BadInput("give a sweep either minimize= or maximize=, not both")
     metric = sweep.minimize or sweep.maximize
-    if not metric and sweep.baseline:
-        raise BadInput("a baseline needs minimize= or maximize=, to name the metric that decides the speedup")
     if metric and not isinstance(metric, str):
         raise BadInput(f"minimize= and maximize= take the name of one metric, not {metric!r}")
-    return Objective(column(metric, axes), maximize=bool(sweep.maximize)) if metric else None
+    each = sweep.each if options.each is None else [name.strip() for name in options.each if name.strip()]
+    if each is not None and not is_texts(each):
+        raise BadInput(f"each= takes a list of axes, such as ['shape'], not {each!r}")
+    each = None if each is None else [axis for axis in dict.fromkeys(as_list(each)) if axis != CASE]
+    axes.require(each or ())
+    if options.where:
+        constraint.parse(options.where)
+    return Question(
+        objective=Objective(column(metric, axes), maximize=bool(sweep.maximize)) if metric else None,
+        each=each,
+        require=requirement(sweep, options),
+        where=options.where,
+        costs={column(name, axes): better for name, better in directions(sweep.costs).items()},
+    )
 
 
 def requirement(sweep: SweepDefinition, options: Options) -> str | None:

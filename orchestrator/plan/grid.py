@@ -145,6 +145,16 @@ class Filtered(Grid):
         return Filtered(self.source.overridden(values), self.predicate)
 
 
+@dataclass(frozen=True)
+class Exclude:
+    """A filter that leaves out a config if it has one of a rule's values on each of that rule's axes."""
+
+    rules: Sequence[Mapping[str, Sequence[Any]]]
+
+    def __call__(self, config: Config) -> bool:
+        return not any(all(a in config and config[a] in rule[a] for a in rule) for rule in self.rules)
+
+
 def grid(**axes: Any) -> Grid:
     """Every combination of the axes' values. A lone value stands for a list of one."""
     return Product(tuple(zipped(**{axis: values}) for axis, values in axes.items()))
@@ -173,6 +183,45 @@ def values_of(source: Grid, axis: str) -> list[Sequence[Any]]:
         return values_of(source.source, axis)
     assert isinstance(source, Combined)
     return [values for part in source.parts for values in values_of(part, axis)]
+
+
+def with_values(source: Grid, read: Callable[[str, Sequence[Any]], Sequence[Any]]) -> Grid:
+    """Return the grid with each list of values that was written for an axis passed through `read`."""
+
+    def of_each(columns: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+        return {axis: read(axis, values) for axis, values in columns.items()}
+
+    if isinstance(source, Zipped):
+        return Zipped(of_each(source.columns))
+    if isinstance(source, Filtered):
+        inner, keeps = with_values(source.source, read), source.predicate
+        return Filtered(
+            inner, Exclude(list(map(of_each, keeps.rules))) if isinstance(keeps, Exclude) else keeps
+        )
+    assert isinstance(source, Combined)
+    return type(source)(tuple(with_values(part, read) for part in source.parts))
+
+
+def optional_axes(source: Grid) -> set[str]:
+    """Return the axes that some part of a sum lacks."""
+    if isinstance(source, Filtered):
+        return optional_axes(source.source)
+    parts = source.parts if isinstance(source, Combined) else ()
+    axes = set(source.axes()) if isinstance(source, Sum) else set()
+    return set().union(*map(optional_axes, parts), *(axes - set(part.axes()) for part in parts))
+
+
+def agreeing(source: Grid, agrees: Callable[[str, Any], bool]) -> list[Config]:
+    """Return the configs whose every value `agrees`, without expanding the grid."""
+    if isinstance(source, Zipped):
+        return [config for config in source if all(itertools.starmap(agrees, config.items()))]
+    if isinstance(source, Filtered):
+        return list(filter(source.keeps, agreeing(source.source, agrees)))
+    assert isinstance(source, Combined)
+    found = [agreeing(part, agrees) for part in source.parts]
+    if isinstance(source, Sum):
+        return list(itertools.chain(*found))
+    return [{a: v for piece in pieces for a, v in piece.items()} for pieces in itertools.product(*found)]
 
 
 def as_values(axis: str, values: Any) -> Sequence[Any]:

@@ -1,7 +1,6 @@
 """The text that stands for an object in a digest: a notebook's function, a partial, a method, a setting."""
 
 import inspect
-import os
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -11,8 +10,8 @@ from functools import cached_property, partial, partialmethod
 from pathlib import Path, PurePath
 from typing import Any
 
-ENGINE = str(Path(__file__).parents[1]) + os.sep
-STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+from orchestrator.plan.code import is_users
+
 PLAIN = (bool, int, float, complex, str, bytes, range, PurePath, types.NoneType, types.EllipsisType)
 
 
@@ -22,12 +21,6 @@ def users_file(module: str | None) -> Path | None:
     if isinstance(file, str) and file.endswith(".py") and is_users(file):
         return Path(file).resolve()
     return None
-
-
-def is_users(path: str) -> bool:
-    """Whether code at this path is neither a library's nor raysweep's."""
-    is_installed = "site-packages" in path or "dist-packages" in path
-    return not is_installed and not path.startswith((ENGINE, STANDARD_LIBRARY))
 
 
 class Description:

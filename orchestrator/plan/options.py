@@ -46,6 +46,9 @@ class Options:
     )
     strict: bool = switch("limit the chance of any false verdict, in place of their share")
     best: bool = switch("race: drop configs that cannot win, and measure the winner again")
+    each: tuple[str, ...] | None = option(
+        None, "AXIS,...", "name a winner for each value of these axes; '' asks for one winner"
+    )
     require: str | None = option(None, "CONSTRAINT", "a config that fails this never wins")
     where: str | None = option(None, "CONSTRAINT", "end with the best config of all that meets this")
     fail_if_slower: bool = switch("exit 3 if a config is slower than its baseline")
@@ -66,7 +69,7 @@ class Options:
     retry_failed: bool = switch("run the failed configs again")
     no_skip: bool = switch("run configs even if a smaller one ran out of memory")
     keep_contaminated: bool = switch("count trials on a shared or throttled GPU")
-    allow_changes: bool = switch("add to a run made with other code or library versions")
+    allow_changes: bool = switch("add to a run made with other code, files, hardware or libraries")
     address: str | None = option(None, "HOST:PORT", "Ray cluster to join, or 'local' for a private one")
     forward_env: tuple[str, ...] = option((), "NAME", "pass this variable on to trials")
     verbose: bool = switch("show Ray's own output")
@@ -102,6 +105,8 @@ def valid(name: str, value: Any) -> Any:
 
     if name not in FIELDS:
         raise unknown("option", name, FIELDS)
+    if name == "each" and isinstance(value, str):
+        value = value.split(",")
     if FIELDS[name].default == () and isinstance(value, str):
         value = [value]
     kind: Any = Annotated[FIELDS[name].type, pydantic.Field(**FIELDS[name].metadata.get("bounds", {}))]

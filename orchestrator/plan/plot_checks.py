@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.errors import BadInput
 from orchestrator.model.config import Config
 from orchestrator.model.plots import Plot
-from orchestrator.plan.axes import Axes, plain
+from orchestrator.plan.axes import Axes
 
 
 def checked_plots(plots: Sequence[Plot], axes: Axes, configs: Collection[Config]) -> list[Plot]:
@@ -52,4 +52,4 @@ def checked(plot: Plot, axes: Axes, configs: Collection[Config]) -> Plot:
 
 def allowed(axis: str, values: Any, axes: Axes) -> list[Any]:
     several = values if isinstance(values, list | range) else [values]
-    return [plain(axis, axes.typed(axis, value)) for value in several]
+    return [axes.plain(axis, value) for value in several]

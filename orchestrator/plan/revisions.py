@@ -15,8 +15,7 @@ from orchestrator.errors import BadInput
 from orchestrator.model.bisection import Bisection
 from orchestrator.model.plan import Plan
 from orchestrator.model.revisions import Revision, line_between
-from orchestrator.model.scripts import SCRIPTS
-from orchestrator.plan import fingerprint
+from orchestrator.plan import code
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import Options
 from orchestrator.plan.source import LARGEST_BUNDLE, Source
@@ -27,7 +26,7 @@ INSTALLS_APART = re.compile(r"--target|--prefix| -t |venv")
 
 def repository_of(sweep: SweepDefinition) -> Repository:
     """Return the repository that the sweep is started in, or else the one that holds its file."""
-    file = sweep.origin.yaml_file or sweep.origin.python_file
+    file = sweep.origin.file
     return Repository(Path.cwd(), *([file.parent] if file else []))
 
 
@@ -87,23 +86,23 @@ def in_range(repository: Repository, text: str) -> tuple[dict[str, Revision], st
 class Shipping:
     """Decides which of the user's files come from each revision, and packs the rest."""
 
-    def __init__(self, sweep: SweepDefinition, plan: Plan, sweep_file: Path | None) -> None:
+    def __init__(self, sweep: SweepDefinition, plan: Plan, options: Options, sweep_file: Path | None) -> None:
         """`sweep_file` is the Python file that defines the task's sweep, if the task is a function."""
-        self._plan, self._sweep_file = plan, sweep_file
+        self._plan, self._options, self._sweep_file = plan, options, sweep_file
         self._repository = repository_of(sweep)
         self._root = self._repository.root
         self._untracked = self._repository.untracked()
 
     def is_revised(self, file: Path) -> bool:
         """Return whether trials take a file from their revision. A script that git lacks is in none."""
-        is_new_script = file in self._untracked and file.name.endswith(SCRIPTS)
+        is_new_script = file in self._untracked and file.name.endswith(code.SCRIPTS)
         return file.is_relative_to(self._root) and file != self._sweep_file and not is_new_script
 
     def shipped(self, source: Source) -> tuple[Source, Shipment]:
         """Return what nodes need, with a source whose files are named from the repository's root."""
         plan, cwd = self._plan, self._inside(Path.cwd()) or "."
         home = self._inside(Path(source.home)) or cwd
-        paths = [self._fixed_path(Path(name)) for name in plan.fixed]
+        paths = [self._fixed_path(Path(name)) for name in self._options.fixed]
         on_path = filter(
             None, (self._inside(Path(folder)) for folder in sys.path if "site-packages" not in folder)
         )
@@ -114,19 +113,19 @@ class Shipping:
             import_roots=list(dict.fromkeys([*on_path, "src", "."])),
             commits={value: revision.commit for value, revision in plan.revisions.items()},
             packs=self._repository.packs(plan.revisions.values()),
-            build=plan.build,
+            build=self._options.build,
             fixed_paths=paths,
             fixed=self._read(paths),
             sweep_file=os.path.normpath(Path(home, self._sweep_file.name)) if self._sweep_file else None,
         )
         beside = {os.path.normpath(Path(home, name)): content for name, content in source.beside.items()}
-        digest = fingerprint.current([source.digest, shipment.recipe])
+        facts = source.code | {"--build or --fixed": code.digest([shipment.recipe])}
         warnings = source.warnings + [
             f"{'.'.join([setting['module'], *setting['path']])} has the driver's value at every revision"
             for setting in source.settings
             if setting["module"] != "__main__"
         ]
-        return replace(source, warnings=warnings, beside=beside, digest=digest, first_digest=None), shipment
+        return replace(source, warnings=warnings, beside=beside, code=facts), shipment
 
     def _inside(self, path: Path) -> str | None:
         """Return a path from the repository's root, or None if it lies elsewhere."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from orchestrator.model.columns import SERVER_START, TELEMETRY, Row
+from orchestrator.model.columns import SETUP_START, TELEMETRY, Row
 from orchestrator.model.config import Config
 from orchestrator.model.plan import Plan
 from orchestrator.model.status import Status, TextEnum
 from orchestrator.model.trial import Trial
-from orchestrator.stats.difference import is_number
+from orchestrator.model.values import is_number
 from orchestrator.stats.intervals import estimate, interval_alpha
 from orchestrator.stats.verdict import Speedup, Verdict
 
@@ -71,7 +71,7 @@ def estimates(trials: Collection[Trial], plan: Plan) -> Row:
     """Return the columns of every metric. One that some trials lack also gets `<name>__repeats`."""
     found: Row = {}
     metrics = dict.fromkeys(name for trial in trials for name in trial.metrics)
-    of_server = [SERVER_START] if any(SERVER_START in trial.columns for trial in trials) else []
+    of_server = [SETUP_START] if any(SETUP_START in trial.columns for trial in trials) else []
     for name in metrics | dict.fromkeys([*of_server, *TELEMETRY]):
         values = [trial.value(name) for trial in trials]
         values = [value for value in values if value is not None]

@@ -2,10 +2,11 @@
 
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Trial
+from orchestrator.model.values import is_positive
 from orchestrator.results.config_result import RaceRole
 from orchestrator.results.race import Race, replay
 from orchestrator.results.state import RunState
-from orchestrator.stats.difference import Difference, is_positive, paired
+from orchestrator.stats.difference import Difference, paired
 from orchestrator.stats.verdict import ErrorBudget, error_budget
 
 # The error budget depends on every comparison. While a sweep runs, it is renewed once this share of the

@@ -9,10 +9,10 @@ from orchestrator.model.columns import Row
 from orchestrator.model.config import identity
 from orchestrator.model.plan import FIRST_REPEATS
 from orchestrator.model.question import Question
+from orchestrator.model.values import is_number, is_positive
 from orchestrator.results.config_result import RaceRole, estimates
 from orchestrator.results.requirements import Requirement
 from orchestrator.results.state import RunState
-from orchestrator.stats.difference import is_number, is_positive
 from orchestrator.stats.verdict import survivors
 
 FRESH_REPEATS = 5  # the leader was picked partly for its luck, so it is measured again this often

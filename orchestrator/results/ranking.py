@@ -8,8 +8,9 @@ import numpy as np
 
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
+from orchestrator.model.values import is_number
 from orchestrator.results.config_result import ConfigResult, RaceRole
-from orchestrator.stats.difference import Difference, Series, is_number, paired, unpaired
+from orchestrator.stats.difference import Difference, Series, paired, unpaired
 from orchestrator.stats.verdict import Speedup, Verdict, error_budget
 
 

@@ -1,6 +1,7 @@
 """Watching the host for what slows a trial: other work, a low priority, and more threads than cores."""
 
 import os
+import signal
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -138,3 +139,10 @@ def running_threads(launcher: int) -> int:
                 state = stat.read_bytes().rpartition(b")")[2].split()[0]
                 count += state == b"R"
     return count
+
+
+def kill_trial(launcher: int) -> None:
+    """Kill whatever runs under a launcher."""
+    for pid in descendants(launcher):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)

@@ -35,7 +35,7 @@ class OutputScratch:
         if self._launcher and self._launcher.usable():
             return self._launcher
         self.close()
-        source = replace(self._settings.source, home=tempfile.gettempdir(), beside={}, packages={})
+        source = replace(self._settings.task.source, home=tempfile.gettempdir(), beside={}, packages={})
         env = self._pool.env(Environment())
         self._launcher = Launcher(source, sys.executable, env, self._settings.cwd, "it runs no task")
         self._launcher.load(self._stop)

@@ -11,11 +11,11 @@ from typing import Any
 
 from filelock import Timeout
 
-from orchestrator.command import variables
 from orchestrator.environments.builder import Builder, Built
 from orchestrator.environments.cache import BuildFailed
 from orchestrator.environments.locks import Waiting
 from orchestrator.environments.step import Steps
+from orchestrator.model import variables
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.status import Status
@@ -24,7 +24,7 @@ from orchestrator.slot import handover
 from orchestrator.slot.cores import node_lock
 from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
 from orchestrator.slot.masking import Secrets
-from orchestrator.slot.settings import SlotSettings
+from orchestrator.slot.settings import Launchable, SlotSettings
 from orchestrator.slot.supervise import Observer, supervise
 from orchestrator.trial.seeding import IMPORT_SEED
 
@@ -41,15 +41,17 @@ CANNOT_LOAD = (BuildFailed, CannotImport, CannotPrepare)  # what `Pool.get` rais
 
 
 class Pool:
-    def __init__(self, settings: SlotSettings, visible: str, threads: int, stop: threading.Event) -> None:
-        self._settings, self._stop = settings, stop
+    def __init__(
+        self, settings: SlotSettings, code: Launchable, visible: str, threads: int, stop: threading.Event
+    ) -> None:
+        self._settings, self.code, self._stop = settings, code, stop
         self._launchers: dict[Environment, Launcher] = {}  # the least recently used first
         self._spawn_reasons: dict[Environment, str] = {}
         self._prepared: set[Environment] = set()
         self.device = "cuda" if visible else "cpu"
         self._visible, self.threads = visible, threads
-        self._stand = settings.launcher_stand
-        self._builder = Builder(settings.shipment, settings.start_id)
+        self._stand = settings.launcher_stand if code is settings.task else None
+        self._builder = Builder(code.shipment, settings.start_id)
         self._built: dict[Environment, Built] = {}
 
     def env(self, environment: Environment) -> dict[str, str]:
@@ -60,12 +62,10 @@ class Pool:
         defaults = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
         # A function's libraries are imported before its trial is pinned, so they cannot count its cores.
         # A command's can, and torchrun would give that many threads to each of its ranks.
-        if not self._settings.is_command:
+        if not self.code.program:
             defaults["OMP_NUM_THREADS"] = str(self.threads)
-        own = dict(environment.env)
-        if self._settings.is_command:
-            here = {"CUDA_VISIBLE_DEVICES": self._visible, "PWD": self.home(environment)}
-            own = variables.expand(own, inherited | self._settings.forwarded | here)
+        here = {"CUDA_VISIBLE_DEVICES": self._visible, "PWD": self.home(environment)}
+        own = variables.expand(dict(environment.env), inherited | self._settings.forwarded | here)
         chosen = self._settings.forwarded | own
         env = inherited | defaults | chosen | {"CUDA_VISIBLE_DEVICES": self._visible}
         return self._builder.variables(self.built(environment), env)
@@ -92,17 +92,17 @@ class Pool:
 
     def _python(self, environment: Environment) -> str:
         """Return the interpreter that packages must suit. For a command, the one that it would run."""
-        program = self._settings.program
+        program = self.code.program
         if not program:
             return os.path.expanduser(environment.python or sys.executable)
         named = os.path.expanduser(program) if os.path.basename(program).startswith("python") else "python3"
         if os.sep in named:
-            named = os.path.join(self._settings.source.home, named)
+            named = os.path.join(self.code.source.home, named)
         return shutil.which(named, path=self.env(environment).get("PATH")) or sys.executable
 
     def _source(self, environment: Environment) -> Source:
         """Return the code that an environment's launcher loads."""
-        source, shipment = self._settings.source, self._settings.shipment
+        source, shipment = self.code.source, self.code.shipment
         source = replace(source, preload=[*source.preload, *environment.preload])
         checkout = self.built(environment).checkout
         if not checkout or not shipment:
@@ -116,7 +116,7 @@ class Pool:
 
     def variables(self) -> list[tuple[str, str]]:
         """Return the variables of every environment."""
-        return [pair for environment in self._settings.environments for pair in self.env(environment).items()]
+        return [pair for environment in self.code.environments for pair in self.env(environment).items()]
 
     def get(self, environment: Environment) -> Launcher:
         """Return a launcher that is ready for the environment's trials."""
@@ -157,14 +157,12 @@ class Pool:
         settings, python = self._settings, environment.python or sys.executable
         reason = self._spawn_reasons.get(environment) if environment.fork else "the task asks for it"
         checkout = self.built(environment).checkout
-        cwd = str(checkout / settings.shipment.cwd) if checkout and settings.shipment else settings.cwd
+        cwd = str(checkout / self.code.shipment.cwd) if checkout and self.code.shipment else settings.cwd
         return Launcher(self._source(environment), python, self.env(environment), cwd, reason)
 
     def signature(self, environment: Environment) -> str:
         """Return what pools share if their launchers for `environment` can stand in for each other."""
-        return identity(
-            [self._visible, self.threads, self._settings.position(environment), environment.commit]
-        )
+        return identity([self._visible, self.threads, repr(self.code.call({}, environment))])
 
     def _started_early(self, environment: Environment) -> Launcher | None:
         """Return the launcher that the driver started for this slot, which only its first can be."""
@@ -176,7 +174,7 @@ class Pool:
         return launcher
 
     def _prepare(self, environment: Environment, launcher: Launcher) -> None:
-        calls = self._settings.preparations.get(environment.at(None))
+        calls = self.code.preparations.get(environment.at(None))
         if environment in self._prepared or not calls:
             return
         with self._one_at_a_time():
@@ -192,7 +190,7 @@ class Pool:
     @contextmanager
     def _one_at_a_time(self) -> Iterator[None]:
         """So that the slots of a node download a model once."""
-        lock = node_lock(f"prepare-{self._settings.source.digest}")
+        lock = node_lock(f"prepare-{identity(self.code.source.code)}")
         while not lock.is_locked:
             try:
                 lock.acquire(timeout=0.2)

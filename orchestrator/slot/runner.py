@@ -11,10 +11,9 @@ from pathlib import Path
 
 from orchestrator.environments.locks import no_builds
 from orchestrator.model.columns import PACKAGES, metric_column
-from orchestrator.model.config import Config, identity
+from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.readout import Readout
-from orchestrator.model.revisions import COMMIT
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial, TrialSpec
 from orchestrator.slot import cores, gpus, host, ranks, topology
@@ -23,9 +22,9 @@ from orchestrator.slot.masking import Secrets
 from orchestrator.slot.observer import TrialObserver
 from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.pool import Pool, waiting
-from orchestrator.slot.server import ServerFailed
-from orchestrator.slot.settings import BlockRequest, SlotSettings
-from orchestrator.slot.stages import ServedStages, Stages, Wanted
+from orchestrator.slot.server.stages import ServedStages
+from orchestrator.slot.settings import BlockRequest, Call, SlotSettings
+from orchestrator.slot.stages import StageFailed, Stages, Wanted
 from orchestrator.slot.supervise import Ending, supervise
 from orchestrator.slot.written import FolderWatch
 from orchestrator.version import VERSION
@@ -43,7 +42,7 @@ class Launch:
     seed: int
     outputs: TrialOutputs
     part: ranks.Part | None = None
-    is_in_vain: Callable[[], bool] = lambda: False
+    must_end: Callable[[], bool] = lambda: False
 
 
 @dataclass
@@ -69,14 +68,14 @@ class Runner:
         near_gpus = {cpu for gpu in self._gpus for cpu in gpu.near_cpus()}
         self._cores, self._load = cores.CoreAllocator(near_gpus, self.stop), host.LoadHistory()
         threads = min(threads, topology.cpu_count(), len(self._cores.shared_cpus) or threads)
-        self.pool = Pool(settings, visible, threads, self.stop)
+        self.pool = Pool(settings, settings.task, visible, threads, self.stop)
         self._no_builds = ExitStack()
         variables = self.pool.variables()
-        if settings.server:
-            servers = Pool(settings.server.launching, visible, threads, self.stop)
-            self.secrets = Secrets(variables + servers.variables())
+        if settings.setup:
+            setups = Pool(settings, settings.setup, visible, threads, self.stop)
+            self.secrets = Secrets(variables + setups.variables())
             self.stages: Stages = ServedStages(
-                settings, self._gpus, self._cores, self.stop, servers, self.secrets
+                settings, self._gpus, self._cores, self.stop, setups, self.secrets
             )
         else:
             self.secrets = Secrets(variables)
@@ -122,7 +121,7 @@ class Runner:
         self._no_builds.close()
         environment = self.environment(block_request, spec)
         self.pool.build(environment, self.say)
-        self.stages.load(block_request.configs[spec.key], self.say)
+        self.stages.load(block_request.calls[spec.key], self.say)
         self.pool.get(environment)
 
     def hold_off_builds(self, gives_way: bool) -> None:
@@ -130,14 +129,14 @@ class Runner:
         self._no_builds.enter_context(no_builds(waiting(self.say, self.stop), gives_way))
 
     def run(self, launch: Launch) -> tuple[Finished, Ending]:
-        """Run one process, or this node's ranks. If its server fails, that is the trial's outcome."""
+        """Run one process, or this node's ranks. If its stage fails, that is the trial's outcome."""
         try:
             with self._no_builds:
                 if not launch.part:  # for ranks, the slot does this on all of their nodes first
                     self.load(launch.block_request, launch.spec)
                     self.hold_off_builds(gives_way=True)
                 finished, ending = self._process(launch)
-        except ServerFailed as failure:
+        except StageFailed as failure:
             block_request, spec, place = launch.block_request, launch.spec, launch.place
             failed = self.bare_trial(
                 block_request, spec, place, failure.status, self.secrets.mask(str(failure))
@@ -154,14 +153,14 @@ class Runner:
         reserved = block_request.reserved.on_nodes()[part.node if part else 0]
         environment = self.environment(block_request, spec)
         launcher = self.pool.get(environment)
-        config = block_request.configs[spec.key]
-        with self.stages.stage(Wanted(config, spec.repeat, launch.seed, reserved, self.say)) as stage:
+        config, call = block_request.configs[spec.key], block_request.calls[spec.key]
+        with self.stages.stage(Wanted(call, spec.repeat, launch.seed, reserved, self.say)) as stage:
             self.say(None)
             request = self.pool.request(launcher, "task", [stage.arguments], stage.pinning.cpus, launch.seed)
             request["ranks"] = part and part.request(stage.pinning)
             shutil.rmtree(request["artifacts"], ignore_errors=True)
-            folder = FolderWatch(self.pool.home(environment)) if self._settings.is_command else None
-            observer = TrialObserver(launcher.pid, stage, self.say, launch.outputs, launch.is_in_vain)
+            folder = FolderWatch(self.pool.home(environment)) if self._settings.task.program else None
+            observer = TrialObserver(launcher.pid, stage, self.say, launch.outputs, launch.must_end)
             started, clock = time.time(), time.monotonic()
             ending = self._current.ending if self._current else Ending()
             supervise(launcher, request, self._settings.timeout, observer, self.stop, ending)
@@ -181,7 +180,7 @@ class Runner:
         if self._gpus and self._gpus[0].cuda:
             versions["nvidia-driver-cuda"] = self._gpus[0].cuda
         columns = result.get("columns", {}) | stage.telemetry.columns() | stage.columns
-        if installed := self.pool.built(environment).installed | self.stages.installed(config):
+        if installed := self.pool.built(environment).installed | self.stages.installed(call):
             versions |= installed
             columns[PACKAGES] = " ".join(f"{name}=={version}" for name, version in installed.items())
         columns |= {
@@ -198,8 +197,8 @@ class Runner:
             "cpu__threads": threads,
         }
         warnings = [*result.get("warnings", ()), *stage.pinning.warnings, host.priority_warning()]
-        warnings.append(observer.host.thread_warning(config, None if stage.server else threads))
-        warnings += self._settings.source.warnings
+        warnings.append(observer.host.thread_warning(config, None if stage.setup_launcher else threads))
+        warnings += [text for one in self._settings.launchables for text in one.source.warnings]
         warnings += [ending.warning, self.secrets.mask(launcher.keep_outputs())]
         if self._load.is_busy():
             warnings.append("other work kept its CPU cores busy")
@@ -226,22 +225,19 @@ class Runner:
             self._current.said = text and self.secrets.mask(text)[:500]
 
     def environment(self, block_request: BlockRequest, spec: TrialSpec) -> Environment:
-        environment = self._settings.environments[block_request.environments[spec.key]]
-        return environment.at(
-            block_request.configs[spec.key].get(COMMIT) if self._settings.shipment else None
-        )
+        return self._settings.task.environment(block_request.calls[spec.key])
 
-    def _environment_id(self, environment: Environment, config: Config) -> str:
+    def _environment_id(self, call: Call) -> str:
         """Return a digest that trials share if their libraries must have equal versions."""
+        environment, setup = self._settings.task.environment(call), self._settings.setup
         parts = [environment.python, self.secrets.mask(dict(environment.env))]
-        servers = [self._settings.server.environment(config)] if self._settings.server else []
-        parts += [[one.packages, one.commit] for one in [environment, *servers] if one.needs_building]
+        setups = [setup.environment(call.setup)] if setup and call.setup else []
+        parts += [[one.packages, one.commit] for one in [environment, *setups] if one.needs_building]
         return identity(parts)
 
     def bare_trial(
         self, block_request: BlockRequest, spec: TrialSpec, place: str, status: Status, error: str | None
     ) -> Trial:
-        environment = self.environment(block_request, spec)
         return Trial(
             id=spec.new_trial_id(),
             key=spec.key,
@@ -250,14 +246,13 @@ class Runner:
             block=block_request.block.id,
             status=status,
             error=error,
-            environment=self._environment_id(environment, block_request.configs[spec.key]),
+            environment=self._environment_id(block_request.calls[spec.key]),
             kind=block_request.block.resources.kind,
             hardware=self._hardware or None,
             place=place,
             columns={
                 "trial__host": self._host,
                 "trial__device": self.pool.device,
-                "trial__code": self._settings.source.digest,
                 "cpu__name": cores.cpu_name(),
                 "gpu__ids": self._visible or None,
                 "gpu__uuid": ",".join(gpu.uuid for gpu in self._gpus) or None,

@@ -85,9 +85,11 @@ class Slot:
                     yield finished
             except CANNOT_LOAD as error:
                 message = self._runner.secrets.mask(str(error))
-                if isinstance(error, CannotImport) and self._settings.setup:
-                    message += f". On {socket.gethostname()}, run: {setup_command(self._settings.setup)}"
-                is_sweeps_fault = isinstance(error, CannotPrepare) or len(self._settings.environments) == 1
+                if isinstance(error, CannotImport) and (install := self._settings.task.install):
+                    message += f". On {socket.gethostname()}, run: {setup_command(install)}"
+                is_sweeps_fault = (
+                    isinstance(error, CannotPrepare) or len(self._settings.task.environments) == 1
+                )
                 if is_sweeps_fault and not isinstance(error, BuildFailed) and COMMIT not in config:
                     yield Refusal(place, message, bad_input=True)
                     return
@@ -188,5 +190,5 @@ class Slot:
             def has_lost_a_node() -> bool:
                 return any(future.done() and future.exception() for future in running)
 
-            ours = self._runner.run(replace(launch, part=first, is_in_vain=has_lost_a_node))
+            ours = self._runner.run(replace(launch, part=first, must_end=has_lost_a_node))
             return ranks.of_trial([ours, *(future.result() for future in running)], sum(layout))

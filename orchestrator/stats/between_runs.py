@@ -7,7 +7,8 @@ from itertools import accumulate, pairwise
 from statistics import fmean
 
 from orchestrator.model.plan import RepeatPolicy, VerdictRule
-from orchestrator.stats.difference import is_positive, unpaired
+from orchestrator.model.values import is_positive
+from orchestrator.stats.difference import unpaired
 from orchestrator.stats.intervals import ALPHA, Estimate, estimate, tail
 from orchestrator.stats.verdict import BetweenRunsBudget, ErrorBudget, Speedup, StrictBudget, Verdict
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean, median
-from typing import Any, TypeGuard
 
 from orchestrator.model.plan import VerdictRule
 from orchestrator.stats.intervals import Estimate, estimate, welch
@@ -49,15 +48,6 @@ class Difference:
         error = self.gain.error * math.sqrt(self.repeats / repeats)
         degrees = self.gain.degrees + repeats - self.repeats
         return replace(self, gain=Estimate(self.gain.mean, error, degrees), repeats=repeats)
-
-
-def is_number(value: Any) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def is_positive(value: Any) -> TypeGuard[float]:
-    """Return whether a speedup can be formed from `value`."""
-    return is_number(value) and value > 0
 
 
 class Scale:

@@ -8,7 +8,8 @@ from itertools import pairwise
 from statistics import fmean, linear_regression
 
 from orchestrator.model.plan import Plan
-from orchestrator.stats.difference import Series, is_positive
+from orchestrator.model.values import is_positive
+from orchestrator.stats.difference import Series
 from orchestrator.stats.intervals import tail
 
 TREND_RISK = 0.01  # of finding a trend in a sweep that has none

@@ -6,8 +6,8 @@ from statistics import fmean, median
 
 from orchestrator.model.config import Config
 from orchestrator.model.status import Status
+from orchestrator.model.values import is_positive
 from orchestrator.results.state import RunState
-from orchestrator.stats.difference import is_positive
 
 MOST_NEIGHBOURS = 100  # the measured configs that an unmeasured one is compared with, the latest ones
 MOST_COMPARED = 300  # unmeasured configs; beyond that, a sample of them stands for all

@@ -40,15 +40,21 @@ class StoppingRule(ABC):
 
     def first_repeats(self, keys: Iterable[str], running: Collection[TrialSpec]) -> list[TrialSpec]:
         """Return what is missing of the repeats that every config gets. Running ones may have any number."""
-        fewest, specs = self.state.plan.policy.fewest, []
+        plan = self.state.plan
+        fewest, specs = plan.policy.fewest, []
         begun = grouped(running, lambda spec: spec.key)
         for key in keys:
             done = self.state.counted(key)
             if len(done) < fewest and not self.state.halted(key):
-                repeats = dict.fromkeys([*(spec.repeat for spec in begun.get(key, ())), *range(fewest)])
-                missing = [repeat for repeat in repeats if repeat not in done]
+                first = plan.first_repeats.get(key, 0)
+                repeats = [*(spec.repeat for spec in begun.get(key, ())), *range(first, first + fewest)]
+                missing = [repeat for repeat in dict.fromkeys(repeats) if repeat not in done]
                 specs += [TrialSpec(key, repeat) for repeat in missing[: fewest - len(done)]]
-        return specs
+            if plan.first_repeats.get(key) and (baseline := plan.pairs.get(key)):
+                own = [*done, *(spec.repeat for spec in specs if spec.key == key)]
+                alone = [r for r in own if r not in self.state.counted(baseline)]
+                specs += [TrialSpec(baseline, r) for r in alone if not self.state.halted(baseline)]
+        return list(dict.fromkeys(specs))
 
 
 class FixedRepeats(StoppingRule):

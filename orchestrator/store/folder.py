@@ -55,10 +55,10 @@ class Folder:
     def journal_size(self) -> int:
         return self.journal.stat().st_size if self.journal.exists() else 0
 
-    def earlier_plan(self) -> Plan | None:
-        """The plan that last ran here; None for a new or empty folder. Any other folder is refused."""
+    def earlier(self) -> RunManifest | None:
+        """Return what last ran here; None for a new or empty folder. Any other folder is refused."""
         if self.manifest.exists():
-            return self.read_plan()
+            return self.read_manifest()
         if self.path.exists() and not self.path.is_dir():
             raise BadInput(f"{self.path} is a file; choose another --out")
         if self.path.exists() and (others := sorted(set(os.listdir(self.path)) - HARMLESS)):

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from orchestrator.model.config import grouped
+from orchestrator.model.config import grouped, identity
 
 Json = dict[str, Any]
 OF_EVERY_LOAD = {"capacity_per_s", "goodput_per_s", "failed_requests", "mean_output_tokens"}
@@ -77,6 +77,12 @@ def to_format_3(data: Json, journal: Path) -> Json:
     options = {name: plan[name] for name in ("build", "fixed", "packages") if plan.get(name)}
     return data | {
         "raysweep_format": 3,
+        # A task could choose its configs' ids, and that of 1e-4 came from 0.0001.
+        "ids": {
+            identity(config): key
+            for key, config in plan["configs"].items()
+            if key != identity(config) or float in map(type, config.values())
+        },
         "start": {"folder": start["folder"], "file": next(iter(files + words), None), "options": options},
         "plan": plan_to_format_3(plan, journal),
     }

@@ -40,6 +40,8 @@ class RunManifest:
     command: str | None = None  # as `sys.argv` had it at the last start
     start: Start = field(default_factory=Start)
     recipes: dict[str, dict[str, str]] = field(default_factory=dict)  # what its trials ran with, by digest
+    # The ids that do not follow from their configs' typed text, by a digest of the config's values.
+    ids: dict[str, str] = field(default_factory=dict)
     plan: Plan
 
 

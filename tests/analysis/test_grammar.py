@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator import BadInput, load
+from orchestrator import BadInput, Server, Sweep, grid, load
 from orchestrator.cli.main import main
 from orchestrator.model.constraint import joined, parse
 from orchestrator.model.question import Question
 from orchestrator.results.requirements import unmet
-from orchestrator.serving.client import LoadClient
 from orchestrator.serving.load import Load
 from orchestrator.serving.load.limits import Limits
 from tests.analysis.test_constraints import SWEEP, impls, made
+from tests.kit import job_of
 
 ROWS = [
     {"m": "none", "n": 1, "status": "ok", "(ms) a or b": 1.0, "p(x≤5)": 0.1, "seed": 2**53, "peak gb": 1},
@@ -114,6 +114,6 @@ def test_a_limit_on_one_side_of_an_or_does_not_bound_a_column():
 def test_a_load_refuses_only_an_or_that_it_would_have_to_aim_at(tmp_path):
     text = "ttft_p95_ms<500 and (m==a or capacity_per_s>2 or tpot_p50_ms<2*baseline)"
     assert list(map(str, Limits(parse(text, may_name_baseline=True)).ceilings)) == ["ttft_p95_ms<500"]
-    client = LoadClient(Load(concurrency=1, input_tokens=8, output_tokens=8))
+    client = Load(concurrency=1, input_tokens=8, output_tokens=8)
     with pytest.raises(BadInput, match="ttft_p95_ms<500 under an 'or'"):
-        client.pack([{}], tmp_path, "m==a or ttft_p95_ms<500", None)
+        job_of(Sweep(client, grid(), server=Server("serve {trial__port}"), require="m==a or ttft_p95_ms<500"))

@@ -18,7 +18,7 @@ from orchestrator.analysis.conclude import conclude
 from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
 from orchestrator.cli.outcome import exit_status
-from orchestrator.plan.expand import expand
+from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from orchestrator.stats.between_runs import history_steps
 from orchestrator.store.folder import Folder

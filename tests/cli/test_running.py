@@ -74,8 +74,8 @@ def test_no_time_is_left_after_the_last_trial():
 
 def test_a_start_that_was_killed_at_once_leaves_a_usable_folder(tmp_path):
     Folder(tmp_path).running.write_text("{")
-    assert Folder(tmp_path).earlier_plan() is None
     assert running.driver_of(Folder(tmp_path)) == running.DriverStatus(False, None)
+    assert Folder(tmp_path).earlier() is None
 
 
 def test_watching_a_finished_run_shows_it_and_bad_input_is_refused(printed, tmp_path):

@@ -10,9 +10,9 @@ from orchestrator import BadInput
 from orchestrator.cli import yaml_document
 from orchestrator.cli.main import main
 from orchestrator.cli.run import load_sweep
-from orchestrator.cli.yaml_grid import guessed
-from orchestrator.plan.expand import expand
+from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options, over
+from tests.kit import job_of, words_of
 
 TASK = """
 def work(method: str = "a", lr: float = 0.1, n: int = 1, fused: bool = False, cap: int | None = 1,
@@ -107,9 +107,12 @@ def test_a_command_gets_values_as_they_were_written(load):
         gpus: {tp}
         grid: {lr: [1e-4, 3.10, no], tp: 2}
     """)
-    words = [sweep.task.filled("{lr}", {"lr": lr}) for (lr,) in configs(sweep, "lr")]
-    assert (words, sweep.minimize) == (["1e-4", "3.10", "no"], "wall_s")
-    assert sweep.task.__raysweep__.gpus({"tp": 2}) == 2
+    job = job_of(sweep)
+    assert [words[3] for words in words_of(job)] == ["1e-4", "3.10", "no"]
+    assert (job.plan.question.objective.metric, {one.resources.gpus for one in job.needs.values()}) == (
+        "wall_s",
+        {2},
+    )
 
 
 def test_flags_win_over_limits(load):
@@ -148,7 +151,7 @@ def test_flags_win_over_limits(load):
 )
 def test_a_mistake_names_its_line(load, text, message):
     with pytest.raises(BadInput, match=r"s\.yaml, line") as refused:
-        load(f"task: work.py:work\n{text}")
+        configs(load(f"task: work.py:work\n{text}"))
     assert message in str(refused.value)
 
 
@@ -192,4 +195,4 @@ def test_a_grid_past_the_limit_is_refused_unexpanded(load, tmp_path, capsys):
 )
 def test_it_reads_what_a_yaml_library_writes(value, flow):
     (document,) = yaml_document.Reader(yaml.safe_dump([value], default_flow_style=flow)).documents()
-    assert guessed(document) == [value]
+    assert document.plain() == [value]

@@ -8,21 +8,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import BadInput, Sweep, grid
+from orchestrator import BadInput
 from orchestrator.cli.main import main
-from orchestrator.command import child, metrics, modules, packing, printed_json, scripts
-from orchestrator.command.task import Command
-from tests.kit import on_a_slot
+from orchestrator.command import child, metrics, printed_json
+from orchestrator.plan import code
+from orchestrator.plan.axes import Text
+from tests.kit import command_sweep, job_of, on_a_slot, words_of
 
 PYTHON = shlex.quote(sys.executable)
 
 
 def command(folder, line, objective="wall_s", **patterns):
-    return Command(line, folder, patterns, objective, {})
+    return command_sweep(folder, line, question={"minimize": objective}, metrics=patterns)
 
 
-def trials(task, timeout=60, **axes):
-    return [event.trial for event in on_a_slot(Sweep(task, grid(**axes)), timeout=timeout) if event]
+def trials(sweep, timeout=60, **axes):
+    return [event.trial for event in on_a_slot(sweep, timeout=timeout, overrides=axes) if event]
+
+
+def typed(texts):
+    return job_of(command(".", "program {v}"), overrides={"v": list(map(Text, texts))})
 
 
 def test_a_value_is_one_argument_and_reaches_no_shell(tmp_path):
@@ -36,16 +41,26 @@ def test_a_value_is_one_argument_and_reaches_no_shell(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
-@given(st.from_regex(r"\A[-+]?[0-9]{1,4}(\.[0-9]{0,3})?(e-?[0-9])?\Z") | st.text(min_size=1))
-def test_the_program_gets_a_value_as_it_was_typed(text):
-    task = command(".", "program {v}")
-    assert task.filled("{v}", {"v": task.value("v", text)}) == text
+TYPED = st.from_regex(r"\A[-+]?[0-9]{1,2}(\.[0-9]{0,3})?(e-?[0-9])?\Z") | st.text("ab0 .{}$", min_size=1)
 
 
-def test_a_value_is_a_number_in_the_tables_unless_that_would_change_it():
-    task = command(".", "program {v}")
-    typed = ["8", "1e-4", "0.0001", "3.10", "007", "nan"]
-    assert [task.value("v", text) for text in typed] == [8, 1e-4, 1e-4, "3.10", "007", "nan"]
+@given(st.lists(TYPED, min_size=1, max_size=4, unique=True))
+def test_the_program_and_the_label_get_each_value_as_it_was_typed(texts):
+    job = typed(texts)
+    assert words_of(job) == [["program", text] for text in texts]
+    assert [job.plan.label(config) for config in job.plan.configs.values()] == [f"v={text}" for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["8", "1e-4", "3.10", "007", "nan"], [8, 1e-4, "3.10", "007", "nan"]),
+        (["1e-4", "0.0001"], ["1e-4", 1e-4]),
+        (["0.05", "0.10"], [0.05, 0.1]),
+    ],
+)
+def test_a_value_is_a_number_in_the_tables_unless_that_would_change_it(texts, values):
+    assert [config["v"] for config in typed(texts).plan.configs.values()] == values
 
 
 def test_each_way_to_end_is_a_status(tmp_path):
@@ -77,8 +92,8 @@ def test_metrics_come_from_the_last_match_and_the_last_json_line():
 
 def test_a_flood_of_output_keeps_its_first_and_last_lines(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(child, "KEPT_BYTES", 100_000)
-    code = "print('first'); print('1234567890\\n' * 200_000, end=''); print('last')"
-    lines = child.run([sys.executable, "-c", code], tmp_path).stdout.split()
+    text = "print('first'); print('1234567890\\n' * 200_000, end=''); print('last')"
+    lines = child.run([sys.executable, "-c", text], tmp_path).stdout.split()
     assert (lines[0], set(lines[1:-1]), lines[-1]) == (b"first", {b"1234567890"}, b"last")
     assert len(lines) < 30_000
 
@@ -87,7 +102,7 @@ def test_the_digest_follows_the_script_and_its_modules_but_not_its_output(tmp_pa
     def digest(**files):
         for name, text in files.items():
             (tmp_path / name.replace("_", ".")).write_text(text)
-        return packing.pack(command(tmp_path, "python bench.py --out out.txt"), [{}]).digest
+        return job_of(command(tmp_path, "python bench.py --out out.txt")).recipe.code
 
     first = digest(bench_py="import model", model_py="SIZE = 1", out_txt="1")
     assert digest(out_txt="2", model_py="SIZE = 1  # a comment") == first
@@ -107,7 +122,8 @@ def test_what_a_script_imports_from_beside_it_is_found_however_it_is_reached(tmp
     (tmp_path / "main.py").write_text("import tools.run")
     (tmp_path / "tools/run.py").write_text("import helper")
     (tmp_path / "tools/helper.py").write_text("")
-    assert tmp_path / "tools/helper.py" in scripts.reached([line.split() for line in lines], tmp_path).files
+    job = job_of(command(tmp_path, "{line...}"), overrides={"line": lines})
+    assert "tools/helper.py" in job.settings.task.source.beside
 
 
 @pytest.mark.parametrize("line", ["python -m project.serve", "sh -c 'python -m project.serve --fast'"])
@@ -126,9 +142,9 @@ def test_the_digest_follows_a_module_of_the_users_that_lies_elsewhere(
     def digest(model, unused):
         (package / "model.py").write_text(model)
         (package / "unused.py").write_text(unused)
-        packed = packing.pack(command(home, line), [{}])
+        packed = job_of(command(home, line)).settings.task.source
         assert not packed.beside
-        return packed.digest
+        return packed.code
 
     first = digest("SIZE = 1", "A = 1")
     assert digest("SIZE = 1  # a comment", "A = 2") == first
@@ -138,7 +154,7 @@ def test_the_digest_follows_a_module_of_the_users_that_lies_elsewhere(
 
 @pytest.mark.parametrize("word", ["model.gguf", ".hidden", "sys", "http.server", "pytest", "orchestrator"])
 def test_any_other_word_after_dash_m_is_no_code_of_the_users(word):
-    assert modules.elsewhere(word) == set()
+    assert code.closure([f"{word}.__main__"], [], is_anywhere=True) == {}
 
 
 @pytest.mark.parametrize(
@@ -165,6 +181,6 @@ def test_bad_input_is_refused(arguments, message, capsys, tmp_path):
 
 def test_a_shell_may_get_values_as_arguments(tmp_path):
     task = command(tmp_path, """sh -c 'echo "n=$1" | tr a-z A-Z' sh {v}""", n="N=(.*)")
-    assert task(v="a; exit 1")["n"] == "A; EXIT 1"
+    assert trials(task, v="a; exit 1")[0].metrics["n"] == "A; EXIT 1"
     with pytest.raises(BadInput, match="as code"):
-        command(tmp_path, "env A=1 /bin/bash -lc 'echo {v}'")
+        job_of(command(tmp_path, "env A=1 /bin/bash -lc 'echo {v}'"))

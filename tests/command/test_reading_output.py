@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import Sweep, grid
+from orchestrator import grid
 from orchestrator.cli.main import main
 from orchestrator.cli.run import load_sweep
 from orchestrator.command import checked_output, metrics, printed_json
 from orchestrator.command.result_file import Results
-from orchestrator.command.task import Command
+from orchestrator.command.template import parse
 from orchestrator.measure.recorder import recorder
 from orchestrator.results.cases import by_case
-from tests.kit import Bench, on_a_slot
+from tests.kit import Bench, command_sweep, job_of, on_a_slot
 
 
 @pytest.fixture(autouse=True)
@@ -74,17 +74,28 @@ def test_a_pattern_captures_a_unit(name, pattern, output, value, unit):
 
 
 def test_an_axis_switches_a_flag_or_stands_for_several_words():
-    task = Command("run -v {fused?--fused} '{fast?-O3 -g}' {more...} {one}", ".", {}, None, {})
-    assert (task.axes, task.template.warnings) == (["fused", "fast", "more", "one"], [])
+    task = parse("run -v {fused?--fused} '{fast?-O3 -g}' {more...} {one}")
+    assert (task.axes, task.warnings) == (["fused", "fast", "more", "one"], [])
     off = {"fused": "off", "fast": 0, "more": "", "one": ""}
     on = {"fused": "True", "fast": 1, "more": "--shape 2 '4 $X' {one};", "one": "a b"}
-    assert task.words(off) == ["run", "-v", ""]
-    assert task.words(on) == ["run", "-v", "--fused", "-O3", "-g", "--shape", "2", "4 $X", "{one};", "a b"]
+    assert task.arguments(off) == ["run", "-v", ""]
+    assert task.arguments(on) == [
+        "run",
+        "-v",
+        "--fused",
+        "-O3",
+        "-g",
+        "--shape",
+        "2",
+        "4 $X",
+        "{one};",
+        "a b",
+    ]
 
 
 @given(st.lists(st.text()))
 def test_quoted_words_arrive_as_typed(words):
-    assert Command("run {w...}", ".", {}, None, {}).words({"w": shlex.join(words)}) == ["run", *words]
+    assert parse("run {w...}").arguments({"w": shlex.join(words)}) == ["run", *words]
 
 
 @pytest.mark.parametrize(
@@ -119,9 +130,10 @@ sys.exit(how == "fail")
 def test_a_result_file_is_kept_and_never_stale(tmp_path):
     (tmp_path / "write.py").write_text(WRITER)
     line = f"{shlex.quote(sys.executable)} write.py {{how}}"
-    task = Command(line, tmp_path, {}, "ms", {}, results=Results("out.csv", key=("test",)))
-    assert task.shares_result_file
-    wrote, stale, appended, failed = on_a_slot(Sweep(task, grid(how=["write", "nothing", "append", "fail"])))
+    configs, results = grid(how=["write", "nothing", "append", "fail"]), Results("out.csv", key=("test",))
+    sweep = command_sweep(tmp_path, line, configs, {"minimize": "ms"}, results=results)
+    assert job_of(sweep).subject.shared_file
+    wrote, stale, appended, failed = on_a_slot(sweep)
     assert wrote.artifacts == {"out.csv": b"test,ms\nwrite,5\n"}
     assert [(case.name, case.metrics) for case in wrote.trial.readout.cases] == [("write", {"ms": 5})]
     assert stale.trial.error.startswith("cannot read out.csv: the command did not write it")

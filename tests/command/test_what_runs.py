@@ -9,20 +9,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import BadInput, Sweep, grid
+from orchestrator import BadInput, grid
 from orchestrator.cli.run import load_sweep
-from orchestrator.command import metrics, packing, variables
-from orchestrator.command.task import Command
+from orchestrator.command import metrics
 from orchestrator.command.template import parse
 from orchestrator.measure.recorder import recorder
+from orchestrator.model import variables
 from orchestrator.model.config import identity
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
-from orchestrator.plan.expand import expand
-from orchestrator.plan.options import Options
 from orchestrator.slot.written import FolderWatch
 from orchestrator.steer.collisions import Collisions
-from tests.kit import on_a_slot
+from tests.kit import command_sweep, job_of, on_a_slot, words_of
 
 SHOW = """import json, os, socket, sys
 socket.socket().bind(("127.0.0.1", int(os.environ["PORT"])))
@@ -30,21 +28,17 @@ open(sys.argv[1], "w").write(os.environ["LIB"])
 """
 
 
-def command(folder, line):
-    return Command(line, folder, {}, "wall_s", {})
-
-
 def from_yaml(folder, text, **options):
     (folder / "sweep.yaml").write_text(text)
-    sweep = load_sweep(str(folder / "sweep.yaml"))
-    return sweep.task, expand(sweep, Options.checked(**options), "test")
+    job = job_of(load_sweep(str(folder / "sweep.yaml")), **options)
+    return job, job.plan
 
 
 def test_variables_a_folder_and_a_port_reach_the_program(tmp_path, monkeypatch):
     monkeypatch.setenv("LIB", "/site")
     (tmp_path / "show.py").write_text(SHOW)
     line = f"LIB=/{{v}}:$LIB:$NOT_SET PORT={{trial__port}} {shlex.quote(sys.executable)} show.py"
-    [done] = on_a_slot(Sweep(command(tmp_path, line + " {trial__dir}/lib *.py"), grid(v="$HOME")))
+    [done] = on_a_slot(command_sweep(tmp_path, line + " {trial__dir}/lib *.py", grid(v="$HOME")))
     assert done.artifacts == {"lib": b"/$HOME:/site:"}
     assert "$NOT_SET is not set" in "; ".join(done.trial.warnings)
     assert "*.py is passed on as text" in "; ".join(done.trial.warnings)
@@ -85,34 +79,27 @@ def test_code_behind_a_shell_counts_and_its_output_does_not(tmp_path, line, edit
     files = {"bench.py": "import model", "model.py": "", "kernel.c": "", "build.sh": script}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    before = packing.pack(command(tmp_path, line), [{}]).digest
+    before = job_of(command_sweep(tmp_path, line)).recipe.code
     (tmp_path / "kernel").touch(0o755)
-    assert packing.pack(command(tmp_path, line), [{}]).digest == before
+    assert job_of(command_sweep(tmp_path, line)).recipe.code == before
     (tmp_path / edited).write_text("changed = 1")
-    assert packing.pack(command(tmp_path, line), [{}]).digest != before
-
-
-def test_the_first_digest_is_still_the_released_one(tmp_path):
-    (tmp_path / "bench.py").write_text("print(1)")
-    task = Command("A=1 python bench.py {n}", tmp_path, {"ms": "(.*)"}, "ms", {})
-    assert packing.pack(task, [{"n": 1}]).continuing(["06dcb973fb5f"]).digest == "06dcb973fb5f"
-    assert packing.pack(command(tmp_path, "A=$B run"), [{}]).first_digest is None
+    assert job_of(command_sweep(tmp_path, line)).recipe.code != before
 
 
 def test_a_part_of_the_grid_may_lack_an_axis(tmp_path):
     text = "command: run --opt {opt} --m {m} optim.m={m} {a.b} {c.d}\nzipped: {a.b: [1]}\ngrid:\n"
     text += "  - {opt: adam}\n  - {opt: sgd, m: [0.9]}\n"
-    task, plan = from_yaml(tmp_path, text, overrides={"m": [0.5]})
-    lines = [" ".join(task.words(config)) for config in plan.configs.values()]
+    task, _ = from_yaml(tmp_path, text, overrides={"m": [0.5]})
+    lines = list(map(" ".join, words_of(task)))
     assert lines == ["run --opt adam 1 {c.d}", "run --opt sgd --m 0.5 optim.m=0.5 1 {c.d}"]
 
 
-def test_padded_numbers_are_numbers_with_their_old_ids_and_versions_stay_text(tmp_path):
+def test_padded_numbers_are_numbers_with_ids_from_their_text_and_versions_stay_text(tmp_path):
     text = "command: run {r} {py}\ngrid: {r: [0.05, 0.10], py: [3.9, 3.10]}\nbaseline: {r: 0.1}"
     task, plan = from_yaml(tmp_path, text)
     key = identity({"r": "0.10", "py": "3.10"})
     assert plan.configs[key] == {"r": 0.1, "py": "3.10"}
-    assert (plan.baselines[key], task.words(plan.configs[key])) == (key, ["run", "0.10", "3.10"])
+    assert (plan.baselines[key], words_of(task)[-1]) == (key, ["run", "0.10", "3.10"])
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,11 @@
 """Commands that share a file, and a released folder, on a cluster with several slots."""
 
-import shutil
 from itertools import pairwise
 
 import pytest
 
 from orchestrator import load
 from orchestrator.cli.main import main
-from tests.kit import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -25,22 +23,3 @@ def test_each_config_gets_its_own_result(cluster, tmp_path, monkeypatch, seconds
         spans = sorted((trial["trial__started"], trial["trial__ended"]) for trial in run.trials.to_pylist())
         assert len(spans) == 3
         assert all(earlier[1] < later[0] for earlier, later in pairwise(spans))
-
-
-def test_a_released_folder_resumes_under_its_own_digest(cluster, tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "released" / "format1", tmp_path / "released")
-    before = load(folder / "halfway").trials
-    main(
-        [
-            "run",
-            str(folder / "halfway.py"),
-            "--out",
-            str(folder / "halfway"),
-            "--repeats",
-            "3",
-            "--allow-changes",
-        ]
-    )
-    after = load(folder / "halfway").trials
-    assert len(after) > len(before)
-    assert set(after["trial__code"].to_pylist()) == set(before["trial__code"].to_pylist())

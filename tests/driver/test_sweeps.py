@@ -185,7 +185,9 @@ def test_a_sweep_that_format_1_left_half_done_resumes_with_no_trial_repeated(tmp
     journal.write_text(journal.read_text().replace('"3.11.7"', f'"{platform.python_version()}"'))
     before = load(out).trials.to_pylist()
 
-    assert main(["run", str(here / "halfway.py"), "--out", str(out)]) == 1  # one config always fails
+    arguments = ["run", str(here / "halfway.py"), "--out", str(out)]
+    assert main(arguments) == 2 and "an older one kept no record" in capsys.readouterr().err
+    assert main([*arguments, "--allow-changes"]) == 1  # one config always fails
     run = load(out)
     after = run.trials.to_pylist()
     assert [{name: new[name] for name in old} for old, new in zip(before, after, strict=False)] == before

@@ -9,14 +9,15 @@ from orchestrator.analysis.conclude import conclude
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.run import load_sweep
-from orchestrator.driver.resume import joined_by_a_revision
+from orchestrator.driver.job import expand
+from orchestrator.driver.resume import resumption
 from orchestrator.errors import BadInput
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.store import schema, tables
 from orchestrator.store.folder import Folder
-from tests.kit import ROOT, raysweep
+from orchestrator.store.schema import RunManifest
+from tests.kit import ROOT, job_of, raysweep, state_with, trial_of
 
 
 def ended(times, state=None, **how):
@@ -108,8 +109,14 @@ def test_old_revisions_run_again_beside_a_new_one(repo):
     for text in "abc":
         repo.commit(text, {"s.yaml": "command: sleep 0"})
     before, after = plan_of(git="HEAD~2,HEAD~1"), plan_of(git="HEAD~1,HEAD")
-    assert joined_by_a_revision(after, before) == list(after.configs)
-    assert joined_by_a_revision(after, after) == []
+    state = state_with(after, [trial_of(after, key, 0) for key in after.configs])
+
+    def run_again(earlier):
+        recipe = job_of(load_sweep("s.yaml"), git="HEAD~1,HEAD").recipe
+        found = resumption(state, recipe, RunManifest(plan=earlier), Options())
+        return [trial.key for trials in found.reruns.values() for trial in trials]
+
+    assert (run_again(before), run_again(after)) == (list(after.configs), [])
 
 
 @pytest.mark.slow  # it has a Ray of its own

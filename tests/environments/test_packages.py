@@ -6,7 +6,7 @@ from orchestrator.cli.run import load_sweep
 from orchestrator.driver.consistency import Consistency
 from orchestrator.environments import cache
 from orchestrator.errors import BadInput
-from orchestrator.plan import packages
+from orchestrator.plan.subject import requirement
 from tests.environments.kit import finished, values, wheel
 from tests.kit import write_sweep
 
@@ -71,4 +71,4 @@ def test_a_requirement_that_resolves_differently_is_noticed(repo, wheels):
 )
 def test_bad_requirements(template, value, message):
     with pytest.raises(BadInput, match=message):
-        packages.filled(template, {"v": value})
+        requirement(template, {"v": value})

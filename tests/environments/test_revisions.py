@@ -6,15 +6,12 @@ from contextlib import closing
 import pytest
 
 from orchestrator.cli.run import load_sweep
-from orchestrator.driver import slot_settings
+from orchestrator.driver.job import expand
 from orchestrator.errors import BadInput
-from orchestrator.model.task import declared
-from orchestrator.plan.expand import expand
-from orchestrator.plan.needs import needs
 from orchestrator.plan.options import Options
 from orchestrator.store import schema
 from tests.environments.kit import Repo, finished, values
-from tests.kit import Bench
+from tests.kit import Bench, job_of
 
 BENCH = "import json, lib\nprint(json.dumps({'value': lib.VALUE}))\n"
 COMMAND = f"command: {sys.executable} bench.py\nminimize: value\n"
@@ -39,9 +36,7 @@ def plan_of(file="s.yaml", **options):
 
 
 def digest_of(file, **options):
-    sweep, plan = load_sweep(file), plan_of(file, **options)
-    wanted = needs(declared(sweep.task), plan)
-    return slot_settings.settings(sweep, plan, wanted, Options.checked(**options)).source.digest
+    return job_of(load_sweep(file), **options).recipe.code
 
 
 def test_every_plan_records_where_it_started(repo):

@@ -8,12 +8,11 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from orchestrator import BadInput
+from orchestrator import BadInput, grid
 from orchestrator.cli.run import load_sweep
-from orchestrator.command.task import Command
 from orchestrator.model.output import OutputCheck
 from orchestrator.store.results import result_rows
-from tests.kit import ROOT, Bench, eventually, sweep_of, write_sweep
+from tests.kit import ROOT, Bench, command_sweep, eventually, job_of, sweep_of, write_sweep
 
 WAYS = """
     import numpy as np
@@ -194,9 +193,9 @@ def test_a_commands_output(bench_of, tmp_path, checked):
 
 def test_what_a_command_may_check(tmp_path):
     def command(checked):
-        return Command("./bench {n} {trial__dir}", tmp_path, {}, "wall_s", {}, checked)
+        return job_of(command_sweep(tmp_path, "./bench {n} {trial__dir}", grid(n=1), check_output=checked))
 
-    shared = [command(name).shares_checked_file for name in ("stdout", "{trial__dir}/out", "out-{n}")]
+    shared = [bool(command(name).subject.shared_file) for name in ("stdout", "{trial__dir}/out", "out-{n}")]
     assert shared == [False, False, True]
     for checked, words in (("", "cannot be empty"), ("out-{m}", "unknown axis 'm'")):
         with pytest.raises(BadInput, match=words):

@@ -9,12 +9,12 @@ import types
 import numpy
 import pytest
 
-from orchestrator.cli.run import load_sweep
+from orchestrator import Sweep, grid
 from orchestrator.measure.recorder import recorder
-from orchestrator.plan.axes import Axes, Text
-from orchestrator.plan.source import pack
+from orchestrator.plan.axes import Axes, Axis, Text
+from orchestrator.plan.definition import Origin
 from orchestrator.trial.outcome import flatten
-from tests.kit import ROOT
+from tests.kit import ROOT, job_of
 
 SCRIPT = f"""
 import argparse, dataclasses, json, os, sys
@@ -40,15 +40,17 @@ def main():
     global shape
     shape = Shape(7)
 if __name__ == "__main__":
-    from tests.kit import on_a_slot
+    from tests.kit import job_of, on_a_slot
     SETTINGS["dtype"] = "bfloat16"
     knobs.choose_level(3)
     TABLE.append(2)
     os.environ["LATE"] = "1"
     main()
     work(1)
-    trial = on_a_slot(Sweep(work, grid(n=1)))[0].trial
-    print(json.dumps([trial.error or json.loads(trial.metrics["seen"]), trial.columns | {"warned": trial.warnings}]))
+    sweep = Sweep(work, grid(n=1))
+    trial = on_a_slot(sweep)[0].trial
+    columns = dict(warned=trial.warnings, trial__code=job_of(sweep).recipe.code_id)
+    print(json.dumps([trial.error or json.loads(trial.metrics["seen"]), columns]))
 """
 KNOBS = "LEVEL = 1\nTABLE = [1]\ndef choose_level(level):\n    global LEVEL\n    LEVEL = level\n"
 
@@ -86,26 +88,17 @@ def test_an_edit_is_noticed_in_every_kind_of_callable(tmp_path, monkeypatch, cel
         monkeypatch.setitem(sys.modules, "__main__", types.ModuleType("__main__"))
         scope = vars(sys.modules["__main__"])
         exec(text, scope)
-        return pack(scope["work"], None, tmp_path).digest
+        sweep = Sweep(scope["work"], grid())
+        sweep.origin = Origin()
+        return job_of(sweep).recipe.code
 
     assert digest(cell) == digest("\n\n" + cell) != digest(cell.replace("100", "1"))
-
-
-def test_a_released_folders_digest_is_recognised():
-    folder = ROOT / "tests" / "released" / "format1"
-    line = json.loads((folder / "halfway" / "journal.jsonl").read_text().splitlines()[0])
-    sweep = load_sweep(str(folder / "halfway.py"))
-    source = pack(sweep.task, sweep.origin.python_file)
-    assert f'"trial__code": "{source.first_digest}"' in json.dumps(line)
-    assert source.continuing(["another"]).digest.startswith("v2-")
 
 
 def test_an_enum_is_given_by_its_name():
     Op = enum.Enum("Op", ["ADD", "MUL"])
 
-    def work(op: Op): ...
-
-    assert Axes(work, []).typed("op", Text("MUL")) is Op.MUL
+    assert Axes([Axis("op", Op)]).typed("op", Text("MUL")) is Op.MUL
 
 
 def test_a_list_of_scalar_arrays_is_a_series(monkeypatch):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid, task, zipped
+from orchestrator.driver.job import expand
 from orchestrator.plan.axes import Text
-from orchestrator.plan.expand import expand
 from orchestrator.plan.grid import override
 from orchestrator.plan.options import Options
 from orchestrator.trial.loading import arguments

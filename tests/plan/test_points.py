@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid, zipped
+from orchestrator.driver.job import expand
 from orchestrator.plan import points
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 
 sizes = st.integers(1, 4).map(range)

@@ -3,8 +3,7 @@ import sys
 import pytest
 
 from orchestrator.cli.run import load_sweep
-from orchestrator.plan.source import pack
-from tests.kit import sweep_of, write_sweep
+from tests.kit import job_of, sweep_of, write_sweep
 
 BODY = """
     SCALE = 2
@@ -19,25 +18,25 @@ def source_of(folder, body, helper="VALUE = 1"):
     (folder / "beside_it.py").write_text(helper)
     sweep = load_sweep(str(write_sweep(folder, body, "packed")))
     try:
-        return pack(sweep.task, sweep.origin.python_file)
+        return job_of(sweep).settings.task.source
     finally:
         del sys.modules["packed"]
 
 
 @pytest.mark.parametrize(("old", "new"), [("[1, 2]", "[1, 2, 3]"), ("a comment", "another")])
 def test_the_grid_and_comments_are_not_the_tasks_code(tmp_path, old, new):
-    assert source_of(tmp_path, BODY).digest == source_of(tmp_path, BODY.replace(old, new)).digest
+    assert source_of(tmp_path, BODY).code == source_of(tmp_path, BODY.replace(old, new)).code
 
 
 @pytest.mark.parametrize(("old", "new"), [("SCALE = 2", "SCALE = 3"), ("* n", "+ n")])
 def test_the_body_and_what_it_uses_are(tmp_path, old, new):
-    assert source_of(tmp_path, BODY).digest != source_of(tmp_path, BODY.replace(old, new)).digest
+    assert source_of(tmp_path, BODY).code != source_of(tmp_path, BODY.replace(old, new)).code
 
 
 def test_a_module_beside_the_sweep_travels_and_counts_as_code(tmp_path):
     before, after = source_of(tmp_path, BODY), source_of(tmp_path, BODY, "VALUE = 2")
     assert after.beside["beside_it.py"] == b"VALUE = 2"
-    assert before.digest != after.digest
+    assert before.code != after.code
 
 
 def test_a_sweep_made_by_replace_belongs_to_the_file_that_made_it(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from orchestrator import Sweep, grid, plot
 from orchestrator.analysis.run_data import RunData
 from orchestrator.driver.finish import finish
-from orchestrator.plan.expand import expand
+from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder

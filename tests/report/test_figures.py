@@ -10,7 +10,7 @@ from orchestrator import BadInput, Sweep, grid, plot, task, zipped
 from orchestrator.analysis.conclude import conclude
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
-from orchestrator.plan.expand import expand
+from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from orchestrator.report import figures as figures_module
 from orchestrator.report.figures import figures

@@ -13,8 +13,9 @@ from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
 from orchestrator.command.result_file import Results
-from orchestrator.command.task import Command
+from orchestrator.command.subject import Command
 from orchestrator.driver.finish import finish
+from orchestrator.driver.job import expand
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.search import score
 from orchestrator.model.needs import Resources
@@ -22,7 +23,6 @@ from orchestrator.model.output import Agreement, Output, OutputCheck
 from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 from orchestrator.model.status import Status
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.cases import CaseView, by_case, failed_processes
 from orchestrator.results.state import RunState
@@ -33,10 +33,8 @@ from tests.kit import state_with, trial_of
 
 
 def sweep_of(impls, baseline="old", **question):
-    task = Command("bench {impl}", ".", {}, None, {}, results=Results("stdout"))
-    return Sweep(
-        task, grid(impl=impls), baseline=baseline and {"impl": baseline}, minimize="wall_s", **question
-    )
+    task = Command("bench {impl}", results=Results("stdout"))
+    return Sweep(task, grid(impl=impls), baseline=baseline and {"impl": baseline}, **question)
 
 
 def plan_of(sweep, **options):

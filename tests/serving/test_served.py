@@ -11,14 +11,13 @@ from hypothesis import strategies as st
 
 from orchestrator import BadInput, Load, Server, Sweep, grid
 from orchestrator.cli.run import load_sweep
+from orchestrator.driver.job import expand
 from orchestrator.driver.session import open_session
 from orchestrator.model.config import grouped
 from orchestrator.model.needs import Resources
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.serving import cause
-from orchestrator.serving.served import with_server
 from orchestrator.steer.capacity import Capacity, Node, reserve
 from orchestrator.steer.planner import Planner
 from tests.kit import ROOT, raysweep, trial_of
@@ -47,7 +46,7 @@ def plan_of(baseline, slots=(1, 4), users=(1, 4, 16), **options):
     sweep = Sweep(
         Load(concurrency="{users}"), grid(slots=slots, users=users), server=server, baseline=baseline
     )
-    return expand(with_server(sweep), Options.checked(**options), "serve")
+    return expand(sweep, Options.checked(**options), "serve")
 
 
 def blocks_of(plan, slots=1, seed=0, done=()):
@@ -61,7 +60,7 @@ def blocks_of(plan, slots=1, seed=0, done=()):
 def test_yaml_and_python_give_the_same_plan(tmp_path):
     written, typed = session(tmp_path, DESIGN).plan, plan_of({"slots": 1})
     assert (written.configs, written.baselines) == (typed.configs, typed.baselines)
-    assert (written.server_axes, written.objective.metric) == (["slots"], "output_tokens_per_s")
+    assert (written.setup_axes, written.question.objective.metric) == (["slots"], "output_tokens_per_s")
     assert session(tmp_path, DESIGN.replace('"{users}"', "{users}")).plan.configs == written.configs
 
 
@@ -94,7 +93,7 @@ def test_a_change_to_the_server_the_load_or_its_limits_is_a_change_of_code(tmp_p
         ("output_tokens: 64", "output_tokens: 65"),
         ("<500", "<400"),
     ]
-    assert len({session(tmp_path, DESIGN.replace(*edit)).settings.source.digest for edit in edits}) == 4
+    assert len({session(tmp_path, DESIGN.replace(*edit)).job.recipe.code_id for edit in edits}) == 4
 
 
 def test_the_hardware_is_the_servers_and_the_client_gets_a_core_if_there_is_one(tmp_path):

@@ -6,14 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.driver import slot_settings
-from orchestrator.model.task import declared
-from orchestrator.plan.expand import expand
-from orchestrator.plan.needs import needs
-from orchestrator.plan.options import Options
 from orchestrator.slot.handover import LauncherStand
 from orchestrator.slot.pool import Pool
-from tests.kit import eventually, is_running, sweep_of
+from tests.kit import eventually, is_running, job_of, sweep_of
 
 BODY = """
     with open(Path(__file__).with_name("importers"), "a") as file:
@@ -25,10 +20,8 @@ BODY = """
 
 @pytest.mark.parametrize(("threads", "is_taken_over"), [(1, True), (2, False)])
 def test_a_slot_takes_over_the_early_launcher_only_if_it_is_like_its_own(tmp_path, threads, is_taken_over):
-    sweep, options = sweep_of(tmp_path, BODY), Options.checked()
-    plan = expand(sweep, options, "")
-    settings = slot_settings.settings(sweep, plan, needs(declared(sweep.task), plan), options)
-    (environment,) = settings.environments
+    settings = job_of(sweep_of(tmp_path, BODY)).settings
+    (environment,) = settings.task.environments
 
     def importers():
         return [int(pid) for pid in (tmp_path / "importers").read_text().split()][
@@ -36,10 +29,12 @@ def test_a_slot_takes_over_the_early_launcher_only_if_it_is_like_its_own(tmp_pat
         ]  # the first is this test
 
     with closing(LauncherStand()) as stand:
-        early = Pool(settings, "", 1, threading.Event())
+        early = Pool(settings, settings.task, "", 1, threading.Event())
         stand.add(early.signature(environment), early.start_launcher(environment))
         (early_pid,) = eventually(importers)  # its imports ran with no slot waiting for them
-        pool = Pool(replace(settings, launcher_stand=stand.address), "", threads, threading.Event())
+        pool = Pool(
+            replace(settings, launcher_stand=stand.address), settings.task, "", threads, threading.Event()
+        )
         with closing(pool):
             assert (pool.get(environment).pid == early_pid) == is_taken_over
             assert is_running(early_pid) == is_taken_over

@@ -7,12 +7,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from orchestrator import Sweep, grid
-from orchestrator.command.task import Command
 from orchestrator.slot import host, topology
 from orchestrator.slot.cores import Pinning
 from orchestrator.slot.host import HostWatch, LoadHistory, Stretch
-from tests.kit import on_a_slot, sweep_of
+from tests.kit import command_sweep, on_a_slot, sweep_of
 
 BUSY = "other work kept its CPU cores busy"
 
@@ -129,6 +127,6 @@ def test_more_openmp_threads_than_cores_get_a_warning(tmp_path, monkeypatch):
 def test_a_command_gets_only_the_users_thread_count(tmp_path, monkeypatch, exported, seen):
     monkeypatch.setenv("OMP_NUM_THREADS", exported) if exported else monkeypatch.delenv("OMP_NUM_THREADS")
     (tmp_path / "show.sh").write_text('echo "omp=${OMP_NUM_THREADS-unset}"')
-    command = Command("sh show.sh", tmp_path, {"omp": r"omp=(\w+)"}, "wall_s", {})
-    (event,) = on_a_slot(Sweep(command, grid()))
+    command = command_sweep(tmp_path, "sh show.sh", metrics={"omp": r"omp=(\w+)"})
+    (event,) = on_a_slot(command)
     assert (event.trial.metrics["omp"], event.trial.columns["cpu__threads"]) == (seen, exported)

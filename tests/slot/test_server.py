@@ -12,9 +12,9 @@ import pytest
 from orchestrator.cli.run import load_sweep
 from orchestrator.model.needs import Resources
 from orchestrator.model.status import Status
-from orchestrator.slot import server as server_module
 from orchestrator.slot import topology
 from orchestrator.slot.events import Finished
+from orchestrator.slot.server import process as server_module
 from tests.kit import ROOT, Bench, eventually, is_running, sweep_of
 
 SCRIPTED = f"{sys.executable} {ROOT}/tests/serving/scripted_server.py --port {{trial__port}}"

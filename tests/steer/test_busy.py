@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import Sweep, grid
+from orchestrator.driver.job import expand
 from orchestrator.model.needs import Resources
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.results.summary import config_results

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator import BadInput, Sweep, grid, task
 from orchestrator.cli.main import run_sweep
-from orchestrator.plan.expand import expand
+from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from orchestrator.steer.forecast import Forecast
 from tests.kit import state_with, trial_of

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid, task
+from orchestrator.driver.job import expand
 from orchestrator.model.needs import Resources
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.summary import config_results
 from orchestrator.steer.capacity import Capacity, Node, reserve

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import Sweep, grid, task
+from orchestrator.driver.job import expand
 from orchestrator.model.needs import Resources
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.steer.planner import Planner

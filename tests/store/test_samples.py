@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator import Sweep, grid
-from orchestrator.plan.expand import expand
+from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from orchestrator.store import samples
 from tests.kit import state_with, trial_of

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid
+from orchestrator.driver.job import expand
 from orchestrator.model.trial import Exclusion
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.store import journal, tables
 from orchestrator.store.folder import Folder

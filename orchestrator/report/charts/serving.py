@@ -22,6 +22,7 @@ from orchestrator.model.serving import (
     TOKEN_RATE,
 )
 from orchestrator.model.status import Status
+from orchestrator.model.values import is_number, is_positive
 from orchestrator.report.charts.common import (
     INK,
     TOOLTIP,
@@ -34,7 +35,6 @@ from orchestrator.report.charts.common import (
     why_missing,
 )
 from orchestrator.report.layout import Panel, Sheet
-from orchestrator.stats.difference import is_number, is_positive
 from orchestrator.store.samples import flat
 
 LATENCY, SPEEDS = "latency", "speeds"  # the kinds of plot; the metric of each is a latency

@@ -1,22 +1,20 @@
 """`Load`: the keys of `load:`, and the checks on their values."""
 
 import json
-import math
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput, unknown
-from orchestrator.model.serving import CAPACITY, TOKEN_RATE
+from orchestrator.model import placeholders
+from orchestrator.model.values import is_positive
 from orchestrator.serving.load.prompt_file import Entry, read_prompts
 
 APIS = ("chat", "completions")
 SEARCH = "search"
 DEFAULT_INPUT_TOKENS = 128
-PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.]*)\}")
 # Fields of a request that `body` may not set, since the metrics rest on them.
 OWN_FIELDS = {
     "model": "set model instead",
@@ -62,19 +60,8 @@ class Load:
     server_metrics: str | None = None
 
     @property
-    def axes(self) -> list[str]:
-        """The axes that the values name."""
-        names = [name for text in texts_in(vars(self)) for name in PLACEHOLDER.findall(text)]
-        return list(dict.fromkeys(names))
-
-    @property
     def is_search(self) -> bool:
         return self.rate == SEARCH
-
-    @property
-    def objective(self) -> str:
-        """The metric to maximize if the sweep names none. Ask a filled load, since `rate` may be an axis."""
-        return CAPACITY if self.is_search else TOKEN_RATE
 
     @property
     def prompt_length(self) -> int | None:
@@ -92,26 +79,12 @@ class Load:
 
     def filled(self, config: Mapping[str, Any]) -> "Load":
         """Return this load with a config's values in it. Raise `BadInput` if they make no load."""
-        for axis in self.axes:
-            if axis not in config:
-                raise unknown("axis in load", axis, config)
-        load = replace(self, **with_values(vars(self), config))
+        values = with_values(vars(self), config)
+        # An axis that the config lacks leaves the key at its default.
+        load = Load(**{key: value for key, value in values.items() if value is not None})
         check_values(load)
         check_combination(load)
         return load
-
-    def files(self, configs: Iterable[Mapping[str, Any]]) -> list[str]:
-        """Return the files that these configs' loads read, relative to the sweep's folder."""
-        names = [self.filled(config).prompts for config in configs]
-        return list(dict.fromkeys(str(name) for name in names if name))
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from texts_in(item)
 
 
 def with_values(value: Any, config: Mapping[str, Any]) -> Any:
@@ -124,17 +97,14 @@ def with_values(value: Any, config: Mapping[str, Any]) -> Any:
         return str(value)
     if not isinstance(value, str):
         return value
-    if alone := PLACEHOLDER.fullmatch(value):
-        return config[alone[1]]
-    return PLACEHOLDER.sub(lambda match: str(config[match[1]]), value)
+    for axis in (axis for axis in placeholders.names(value, config) if axis not in config):
+        raise unknown("axis in load", axis, config)
+    alone = placeholders.alone(value)
+    return config[alone] if alone and alone in config else placeholders.fill(value, config)
 
 
 def is_count(value: Any, least: int = 1) -> bool:
     return isinstance(value, int) and not isinstance(value, bool) and value >= least
-
-
-def is_positive(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
 
 
 def is_name(value: Any) -> bool:

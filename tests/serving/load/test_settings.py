@@ -4,19 +4,18 @@ import sys
 
 import pytest
 
-from orchestrator import BadInput
-from orchestrator.serving.client import LoadClient
+from orchestrator import BadInput, Server, Sweep, grid, zipped
 from orchestrator.serving.load import Load
 from orchestrator.serving.load.words import WORDS
+from tests.kit import job_of
 
 
 def test_axes_are_filled_with_their_types():
     load = Load(rate="{rate}", prompts="{set}.txt", body={"stop": ["{word}"], "top_k": "{k}"})
     config = {"rate": "search", "set": "a", "word": "{k}", "k": 3}
     filled = pickle.loads(pickle.dumps(load)).filled(config)
-    assert load.axes == ["rate", "set", "word", "k"]
-    assert (filled.objective, filled.body) == ("capacity_per_s", {"stop": ["{k}"], "top_k": 3})
-    assert load.files([config, config | {"rate": 2}, config | {"set": "b"}]) == ["a.txt", "b.txt"]
+    assert (filled.is_search, filled.body) == (True, {"stop": ["{k}"], "top_k": 3})
+    assert filled.prompts == "a.txt"
 
 
 @pytest.mark.parametrize(
@@ -81,10 +80,12 @@ def test_importing_loads_no_http_library():
 
 
 def test_a_search_refuses_a_limit_on_tpot_for_answers_of_one_token(tmp_path):
-    client = LoadClient(Load(rate="{rate}", output_tokens="{tokens}"))
-    fine = [{"rate": "search", "tokens": 2}, {"rate": 5, "tokens": 1}]
-    hopeless = [{"rate": "search", "tokens": 1}]
-    client.pack(fine, tmp_path, "tpot_p95_ms<50", None)
-    client.pack(hopeless, tmp_path, "ttft_p95_ms<50", None)
+    def compiled(configs, require):
+        load, server = Load(rate="{rate}", output_tokens="{tokens}"), Server("serve {trial__port}")
+        return job_of(Sweep(load, configs, server=server, require=require, maximize="requests_per_s"))
+
+    fine, hopeless = zipped(rate=["search", 5], tokens=[2, 1]), grid(rate="search", tokens=1)
+    compiled(fine, "tpot_p95_ms<50")
+    compiled(hopeless, "ttft_p95_ms<50")
     with pytest.raises(BadInput, match=r"one token have no TPOT.*tpot_p95_ms<50"):
-        client.pack(fine + hopeless, tmp_path, "ttft_p95_ms<50 and tpot_p95_ms<50", None)
+        compiled(fine + hopeless, "ttft_p95_ms<50 and tpot_p95_ms<50")

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import Sweep, Unsupported, grid, load
+from orchestrator.driver.job import expand
 from orchestrator.model.output import Output
 from orchestrator.model.trial import Exclusion
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from orchestrator import Unsupported, measure
-from orchestrator.plan.expand import expand
+from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from tasks.cinn.environment import OWN_PYTHON
 from tasks.common.precision import torch_dtype

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 from orchestrator import BadInput, SweepStopped, grid, load
 from orchestrator.cli.run import load_sweep
+from orchestrator.driver.job import expand
 from orchestrator.model import serving
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
-from orchestrator.serving.served import with_server
 from sweeps import kv_long, kv_serving
 from sweeps.kv import sweep
 from tasks.kv.answer import break_even, derive, summary
@@ -135,7 +134,7 @@ def test_capacity_and_quality_stand_on_one_front(tmp_path):
         served = dict.fromkeys(serving.METRICS, 10.0) | {"failed_requests": 0, "capacity_per_s": capacity}
         return served | real(kept)
 
-    study = with_server(replace(kv_serving.sweep, grid=kv_serving.sweep.quick))
+    study = replace(kv_serving.sweep, grid=kv_serving.sweep.quick)
     folder, notices = finished(tmp_path, study, outcome, overrides={"method": list(methods)})
     (standing,) = load(folder.path).conclusion().workloads
     assert not notices and standing.winner.config["method"] == "tova"

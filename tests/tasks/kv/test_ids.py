@@ -3,7 +3,7 @@
 import runpy
 
 from orchestrator import load
-from orchestrator.plan.expand import expand
+from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from sweeps.kv import sweep
 from tests.kit import ROOT

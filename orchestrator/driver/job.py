@@ -1,0 +1,214 @@
+"""Compiling a sweep into a `Job`: all that is to run, checked, with nothing written or started."""
+
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestrator.driver.search import Search
+from orchestrator.errors import BadInput
+from orchestrator.model import variables
+from orchestrator.model.config import Config, identity
+from orchestrator.model.needs import Environment, Needs
+from orchestrator.model.plan import Plan
+from orchestrator.model.revisions import COMMIT
+from orchestrator.plan import source
+from orchestrator.plan.definition import SweepDefinition
+from orchestrator.plan.expand import Expansion
+from orchestrator.plan.options import Options
+from orchestrator.plan.recipe import Recipe
+from orchestrator.plan.revisions import Shipping
+from orchestrator.plan.source import IsRevised
+from orchestrator.plan.subject import Subject
+from orchestrator.slot import gpus
+from orchestrator.slot.masking import Secrets, is_secret
+from orchestrator.slot.settings import Call, Launchable, SlotSettings
+from orchestrator.steer.bisector import Bisector
+from orchestrator.store.schema import RunManifest
+from orchestrator.subjects import subject_of
+from orchestrator.version import VERSION
+
+FORWARDED = ("HF_TOKEN", "HF_HOME", "HF_ENDPOINT")
+FORWARDED_PREFIX = "HF_HUB_"
+
+
+@dataclass
+class Job:
+    """Two jobs are equal if they would run the same trials, and ask the same of them."""
+
+    plan: Plan
+    recipe: Recipe
+    needs: dict[str, Needs]  # by config, also for those that the plan may gain
+    subject: Subject = field(compare=False)
+    settings: SlotSettings = field(compare=False)
+    chooser: Search | Bisector | None = field(compare=False)
+    options: Options = field(compare=False)
+    is_revised: IsRevised = field(compare=False)
+
+    def admit(self, configs: Mapping[str, Config]) -> bool:
+        """Take on more configs, unless they need what the slots were not told of. Return whether it has."""
+        wanted = {key: needs_of(self.subject, one, self.options.packages) for key, one in configs.items()}
+        known = set(map(at_any_revision, self.needs.values()))
+        preparations = self.settings.task.preparations
+        for key, need in wanted.items():
+            call = self.subject.preparation(configs[key])
+            if at_any_revision(need) not in known:
+                return False
+            if call is not None and call not in preparations[need.environment.at(None)]:
+                return False
+        self.needs |= wanted
+        self.add_to_recipe(configs)
+        return True
+
+    def add_to_recipe(self, configs: Mapping[str, Config]) -> None:
+        subject, setup = self.subject, self.subject.setup
+        for key, config in configs.items():
+            files = [*subject.files(config, source.never if setup else self.is_revised)]
+            files += setup.subject.files(config, self.is_revised) if setup else ()
+            self.recipe.add(key, self.needs[key].resources, files)
+
+    def call(self, key: str, config: Config) -> Call:
+        """Return how a slot runs a config."""
+        need, settings, setup = self.needs[key], self.settings, None
+        if self.subject.setup and settings.setup and need.setup:
+            setup = settings.setup.call(self.subject.setup.subject.arguments(config), need.setup)
+        return replace(settings.task.call(self.subject.arguments(config), need.environment), setup=setup)
+
+    def guessed_seconds(self, configs: Mapping[str, Config]) -> dict[str, float]:
+        """Return the task's own guess at each config's time; nothing unless it has one for all."""
+        found = {}
+        for key, config in configs.items():
+            if (seconds := self.subject.seconds(config)) is None:
+                return {}
+            found[key] = seconds
+        return found
+
+
+def expand(sweep: SweepDefinition, options: Options, name: str) -> Plan:
+    """Return only a sweep's plan, which is quick, since nothing is packed."""
+    return Expansion(sweep, subject_of(sweep, options), options, name).plan()
+
+
+def name_of(sweep: SweepDefinition, options: Options) -> str:
+    """Return the name of the sweep's file, or else of its subject."""
+    return sweep.origin.file.stem if sweep.origin.file else subject_of(sweep, options).name
+
+
+def compile_sweep(
+    sweep: SweepDefinition, options: Options, earlier: RunManifest | None = None, plan: Plan | None = None
+) -> Job:
+    """`earlier` is what last ran in the sweep's folder. A `plan` takes the place of the sweep's own grid."""
+    subject = subject_of(sweep, options)
+    chooser: Search | Bisector | None = None
+    possible: dict[str, Config] = {}
+    if not plan:
+        expansion = Expansion(
+            sweep, subject, options, name_of(sweep, options), earlier.ids if earlier else {}
+        )
+        if options.search:
+            chooser = Search(expansion, earlier.plan if earlier else None)
+            plan, possible = chooser.first, chooser.survey.configs
+        elif (plan := expansion.plan()).bisection:
+            chooser = Bisector(plan, expansion.key, earlier.plan if earlier else None)
+            plan = chooser.first
+    configs = possible | plan.configs
+    shared: dict[Needs, Needs] = {}  # a large grid has few distinct ones
+    found = ((key, needs_of(subject, config, options.packages)) for key, config in configs.items())
+    needs = {key: shared.setdefault(need, need) for key, need in found}
+
+    tested = subject.setup.subject if subject.setup else subject
+    sweep_file = None if tested.program else sweep.origin.python_file
+    shipping = Shipping(sweep, plan, options, sweep_file) if plan.revisions else None
+    own = [(configs[key], need.environment) for key, need in needs.items()]
+    of_setup = [(configs[key], need.setup) for key, need in needs.items() if need.setup]
+    setup = launchable(tested, plan, of_setup, shipping) if subject.setup else None
+    task = launchable(subject, plan, own, None if setup else shipping)
+    settings = SlotSettings(
+        version=VERSION,
+        task=task,
+        setup=setup,
+        setup_control=subject.setup and subject.setup.control,
+        forwarded=forwarded(options.forward_env),
+        cwd=os.getcwd(),
+        driver_on_gpus={uuid: {os.getpid()} for uuid in gpus.used_by_this_process()},
+        timeout=options.timeout,
+        setup_timeout=options.timeout if "timeout" in options.given else None,
+        grows=plan.grows if plan.policy.skip_larger else [],
+        keep_contaminated=options.keep_contaminated,
+        is_profiled=options.profiled,
+        start_id=secrets.token_hex(8),
+    )
+    is_revised = shipping.is_revised if shipping else source.never
+    job = Job(plan, recipe_of(settings, options), needs, subject, settings, chooser, options, is_revised)
+    job.add_to_recipe(configs)
+    return job
+
+
+def needs_of(subject: Subject, config: Config, requirements: Sequence[str]) -> Needs:
+    """Return what a config needs. Its revision and the `requirements` of `--with` are for what is tested."""
+    tested = subject.setup.subject if subject.setup else subject
+    environment = tested.environment(config, requirements).at(config.get(COMMIT))
+    if subject.setup:
+        return Needs(subject.resources(config), subject.environment(config), setup=environment)
+    return Needs(subject.resources(config), environment)
+
+
+def at_any_revision(need: Needs) -> Needs:
+    """Return the needs without their revision, which comes with each block."""
+    return Needs(need.resources, need.environment.at(None), need.setup and need.setup.at(None))
+
+
+def launchable(
+    subject: Subject, plan: Plan, runs: Sequence[tuple[Config, Environment]], shipping: Shipping | None
+) -> Launchable:
+    """Return what a slot needs to start the subject's process for each of these configs."""
+    packed = subject.pack(plan, [one for one, _ in runs], shipping.is_revised if shipping else source.never)
+    packed, shipment = shipping.shipped(packed) if shipping else (packed, None)
+    calls: dict[Environment, dict[str, Config]] = {}
+    for config, environment in runs:
+        distinct = calls.setdefault(environment.at(None), {})
+        if (arguments := subject.preparation(config)) is not None:
+            distinct[identity(arguments)] = arguments
+    preparations = {environment: list(distinct.values()) for environment, distinct in calls.items()}
+    return Launchable(packed, preparations, subject.declaration.setup, subject.program, shipment)
+
+
+def recipe_of(settings: SlotSettings, options: Options) -> Recipe:
+    sources = [one.source for one in settings.launchables]
+    facts = {name: text for one in sources for name, text in one.code.items()}
+    facts |= {"--with": " ".join(options.packages)} if options.packages else {}
+    for name, text in settings.forwarded.items():  # the others say only where this machine keeps its models
+        if name in ("OMP_NUM_THREADS", *options.forward_env) and not is_secret(name):
+            facts[f"${name}"] = text
+    inputs = frozenset().union(*(one.inputs for one in sources))
+    return Recipe(secrets_of(settings).mask(facts), Path(sources[0].home), inputs)
+
+
+def secrets_of(settings: SlotSettings) -> Secrets:
+    environments = [environment for one in settings.launchables for environment in one.environments]
+    assigned = [pair for one in environments for pair in variables.expand(dict(one.env), os.environ).items()]
+    return Secrets([*settings.forwarded.items(), *assigned])
+
+
+def forwarded(named: Sequence[str]) -> dict[str, str]:
+    for name in named:
+        if "=" in name:
+            raise BadInput(
+                f"--forward-env takes a name alone; set {name.partition('=')[0]} in the environment"
+            )
+        if name not in os.environ:
+            raise BadInput(f"--forward-env {name}: that variable is not set")
+    wanted = {*named, *FORWARDED}
+    if not has_rays_thread_count():
+        wanted.add("OMP_NUM_THREADS")
+    return {
+        name: text for name, text in os.environ.items() if name in wanted or name.startswith(FORWARDED_PREFIX)
+    }
+
+
+def has_rays_thread_count() -> bool:
+    """Return whether OMP_NUM_THREADS is the 1 that `ray submit`, `ray exec` and `ray job submit` export."""
+    over_ssh = os.environ.get("PYTHONWARNINGS") == "ignore"  # Ray exports the two together
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return os.environ.get("OMP_NUM_THREADS") == "1" and (over_ssh or in_job)

@@ -1,0 +1,39 @@
+"""`{axis}` in a command, a load, a requirement or a reset.
+
+`{{name}}` is the text `{name}`. `${name}`, and other braces such as JSON's, stay as they are. `{a.b}` is a
+placeholder only if there is such an axis, since code may hold that text.
+"""
+
+import re
+from collections.abc import Container, Mapping
+from typing import Any
+
+FOLDER, PORT, SEED = "trial__dir", "trial__port", "trial__seed"  # the trial fills these, and not the grid
+NAME = r"[A-Za-z_]\w*(?:\.\w+)*"
+PLACEHOLDER = re.compile(rf"\{{\{{(?P<escaped>{NAME})\}}\}}|(?<!\$)\{{(?P<name>{NAME})\}}")
+# In a command, `{axis...}` and `{axis?--flag}` stand for any number of arguments.
+SEVERAL = re.compile(rf"\{{(?P<name>{NAME})(?:\.\.\.|\?(?P<switched>[^{{}}]+))\}}")
+
+
+def names(text: str, axes: Container[str] = ()) -> list[str]:
+    """Return the placeholders in a text, each once."""
+    found = filter(None, (match["name"] for match in PLACEHOLDER.finditer(text)))
+    return list(dict.fromkeys(name for name in found if "." not in name or name in axes))
+
+
+def alone(text: str) -> str | None:
+    """Return the placeholder that is the whole of a text, if it is one."""
+    match = PLACEHOLDER.fullmatch(text)
+    return match["name"] if match else None
+
+
+def fill(text: str, values: Mapping[str, Any]) -> str:
+    """Return the text with these values in it. None is the empty text."""
+
+    def replacement(match: re.Match[str]) -> str:
+        name = match["escaped"] or match["name"]
+        if "." in name and name not in values:
+            return match[0]
+        return f"{{{name}}}" if match["escaped"] else "" if values[name] is None else str(values[name])
+
+    return PLACEHOLDER.sub(replacement, text)
