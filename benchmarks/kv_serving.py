@@ -21,8 +21,8 @@ import torch
 
 from benchmarks.kv_decode import bandwidth, weight_bytes
 from orchestrator import Load, measure
-from orchestrator.command.own import free_port
-from orchestrator.serving.load import run_load
+from orchestrator.subjects.served.load import run_load
+from orchestrator.trial.own import free_port
 from tasks.kv.engines import fp8
 from tasks.kv.engines.store import Store
 from tasks.kv.engines.tuned import TunedEngine

@@ -22,7 +22,7 @@ from typing import Any
 import psutil
 
 from orchestrator.measure.recorder import recorder
-from orchestrator.serving.load import Load, run_load
+from orchestrator.subjects.served.load import Load, run_load
 
 SERVER = Path(__file__).parent.parent / "tests" / "serving" / "scripted_server.py"
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from orchestrator.model.constraint import parse
-from orchestrator.serving.load.arrivals import poisson_arrivals
-from orchestrator.serving.load.limits import Limits
-from orchestrator.serving.load.metrics import duration_s
-from orchestrator.serving.load.request import IsDecided, Request, Traffic
-from orchestrator.serving.load.run import OPEN_BURST
-from orchestrator.serving.load.search import Search, answer_rate, highest_passing, nearest_rung, rung
+from orchestrator.subjects.served.load.arrivals import poisson_arrivals
+from orchestrator.subjects.served.load.limits import Limits
+from orchestrator.subjects.served.load.metrics import duration_s
+from orchestrator.subjects.served.load.request import IsDecided, Request, Traffic
+from orchestrator.subjects.served.load.run import OPEN_BURST
+from orchestrator.subjects.served.load.search import Search, answer_rate, highest_passing, nearest_rung, rung
 
 SEEDS, ENDLESS = 40, 20_000
 PREFILL_S, WEIGHTS_S = 0.115, 0.005

@@ -10,8 +10,8 @@ from orchestrator.errors import BadInput, SweepStopped, Unsupported
 from orchestrator.model import plots as plot
 from orchestrator.model.task import task
 from orchestrator.plan.grid import grid, zipped
-from orchestrator.serving.load import Load
-from orchestrator.serving.settings import Server
+from orchestrator.subjects.served.load import Load
+from orchestrator.subjects.served.settings import Server
 from orchestrator.sweep import Sweep
 
 if TYPE_CHECKING:

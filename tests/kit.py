@@ -14,7 +14,6 @@ import psutil
 
 from orchestrator import Sweep, grid
 from orchestrator.cli.run import load_sweep
-from orchestrator.command.subject import Command
 from orchestrator.driver.job import compile_sweep, expand
 from orchestrator.driver.pairing import pairings
 from orchestrator.model.needs import Resources
@@ -29,6 +28,7 @@ from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
+from orchestrator.subjects.command.subject import Command
 
 ROOT = Path(__file__).parent.parent
 HEADER = """\

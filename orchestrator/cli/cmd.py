@@ -10,7 +10,7 @@ from orchestrator.errors import BadInput
 from orchestrator.plan.axes import Text
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.grid import grid
-from orchestrator.serving.settings import Server
+from orchestrator.subjects.served.settings import Server
 
 
 def main(argv: Sequence[str]) -> int:
@@ -53,8 +53,8 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     run.add_options(parser)
     given = vars(parser.read(argv))
 
-    from orchestrator.command import result_file
-    from orchestrator.command.subject import Command
+    from orchestrator.subjects.command import result_file
+    from orchestrator.subjects.command.subject import Command
 
     hardware = {name: text for name in NEEDS if (text := given.pop(name)) is not None}
     keys = {name: text for name in ("ready", "reset") if (text := given.pop(name)) is not None}

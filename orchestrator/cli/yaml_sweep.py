@@ -10,8 +10,6 @@ from typing import Any
 from orchestrator.cli import sweep_file, yaml_document
 from orchestrator.cli.arguments import NEEDS, split
 from orchestrator.cli.yaml_document import Node
-from orchestrator.command import metrics, result_file
-from orchestrator.command.subject import Command
 from orchestrator.errors import BadInput, Misplaced, unknown
 from orchestrator.model import constraint
 from orchestrator.model.question import directions
@@ -19,8 +17,10 @@ from orchestrator.plan.axes import WORDS, InFile, Text
 from orchestrator.plan.definition import Origin, SweepDefinition
 from orchestrator.plan.grid import Exclude, Grid, grid, zipped
 from orchestrator.plan.options import Options, valid
-from orchestrator.serving.load.settings import Load
-from orchestrator.serving.settings import NO_RANKS, Server
+from orchestrator.subjects.command import metrics, result_file
+from orchestrator.subjects.command.subject import Command
+from orchestrator.subjects.served.load.settings import Load
+from orchestrator.subjects.served.settings import NO_RANKS, Server
 
 GOALS = ("minimize", "maximize")
 RESULTS = ("results", "results_rows", "results_key")

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.command import own
 from orchestrator.driver.job import compile_sweep, expand
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import recorder
@@ -18,9 +17,9 @@ from orchestrator.model.status import Status
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import Options
 from orchestrator.slot.server.process import running
-from orchestrator.subjects import subject_of
+from orchestrator.subjects.build import subject_of
 from orchestrator.terminal.text import console, say
-from orchestrator.trial import loading, outcome, rank
+from orchestrator.trial import loading, outcome, own, rank
 
 
 def debug(sweep: SweepDefinition, options: Options) -> int:

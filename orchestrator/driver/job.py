@@ -26,7 +26,7 @@ from orchestrator.slot.masking import Secrets, is_secret
 from orchestrator.slot.settings import Call, Launchable, SlotSettings
 from orchestrator.steer.bisector import Bisector
 from orchestrator.store.schema import RunManifest
-from orchestrator.subjects import subject_of
+from orchestrator.subjects.build import subject_of
 from orchestrator.version import VERSION
 
 FORWARDED = ("HF_TOKEN", "HF_HOME", "HF_ENDPOINT")

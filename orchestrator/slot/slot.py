@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.command import own
 from orchestrator.environments.cache import BuildFailed
 from orchestrator.measure.team import Meeting
 from orchestrator.model.config import Config, at_least_as_large
@@ -27,6 +26,7 @@ from orchestrator.slot.pool import CANNOT_LOAD, CannotPrepare
 from orchestrator.slot.runner import Launch, Runner
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.supervise import Ending
+from orchestrator.trial import own
 
 CONTAMINATED_ATTEMPTS, KILLED_ATTEMPTS = 3, 4
 

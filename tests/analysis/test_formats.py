@@ -12,7 +12,7 @@ from orchestrator import Sweep, grid, load
 from orchestrator.analysis.formats import as_csv, markdown_table
 from orchestrator.cli.main import main
 from orchestrator.model.question import Metric
-from orchestrator.serving.load.search import rung
+from orchestrator.subjects.served.load.search import rung
 from orchestrator.terminal.columns import estimate
 from tests.kit import folder_with
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from orchestrator import BadInput
 from orchestrator.cli.main import main
-from orchestrator.command import child, metrics, printed_json
 from orchestrator.plan import code
 from orchestrator.plan.axes import Text
+from orchestrator.subjects.command import child, metrics, printed_json
 from tests.kit import command_sweep, job_of, on_a_slot, words_of
 
 PYTHON = shlex.quote(sys.executable)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.command import readers
-from orchestrator.command.readers.parts import Unreadable
 from orchestrator.model.question import Objective
+from orchestrator.subjects.command import readers
+from orchestrator.subjects.command.readers.parts import Unreadable
 
 
 def read(data, path=None, key=()):

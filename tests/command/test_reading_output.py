@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from orchestrator import grid
 from orchestrator.cli.main import main
 from orchestrator.cli.run import load_sweep
-from orchestrator.command import checked_output, metrics, printed_json
-from orchestrator.command.result_file import Results
-from orchestrator.command.template import parse
 from orchestrator.measure.recorder import recorder
 from orchestrator.results.cases import by_case
+from orchestrator.subjects.command import checked_output, metrics, printed_json
+from orchestrator.subjects.command.result_file import Results
+from orchestrator.subjects.command.template import parse
 from tests.kit import Bench, command_sweep, job_of, on_a_slot
 
 

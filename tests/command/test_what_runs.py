@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 
 from orchestrator import BadInput, grid
 from orchestrator.cli.run import load_sweep
-from orchestrator.command import metrics
-from orchestrator.command.template import parse
 from orchestrator.measure.recorder import recorder
 from orchestrator.model import variables
 from orchestrator.model.config import identity
@@ -20,6 +18,8 @@ from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.slot.written import FolderWatch
 from orchestrator.steer.collisions import Collisions
+from orchestrator.subjects.command import metrics
+from orchestrator.subjects.command.template import parse
 from tests.kit import command_sweep, job_of, on_a_slot, words_of
 
 SHOW = """import json, os, socket, sys

@@ -11,7 +11,7 @@ import pytest
 
 from orchestrator import load
 from orchestrator.cli.main import main
-from orchestrator.command import readers
+from orchestrator.subjects.command import readers
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 GOOGLE = """

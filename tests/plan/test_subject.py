@@ -7,11 +7,11 @@ import pytest
 
 from orchestrator import BadInput, Load, Server, Sweep, grid, task
 from orchestrator.cli import cmd, run
-from orchestrator.command.result_file import Results
-from orchestrator.command.subject import Command
 from orchestrator.driver.job import compile_sweep
 from orchestrator.model import placeholders
 from orchestrator.plan.definition import Origin
+from orchestrator.subjects.command.result_file import Results
+from orchestrator.subjects.command.subject import Command
 from tests.kit import job_of, words_of
 
 SERVE = "serve --port {trial__port} -np {slots}"

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from orchestrator import Sweep, grid, plot
 from orchestrator.cli.main import main
 from orchestrator.model.question import Metric
-from orchestrator.serving.load.search import rung
+from orchestrator.subjects.served.load.search import rung
 from tests.kit import folder_with
 from tests.report.browsing import EXAMPLES, IN_CHROMIUM, column, figure
 from tests.report.kit import MARKUP, ODD_METRIC, awkward, finished, study, study_outcome

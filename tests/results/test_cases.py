@@ -12,8 +12,6 @@ from orchestrator import BadInput, Sweep, grid, load
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
-from orchestrator.command.result_file import Results
-from orchestrator.command.subject import Command
 from orchestrator.driver.finish import finish
 from orchestrator.driver.job import expand
 from orchestrator.driver.run_writer import RunWriter
@@ -29,6 +27,8 @@ from orchestrator.results.state import RunState
 from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
+from orchestrator.subjects.command.result_file import Results
+from orchestrator.subjects.command.subject import Command
 from tests.kit import state_with, trial_of
 
 

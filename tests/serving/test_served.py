@@ -17,9 +17,9 @@ from orchestrator.model.config import grouped
 from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
-from orchestrator.serving import cause
 from orchestrator.steer.capacity import Capacity, Node, reserve
 from orchestrator.steer.planner import Planner
+from orchestrator.subjects.served import cause
 from tests.kit import ROOT, raysweep, trial_of
 
 SCRIPTED = f"{sys.executable} {ROOT}/tests/serving/scripted_server.py --port {{trial__port}}"

@@ -8,14 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from orchestrator.command import own
 from orchestrator.errors import BadInput
 from orchestrator.model.config import Config
 from orchestrator.model.placeholders import PORT, SEED
 from orchestrator.model.status import Status
-from orchestrator.serving import cause, control
-from orchestrator.serving.settings import is_path
-from orchestrator.serving.subject import ServerControl
 from orchestrator.slot import gpus
 from orchestrator.slot.host import kill_trial
 from orchestrator.slot.launcher import Stopped
@@ -25,6 +21,10 @@ from orchestrator.slot.pool import CannotPrepare, Pool
 from orchestrator.slot.settings import Call, SlotSettings
 from orchestrator.slot.stages import StageFailed
 from orchestrator.slot.supervise import UNKILLABLE_S, Ending, Observer, supervise
+from orchestrator.subjects.served import cause, control
+from orchestrator.subjects.served.settings import is_path
+from orchestrator.subjects.served.subject import ServerControl
+from orchestrator.trial import own
 from orchestrator.trial.outcome import COLOURS
 from orchestrator.trial.seeding import IMPORT_SEED
 

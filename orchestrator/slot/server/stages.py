@@ -8,7 +8,6 @@ from secrets import token_hex
 
 from orchestrator.model.columns import PROCESS, SETUP_START
 from orchestrator.model.needs import Environment, Resources
-from orchestrator.serving.subject import ServerControl
 from orchestrator.slot import topology
 from orchestrator.slot.cores import CoreAllocator, Pinning
 from orchestrator.slot.events import Spoilt
@@ -18,6 +17,7 @@ from orchestrator.slot.pool import Pool
 from orchestrator.slot.server.process import RunningServer
 from orchestrator.slot.settings import Call, SlotSettings
 from orchestrator.slot.stages import Say, Stage, StageFailed, Stages, Wanted
+from orchestrator.subjects.served.subject import ServerControl
 
 SERVERS_LOG = b"\n[the server's log]\n"
 

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.constraint import parse
-from orchestrator.serving.load import Load, run_load
+from orchestrator.subjects.served.load import Load, run_load
 from tests.kit import ROOT
 
 

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from orchestrator.serving.load import METRICS
-from orchestrator.serving.load.arrivals import poisson_arrivals
-from orchestrator.serving.load.client import LoadFailed
+from orchestrator.subjects.served.load import METRICS
+from orchestrator.subjects.served.load.arrivals import poisson_arrivals
+from orchestrator.subjects.served.load.client import LoadFailed
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from orchestrator.model.question import Metric
 from orchestrator.model.serving import METRICS
 from orchestrator.report.figures import figures
 from orchestrator.results.state import RunState
-from orchestrator.serving.load.search import rung
 from orchestrator.stats.verdict import Verdict
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
+from orchestrator.subjects.served.load.search import rung
 from tests.report.kit import state_of
 
 PLAIN = dict.fromkeys(METRICS[1:], 10.0) | {"failed_requests": 0}

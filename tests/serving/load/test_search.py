@@ -11,15 +11,15 @@ import pytest
 
 from benchmarks.load_search import SERVERS, find_capacity
 from orchestrator.model.constraint import parse
-from orchestrator.serving.load import search
-from orchestrator.serving.load.arrivals import poisson_arrivals
-from orchestrator.serving.load.calibration import calibrate
-from orchestrator.serving.load.cautions import client_strain
-from orchestrator.serving.load.limits import Limits
-from orchestrator.serving.load.metrics import percentile, summarize
-from orchestrator.serving.load.protocol import Answer
-from orchestrator.serving.load.request import Request, Traffic
-from orchestrator.serving.load.search import nearest_rung, rung
+from orchestrator.subjects.served.load import search
+from orchestrator.subjects.served.load.arrivals import poisson_arrivals
+from orchestrator.subjects.served.load.calibration import calibrate
+from orchestrator.subjects.served.load.cautions import client_strain
+from orchestrator.subjects.served.load.limits import Limits
+from orchestrator.subjects.served.load.metrics import percentile, summarize
+from orchestrator.subjects.served.load.protocol import Answer
+from orchestrator.subjects.served.load.request import Request, Traffic
+from orchestrator.subjects.served.load.search import nearest_rung, rung
 
 
 def queueing(arrivals, slots):

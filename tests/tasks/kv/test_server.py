@@ -10,9 +10,9 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from orchestrator import Load
-from orchestrator.command.own import free_port
 from orchestrator.measure.recorder import recorder
-from orchestrator.serving.load import run_load
+from orchestrator.subjects.served.load import run_load
+from orchestrator.trial.own import free_port
 from tasks.kv.models.source import locate
 from tasks.kv.prompts import synthetic
 from tasks.kv.serving.settings import parse

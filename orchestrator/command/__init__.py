@@ -1,1 +1,0 @@
-"""Any command as a task. A trial imports this, so `packing` alone may need more than the standard library."""

@@ -1,0 +1,1 @@
+"""Any command as the subject."""

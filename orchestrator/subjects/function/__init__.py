@@ -1,0 +1,1 @@
+"""A Python function as the subject: finding its code, and what the driver has changed since its import."""

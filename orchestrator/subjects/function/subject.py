@@ -1,0 +1,178 @@
+"""A Python function as the subject."""
+
+import ast
+import inspect
+import os
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import BadInput
+from orchestrator.model.config import Config
+from orchestrator.model.plan import Plan
+from orchestrator.model.task import annotations, declared
+from orchestrator.plan import code, source
+from orchestrator.plan.axes import REQUIRED, Axis
+from orchestrator.plan.source import IsRevised, Source
+from orchestrator.plan.subject import GridAxes, Subject, texts_in
+from orchestrator.subjects.function import driver_state, fingerprint
+from orchestrator.subjects.function.object_digest import Description, users_file
+
+
+class FunctionSubject(Subject):
+    def __init__(self, function: Any, grid: GridAxes, sweep_file: Path | None, folder: Path) -> None:
+        """`folder` has the user's modules, if there is no sweep file."""
+        if not callable(function):
+            raise BadInput(f"a task must be a function, not {function!r}")
+        self.function, self.declaration = function, declared(function)
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.rank_axis = self.declaration.ranks if isinstance(self.declaration.ranks, str) else None
+        self._sweep_file, self._home = sweep_file, sweep_file.parent if sweep_file else folder
+
+        parameters, kinds = inspect.signature(function).parameters.values(), annotations(function)
+        if any(p.kind is p.POSITIONAL_ONLY for p in parameters):
+            raise BadInput("a task's parameters are passed by name, so none can be positional-only")
+        named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        self.axes = [
+            Axis(name, kinds.get(name, Any), REQUIRED if p.default is p.empty else p.default)
+            for name, p in named.items()
+        ]
+        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        others = [name for name in grid.texts if self.takes_any and name not in named]
+        self._optional = [name for name in others if name in grid.optional]
+        self.axes += [Axis(name, default=None if name in self._optional else REQUIRED) for name in others]
+        self._files: dict[str, list[Path]] = {}  # by the text that names them
+
+    def arguments(self, config: Config) -> Config:
+        given = super().arguments(config)
+        return {
+            axis: value for axis, value in given.items() if value is not None or axis not in self._optional
+        }
+
+    def files(self, config: Config, is_revised: IsRevised) -> Collection[Path]:
+        """A text may be a path from where the sweep starts, or the name of a module beside the sweep file."""
+        found = []
+        for text in texts_in(self.arguments(config)):
+            if text not in self._files:
+                file = code.path_of(text, Path.cwd())
+                is_script = file.suffix == ".py" and os.path.isfile(file)
+                modules = (
+                    [text.partition(":")[0]] if text.partition(":")[0].replace(".", "").isidentifier() else []
+                )
+                reached = code.closure(modules, [self._home])
+                reached |= code.closure(code.imported([code.parse(file)]), [file.parent]) if is_script else {}
+                own = [file] * (os.path.isabs(text) or not is_revised(file))
+                self._files[text] = [
+                    *own,
+                    *(f for f in reached if not is_revised(f) and f != self._sweep_file),
+                ]
+            found += self._files[text]
+        return found
+
+    def pack(self, plan: Plan, configs: Collection[Config], is_revised: IsRevised) -> Source:
+        function, prepare, home, sweep_file = (
+            self.function,
+            self.declaration.prepare,
+            self._home,
+            self._sweep_file,
+        )
+        environments = set(map(self.environment, configs))
+        wanted = [module for one in environments for module in one.preload]
+        place, facts, state = locate(function), {}, driver_state.DriverState()
+        statements: list[ast.stmt] = []
+        if not place:
+            description = Description(function, sweep_file)
+            facts["the task's code"] = code.digest(description.parts)
+            wanted += description.modules
+        if place and place.file != sweep_file and place.module != "__main__":
+            wanted.append(place.module)
+        elif file := place.file if place else sweep_file:
+            statements = fingerprint.relevant(code.parse(file), [place.name] if place else [])
+            facts[f"the task's code in {file.name}"] = code.code_digest(statements)
+            wanted += code.imported(statements)
+
+        places = list(filter(None, [place, prepare and locate(prepare)]))
+        on_path = [dict(one.env).get("PYTHONPATH", "").split(os.pathsep) for one in environments]
+        folders = [
+            home,
+            *(one.root for one in places),
+            *(Path(f).resolve() for fs in on_path for f in fs if f),
+        ]
+        used = code.closure(wanted, list(dict.fromkeys(folders)), is_anywhere=True)
+        used.pop(sweep_file, None)  # type: ignore[arg-type]
+        for file in sorted(used):
+            if not is_revised(file):
+                name = f"the task's code in {file.relative_to(used[file])}"
+                facts[name] = code.digest([facts.get(name, ""), code.code_digest(code.parse(file).body)])
+        if place:
+            state = driver_state.find(sys.modules[place.module], place.name, used.keys() - {place.file})
+            for name, value in state.values.items():
+                facts[f"the task's setting {name}"] = code.digest(Description(value, sweep_file).parts)
+
+        packages: dict[str, bytes] = {}
+        for other in (one for one in places if one.root != home):
+            top = other.root / other.file.relative_to(other.root).parts[0]
+            packages |= source.read(source.tree(top), other.root, is_revised)
+        own = [*statements, *(code.parse(file) for file in used if used[file] == home)]
+        named = {code.path_of(text, folder) for text in code.literals(own) for folder in (home, Path.cwd())}
+        return Source(
+            home=str(home),
+            beside=source.read(self._beside(wanted), home, is_revised),
+            task=reference(function, is_revised),
+            code=facts,
+            inputs=frozenset(
+                f for f in named if not is_revised(f) and not os.path.isdir(f) and f != sweep_file
+            ),
+            packages=packages,
+            prepare=prepare and reference(prepare, is_revised),
+            argv=list(sys.argv),
+            settings=state.settings,
+            warnings=state.warnings,
+        )
+
+    def _beside(self, wanted: list[str]) -> set[Path]:
+        """Return the files that travel. A computed name cannot be traced, so all modules of the folder do."""
+        home = self._home
+        found = {file for file in home.glob("*.py") if file.is_file() and os.access(file, os.R_OK)}
+        at_import = code.imported([code.parse(self._sweep_file)]) if self._sweep_file else ()
+        scope = [self.function, *getattr(self.function, "__globals__", {}).values()]
+        in_scope = [v.__name__ if inspect.ismodule(v) else getattr(v, "__module__", None) for v in scope]
+        reached = code.closure([*wanted, *at_import, *filter(users_file, in_scope)], [home])  # type: ignore[list-item]
+        return found.union(
+            *(source.tree(home / top) for top in {f.relative_to(home).parts[0] for f in reached})
+        )
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Where importing a file defines a function."""
+
+    file: Path
+    root: Path  # the folder on sys.path through which `module` is found
+    module: str
+    name: str
+
+
+def locate(function: Callable[..., Any]) -> Definition | None:
+    """Return None for a closure, or a function of a notebook."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    name, path = getattr(function, "__qualname__", ""), getattr(module, "__file__", None)
+    if not module or not path or not path.endswith(".py") or getattr(module, name, None) is not function:
+        return None
+    file = Path(path).resolve()
+    top_level = code.parse(file).body if file.exists() else []
+    if not any(isinstance(s, ast.FunctionDef) and s.name == name for s in top_level):
+        return None
+    depth = module.__name__.count(".") + (file.name == "__init__.py")
+    return Definition(file, file.parents[depth], module.__name__, name)
+
+
+def reference(function: Callable[..., Any], is_revised: IsRevised) -> dict[str, str]:
+    """Return how a worker finds a function."""
+    if not (place := locate(function)):
+        return source.pickled(function)
+    if place.file.parent == place.root and not is_revised(place.file):
+        return {"file": place.file.name, "name": place.name}
+    return {"module": place.module, "name": place.name}

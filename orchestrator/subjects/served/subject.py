@@ -1,0 +1,168 @@
+"""A server with its client as the subject. The slot starts the server, and a trial runs only the client."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import BadInput
+from orchestrator.model import constraint, placeholders
+from orchestrator.model.config import Config
+from orchestrator.model.needs import Environment, Resources
+from orchestrator.model.placeholders import PORT, SEED
+from orchestrator.model.plan import Plan
+from orchestrator.model.question import Metric, Objective
+from orchestrator.model.serving import CAPACITY, FAILED, METRICS, TOKEN_RATE, UNITS
+from orchestrator.model.task import Declaration
+from orchestrator.plan import code, source
+from orchestrator.plan.axes import REQUIRED, Axis
+from orchestrator.plan.source import IsRevised, Source
+from orchestrator.plan.subject import GridAxes, SetUp, Subject, texts_in
+from orchestrator.subjects.command.subject import Command, CommandSubject
+from orchestrator.subjects.served import settings
+from orchestrator.subjects.served.control import LoadClient, ServerProgram
+from orchestrator.subjects.served.load.limits import refuse_choices, refuse_hopeless_search
+from orchestrator.subjects.served.load.search import RUNGS_PER_DOUBLING
+from orchestrator.subjects.served.load.settings import Load
+from orchestrator.subjects.served.settings import Server
+
+SHOWN = ["ttft_p95_ms", "tpot_p95_ms", FAILED]
+
+
+@dataclass(frozen=True)
+class ServerControl:
+    """What a slot must know of the server."""
+
+    server: Server
+    client_takes: list[str]  # of the port and the seed
+    prompts_follow_seed: bool  # whether two loads with one seed send the same requests
+
+
+class ServerSubject(CommandSubject):
+    role = "the server's command"
+
+    def __init__(self, server: Server, grid: GridAxes, folder: Path) -> None:
+        settings.check(server)
+        command = Command(server.command, gpus=server.gpus, cpus=server.cpus, accelerator=server.accelerator)
+        super().__init__(command, grid, folder, None, ServerProgram)
+        self.server = server
+
+
+class ServedSubject(Subject):
+    """It has the axes of both, the server's hardware, and otherwise is its client."""
+
+    def __init__(self, server: ServerSubject, client: Subject) -> None:
+        if client.declaration.ranks is not None:
+            raise BadInput(settings.NO_RANKS)
+        self._server, self._client = server, client
+        self.name, self.function, self.declaration = server.name, client.function, client.declaration
+        self.program, self.shared_file = client.program, client.shared_file
+        axes = {axis.name: axis for axis in server.axes}
+        for axis in client.axes:  # an annotation of the client's decides how a value is read
+            is_servers = axis.kind is Any and axis.name in axes
+            axes[axis.name] = replace(axis, texts=axes[axis.name].texts) if is_servers else axis
+        takes = [name for name in (PORT, SEED) if axes.pop(name, None) or client.takes_any]
+        self.axes = list(axes.values())
+        self.setup = SetUp(server, ServerControl(server.server, takes, isinstance(client, LoadSubject)))
+
+    def declare(self, plan: Plan) -> Plan:
+        return self._client.declare(plan)
+
+    def arguments(self, config: Config) -> Config:
+        own = self._client.arguments(config | {PORT: None, SEED: None})
+        return {name: value for name, value in own.items() if name not in (PORT, SEED)}
+
+    def normalize(self, config: Config) -> Config:
+        own = {axis.name: config[axis.name] for axis in self._client.axes if axis.name in config}
+        return self._server.normalize(config | self._client.normalize(own))
+
+    def resources(self, config: Config) -> Resources:
+        return replace(self._server.resources(config), client_cpus=self._server.server.client_cpus)
+
+    def environment(self, config: Config, requirements: Collection[str] = ()) -> Environment:
+        return self._client.environment(config | {PORT: None, SEED: None})
+
+    def files(self, config: Config, is_revised: IsRevised) -> Collection[Path]:
+        return self._client.files(config | {PORT: None, SEED: None}, is_revised)
+
+    def pack(self, plan: Plan, configs: Collection[Config], is_revised: IsRevised) -> Source:
+        packed = self._client.pack(plan, [one | {PORT: None, SEED: None} for one in configs], is_revised)
+        reset = self._server.server.reset
+        return replace(packed, code=packed.code | ({"the server's reset": reset} if reset else {}))
+
+
+class LoadSubject(Subject):
+    """The built-in client."""
+
+    name, takes_any, declaration = "load", True, Declaration()
+
+    def __init__(self, load: Load, grid: GridAxes, folder: Path, reset: str | None) -> None:
+        self._load, self._folder, self._reset = load, folder, reset
+        self.function = LoadClient(load, None, reset)
+        names = dict.fromkeys(
+            n for text in texts_in(vars(load)) for n in placeholders.names(text, grid.texts)
+        )
+        self.axes = [Axis(name, default=None if name in grid.optional else REQUIRED) for name in names]
+
+    def normalize(self, config: Config) -> Config:
+        self._load.filled(config)
+        return config
+
+    def declare(self, plan: Plan) -> Plan:
+        objective = plan.question.objective
+        if not objective:
+            searches = {self._load.filled(config).is_search for config in plan.configs.values()}
+            if len(searches) > 1:
+                raise BadInput(
+                    f"only the loads with rate=search have a {CAPACITY}. Sweep them apart from the others, "
+                    "or name the metric to rank by, with maximize or minimize"
+                )
+            objective = Objective(CAPACITY if True in searches else TOKEN_RATE, maximize=True)
+        known = {name: Metric(name, unit) for name, unit in UNITS.items()} | plan.metrics
+        known[CAPACITY] = replace(known[CAPACITY], resolution=math.log(2) / RUNGS_PER_DOUBLING)
+        pressures = [text for text in (self._load.concurrency, self._load.rate) if isinstance(text, str)]
+        return replace(
+            plan,
+            # A server that drops its hardest requests serves the others faster.
+            question=replace(plan.question, objective=objective, implied=[f"{FAILED}==0"]),
+            metrics=known,
+            show=plan.show or SHOWN,
+            is_load=True,
+            load_axis=next(
+                (axis for axis in map(placeholders.alone, pressures) if axis in plan.varying), None
+            ),
+        )
+
+    def files(self, config: Config, is_revised: IsRevised) -> Collection[Path]:
+        prompts = self._load.filled(config).prompts
+        return [code.path_of(prompts, self._folder)] if prompts and prompts != self._load.prompts else []
+
+    def pack(self, plan: Plan, configs: Collection[Config], is_revised: IsRevised) -> Source:
+        home, require = self._folder, plan.question.require
+        wanted = constraint.parse(require, may_name_baseline=True) if require else constraint.Constraint(())
+        refuse_choices(wanted)
+        loads = list(map(self._load.filled, configs))
+        for load in loads:
+            refuse_hopeless_search(load, wanted)
+        for load in {(load.prompts, load.api): load for load in loads}.values():
+            load.read_prompts(home)  # so that a bad file is refused before a server starts
+        files = {code.path_of(load.prompts, home) for load in loads if load.prompts}
+        small = [
+            f for f in files if f.is_relative_to(home) and f.stat().st_size <= source.LARGEST_BUNDLE // 2
+        ]
+        facts = {
+            f"the load's {key}": str(value) for key, value in vars(self._load).items() if value is not None
+        }
+        # Goodput and capacity depend on the limits, so trials under other limits must not be mixed in.
+        if limits := [str(clause) for clause in wanted.clauses if clause.column in METRICS]:
+            facts["the load's limits"] = " and ".join(limits)
+        is_fixed = not placeholders.names(str(self._load.prompts), plan.axes)
+        return Source(
+            home=str(home),
+            beside=source.read(small, home),
+            task=source.pickled(LoadClient(self._load, require, self._reset)),
+            code=facts,
+            inputs=frozenset(files if is_fixed else ()),
+            preload=["orchestrator.subjects.served.load.run"],
+        )
