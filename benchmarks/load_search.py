@@ -18,7 +18,13 @@ from orchestrator.subjects.served.load.limits import Limits
 from orchestrator.subjects.served.load.metrics import duration_s
 from orchestrator.subjects.served.load.request import IsDecided, Request, Traffic
 from orchestrator.subjects.served.load.run import OPEN_BURST
-from orchestrator.subjects.served.load.search import Search, answer_rate, highest_passing, nearest_rung, rung
+from orchestrator.subjects.served.load.search import (
+    RateSearch,
+    answer_rate,
+    highest_passing,
+    nearest_rung,
+    rung,
+)
 
 SEEDS, ENDLESS = 40, 20_000
 PREFILL_S, WEIGHTS_S = 0.115, 0.005
@@ -75,7 +81,9 @@ def find_capacity(server: TokenServer, seed: int, requests: int) -> tuple[float,
         traffic.rate = rung(index)
         return traffic
 
-    search = Search(send, lambda *_: None, Limits(parse(REQUIRE)), requests, duration_s(server.serve([0.0])))
+    search = RateSearch(
+        send, lambda *_: None, Limits(parse(REQUIRE)), requests, duration_s(server.serve([0.0]))
+    )
     first = nearest_rung(answer_rate(server.serve([0.0] * OPEN_BURST)))
     best = highest_passing(search.passes, first, nearest_rung(0.1))
     assert best is not None

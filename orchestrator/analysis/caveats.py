@@ -89,7 +89,9 @@ def about_the_environment(run_data: RunData) -> Iterator[str]:
             yield f"Trials ran on different hardware: {', '.join(sorted(values))}."
     if mixed := run_data.mixed_libraries():
         yield f"Some estimates pool trials that differ in: {', '.join(mixed)}."
-    if len(run_data.environment.get("trial__code", ())) > 1:
+    if changes := run_data.plan.mixed:
+        yield f"Old and new trials were mixed, though this had changed: {and_more(changes)}."
+    elif len(run_data.environment.get("trial__code", ())) > 1:
         yield "Trials ran different versions of the task's code; see trial__code in trials.parquet."
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.cli.arguments import Parser
-from orchestrator.doctor.finding import Finding, Section
+from orchestrator.doctor.finding import Diagnosis, Section
 from orchestrator.errors import BadInput
 
 STYLES = {"ok": "green", "note": "cyan", "warn": "bold yellow"}
@@ -38,7 +38,7 @@ def sections(address: str | None) -> Iterator[Section]:
     yield from cluster.examine(address)
 
 
-def studies() -> Iterator[Finding]:
+def studies() -> Iterator[Diagnosis]:
     from orchestrator.cli.sweep_file import bundled, python_sweep
     from orchestrator.doctor.software import lacking, version
     from orchestrator.driver.job import expand
@@ -53,10 +53,10 @@ def studies() -> Iterator[Finding]:
             setup = declared(sweep.task).setup or ""
             expand(sweep, Options.checked(quick=True), name)
         except BadInput as error:
-            yield Finding("note", f"{name}: {error}", setup_command(setup) or "reinstall raysweep")
+            yield Diagnosis("note", f"{name}: {error}", setup_command(setup) or "reinstall raysweep")
             continue
         extra = extra_in(setup)
         if extra and version("raysweep") and lacking(extra):
-            yield Finding("note", f"{name} lacks its libraries", setup_command(setup))
+            yield Diagnosis("note", f"{name} lacks its libraries", setup_command(setup))
         else:
-            yield Finding("ok", name)
+            yield Diagnosis("ok", name)

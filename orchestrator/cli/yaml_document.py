@@ -26,8 +26,8 @@ NOTHING = ("", "~", "null", "Null", "NULL")
 
 
 @dataclass(frozen=True)
-class Node:
-    value: str | list[Node] | dict[str, Node]  # unquoted, it is a `Text`
+class YamlNode:
+    value: str | list[YamlNode] | dict[str, YamlNode]  # unquoted, it is a `Text`
     line: int
     size: int = 1
     depth: int = 0
@@ -67,11 +67,11 @@ class Node:
             return None
         return readings(self.value)[0] if isinstance(self.value, Text) else self.value
 
-    def items(self) -> list[Node]:
+    def items(self) -> list[YamlNode]:
         """A lone value stands for a list of one."""
         return self.value if isinstance(self.value, list) else [self]
 
-    def mapping(self, what: str, keys: Collection[str] | None = None) -> dict[str, Node]:
+    def mapping(self, what: str, keys: Collection[str] | None = None) -> dict[str, YamlNode]:
         if not isinstance(self.value, dict):
             raise self.error(f"{what} takes lines of `name: value`, with a space after the colon")
         for key, node in self.value.items():
@@ -80,7 +80,7 @@ class Node:
         return self.value
 
 
-def read(path: Path) -> Node:
+def read(path: Path) -> YamlNode:
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)
@@ -125,39 +125,39 @@ class Reader:
 
     def __init__(self, text: str) -> None:
         self._events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        self._anchors: dict[str, Node] = {}
+        self._anchors: dict[str, YamlNode] = {}
         self._count = 0
 
-    def documents(self) -> list[Node]:
+    def documents(self) -> list[YamlNode]:
         found = [self._node(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
         return [node for node in found if not node.is_null]
 
-    def _node(self, event: Any, level: int) -> Node:
-        here, before = Node("", event.start_mark.line + 1), self._count
+    def _node(self, event: Any, level: int) -> YamlNode:
+        here, before = YamlNode("", event.start_mark.line + 1), self._count
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise here.error(f"*{event.anchor} names no anchor that ends above it")
             node = self._anchors[event.anchor]
             self._charge(here, node.size, level + node.depth)
-            return Node(node.value, here.line, node.size, node.depth)
+            return YamlNode(node.value, here.line, node.size, node.depth)
         if event.tag not in TAGS:
             raise here.error(f"the tag {event.tag} is not supported")
         self._charge(here, 1, level)
         if isinstance(event, yaml.ScalarEvent):
             is_text = event.style or event.tag in ("!", "tag:yaml.org,2002:str")
-            node = Node(event.value if is_text else Text(event.value.strip()), here.line)
+            node = YamlNode(event.value if is_text else Text(event.value.strip()), here.line)
         else:
             children = []
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
                 children.append(self._node(child, level + 1))
             value = children if isinstance(event, yaml.SequenceStartEvent) else paired(children)
             depth = 1 + max((one.depth for one in children), default=0)
-            node = Node(value, here.line, self._count - before, depth)
+            node = YamlNode(value, here.line, self._count - before, depth)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
 
-    def _charge(self, here: Node, size: int, level: int) -> None:
+    def _charge(self, here: YamlNode, size: int, level: int) -> None:
         self._count += size
         if level > DEEPEST:
             raise here.error(f"nesting is deeper than the limit of {DEEPEST} levels")
@@ -167,10 +167,10 @@ class Reader:
             )
 
 
-def paired(children: list[Node]) -> dict[str, Node]:
+def paired(children: list[YamlNode]) -> dict[str, YamlNode]:
     """Each value takes its key's line, which is the one to look for."""
-    own: dict[str, Node] = {}
-    merged: dict[str, Node] = {}
+    own: dict[str, YamlNode] = {}
+    merged: dict[str, YamlNode] = {}
     for key, node in zip(children[::2], children[1::2], strict=True):
         if not isinstance(key.value, str):
             raise key.error("a key must be a name; put a value that begins with { or [ in quotes")
@@ -180,5 +180,5 @@ def paired(children: list[Node]) -> dict[str, Node]:
         elif key.value in own:
             raise key.error(f"the key {key.value!r} is on line {own[key.value].line} already")
         else:
-            own[str(key.value)] = Node(node.value, key.line, node.size, node.depth)
+            own[str(key.value)] = YamlNode(node.value, key.line, node.size, node.depth)
     return merged | own

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.cli import sweep_file, yaml_document
 from orchestrator.cli.arguments import NEEDS, split
-from orchestrator.cli.yaml_document import Node
+from orchestrator.cli.yaml_document import YamlNode
 from orchestrator.errors import BadInput, Misplaced, unknown
 from orchestrator.model import constraint
 from orchestrator.model.question import directions
@@ -57,7 +57,7 @@ def from_yaml(path: Path) -> SweepDefinition:
         raise BadInput(f"{path}{joint}{error}") from error
 
 
-def build(written: Mapping[str, Node], path: Path) -> SweepDefinition:
+def build(written: Mapping[str, YamlNode], path: Path) -> SweepDefinition:
     keys = {key: node for key, node in written.items() if not node.is_null}
     for one, other in (("task", "command"), ("task", "load"), ("command", "load"), GOALS):
         if one in keys and other in keys:
@@ -94,7 +94,7 @@ def build(written: Mapping[str, Node], path: Path) -> SweepDefinition:
     return sweep
 
 
-def value_in(axis: str, node: Node, path: Path, is_alone: bool = False) -> InFile:
+def value_in(axis: str, node: YamlNode, path: Path, is_alone: bool = False) -> InFile:
     """Return an axis's value, which gets its type once the subject is known."""
     if isinstance(text := node.value, Text):
         if not text:
@@ -107,7 +107,7 @@ def value_in(axis: str, node: Node, path: Path, is_alone: bool = False) -> InFil
     return InFile(value, f"{path}, line {node.line}", node.is_null, is_alone)
 
 
-def columns(node: Node, what: str, path: Path) -> dict[str, list[InFile]]:
+def columns(node: YamlNode, what: str, path: Path) -> dict[str, list[InFile]]:
     found = {}
     for axis, values in node.mapping(what).items():
         if not values.items():
@@ -118,7 +118,7 @@ def columns(node: Node, what: str, path: Path) -> dict[str, list[InFile]]:
     return found
 
 
-def own_grid(keys: Mapping[str, Node], path: Path) -> Grid:
+def own_grid(keys: Mapping[str, YamlNode], path: Path) -> Grid:
     result = grid()
     if node := keys.get("grid"):
         if not node.items():
@@ -130,14 +130,14 @@ def own_grid(keys: Mapping[str, Node], path: Path) -> Grid:
     return result
 
 
-def without(base: Grid, exclude: Node, path: Path) -> Grid:
+def without(base: Grid, exclude: YamlNode, path: Path) -> Grid:
     for node in exclude.items():
         for axis in (axis for axis in node.mapping("exclude") if axis not in base.axes()):
             raise node.error(f"exclude works on the axes of the grid: {unknown('axis', axis, base.axes())}")
     return base.where(Exclude([columns(node, "exclude", path) for node in exclude.items()]))
 
 
-def environments(keys: Mapping[str, Node], folder: Path) -> dict[str, Any]:
+def environments(keys: Mapping[str, YamlNode], folder: Path) -> dict[str, Any]:
     """Return the options that the keys for revisions and packages stand for."""
 
     def texts(key: str) -> list[str]:
@@ -158,7 +158,7 @@ def environments(keys: Mapping[str, Node], folder: Path) -> dict[str, Any]:
     return found
 
 
-def question(written: Mapping[str, Node]) -> dict[str, Any]:
+def question(written: Mapping[str, YamlNode]) -> dict[str, Any]:
     """Return `each`, `require`, `costs` and `units`, where the file has them. Null drops a study's own."""
     found: dict[str, Any] = {}
     if node := written.get("each"):
@@ -183,7 +183,7 @@ def question(written: Mapping[str, Node]) -> dict[str, Any]:
     return found
 
 
-def of_client(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:
+def of_client(keys: Mapping[str, YamlNode], folder: Path) -> SweepDefinition:
     """Return a sweep of the file's task, command or load."""
     if "server" in keys:  # the hardware is the server's
         if "ranks" in keys:
@@ -197,7 +197,7 @@ def of_client(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:
     return of_task(keys, folder)
 
 
-def of_server(keys: Mapping[str, Node]) -> Server:
+def of_server(keys: Mapping[str, YamlNode]) -> Server:
     """The hardware may stand under `server:` or beside it."""
     own = keys["server"].mapping("server", [field.name for field in fields(Server)])
     own = {key: node for key, node in own.items() if not node.is_null}
@@ -214,7 +214,7 @@ def of_server(keys: Mapping[str, Node]) -> Server:
     return Server(**values)
 
 
-def of_load(load: Node) -> Load:
+def of_load(load: YamlNode) -> Load:
     values = {}
     for key, node in load.mapping("load", [field.name for field in fields(Load)]).items():
         is_bare_axis = isinstance(node.value, dict) and [item.value for item in node.value.values()] == [""]
@@ -225,13 +225,13 @@ def of_load(load: Node) -> Load:
     return Load(**values)
 
 
-def refuse_commands_keys(keys: Mapping[str, Node], why: str) -> None:
+def refuse_commands_keys(keys: Mapping[str, YamlNode], why: str) -> None:
     for key in ("metrics", "check_output", *RESULTS, *NEEDS):
         if key in keys:
             raise keys[key].error(f"{key} is for a command; {why}")
 
 
-def of_task(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:
+def of_task(keys: Mapping[str, YamlNode], folder: Path) -> SweepDefinition:
     if "task" not in keys:
         raise BadInput(f"it needs {'`load:`, ' if 'server' in keys else ''}`task:` or `command:`")
     refuse_commands_keys(keys, "a task declares or returns that itself")
@@ -240,7 +240,7 @@ def of_task(keys: Mapping[str, Node], folder: Path) -> SweepDefinition:
         return sweep_file.of_function(name, folder) if ":" in name else sweep_file.python_sweep(name, folder)
 
 
-def of_command(keys: Mapping[str, Node]) -> Command:
+def of_command(keys: Mapping[str, YamlNode]) -> Command:
     line = keys["command"].command_line("command")
     found = keys["metrics"].mapping("metrics") if "metrics" in keys else {}
     patterns = {name: pattern.text(name) for name, pattern in found.items()}
@@ -252,7 +252,7 @@ def of_command(keys: Mapping[str, Node]) -> Command:
     return Command(line, metrics=patterns, check_output=checked, results=results_of(keys), **needs)
 
 
-def results_of(keys: Mapping[str, Node]) -> result_file.Results | None:
+def results_of(keys: Mapping[str, YamlNode]) -> result_file.Results | None:
     given = [keys[name] for name in RESULTS if name in keys]
     if not given:
         return None
@@ -264,7 +264,7 @@ def results_of(keys: Mapping[str, Node]) -> result_file.Results | None:
         return result_file.wanted(source, rows, None if fields is None else ",".join(fields))
 
 
-def limits(node: Node) -> dict[str, Any]:
+def limits(node: YamlNode) -> dict[str, Any]:
     found = {}
     for name, given in node.mapping("limits", LIMITS).items():
         with given.blamed():

@@ -8,12 +8,12 @@ from typing import Any
 import ray
 from ray import tune
 
-from orchestrator.cluster.inventory import bundle
-from orchestrator.cluster.parcel import Parcel
+from orchestrator.cluster.inventory import Assignment, bundle
 from orchestrator.cluster.partner import start_partners
-from orchestrator.cluster.seat import Seat
+from orchestrator.cluster.settings_ref import SettingsRef
 from orchestrator.model.needs import Resources
-from orchestrator.slot.events import Activity, Event, Refusal
+from orchestrator.model.trial import Activity
+from orchestrator.slot.events import Event, Refusal
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
 
@@ -24,7 +24,7 @@ class SlotActor(tune.Trainable):
     """Each step gives the driver one event. The next trial starts only with the next step, and so only once
     the last one is on disk."""
 
-    parcel: Parcel  # each sweep sets it, in a subclass
+    settings_ref: SettingsRef  # each sweep sets it, in a subclass
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -34,21 +34,23 @@ class SlotActor(tune.Trainable):
         return tune.PlacementGroupFactory(bundles, "STRICT_SPREAD" if len(bundles) > 1 else "PACK")
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._settings, self._seat = self.parcel.open(), Seat()
+        self._settings, self._assigned = self.settings_ref.open(), Assignment()
         self._partners = start_partners(self._settings)
-        self._place = " + ".join([self._seat.name, *(partner.name() for partner in self._partners)])
+        self._place = " + ".join([self._assigned.name, *(partner.name() for partner in self._partners)])
         self._open_slot(config["block_request"].reserved)
         self._thread = ThreadPoolExecutor(1)
         self.reset_config(config)
 
     def _open_slot(self, reserved: Resources) -> None:
-        self._threads = self._seat.threads(reserved)
+        self._threads = self._assigned.threads(reserved)
         address = ray.util.get_node_ip_address() if self._partners else "127.0.0.1"
-        self._slot = Slot(self._settings, self._seat.visible, self._threads, self._partners, address)
+        self._slot = Slot(self._settings, self._assigned.visible, self._threads, self._partners, address)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         reserved = new_config["block_request"].reserved
-        if self._seat.threads(reserved) != self._threads:  # the same hardware can be divided in several ways
+        if (
+            self._assigned.threads(reserved) != self._threads
+        ):  # the same hardware can be divided in several ways
             self._slot.close()
             self._open_slot(reserved)
         self._events: Generator[Event] = self._slot.run(new_config["block_request"], self._place)

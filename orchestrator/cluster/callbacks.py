@@ -18,7 +18,7 @@ from orchestrator.errors import BadInput
 Entry = tuple[str, dict[str, Any], dict[str, Any]]  # a trial's name, its config and its result
 
 
-class Replay(tune.Trainable):
+class RowSender(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
@@ -63,7 +63,7 @@ def deliver(
 ) -> None:
     with tune_folder(verbose) as storage:
         tune.Tuner(
-            tune.with_resources(Replay, {"cpu": 0.01}),
+            tune.with_resources(RowSender, {"cpu": 0.01}),
             param_space={"config__id": tune.grid_search(list(entries))},
             tune_config=tune.TuneConfig(
                 search_alg=BasicVariantGenerator(max_concurrent=1),

@@ -1,21 +1,24 @@
-"""Asking Ray what the cluster has, and what its autoscaler may add."""
+"""Asking Ray what the cluster has, what its autoscaler may add, and what it has given this actor."""
 
+import socket
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.cluster import compat
 from orchestrator.cluster.launched import cluster_file
 from orchestrator.errors import NOTHING_LOST, SweepStopped
+from orchestrator.model.capacity import Capacity, Node
 from orchestrator.model.needs import Resources
 from orchestrator.slot import topology
-from orchestrator.steer.capacity import Capacity, Node
 
 ACCELERATOR = "accelerator_type:"
 UNLIMITED = 1000
 FIRST_STEP = 4  # nodes to ask for where the limit is unknown; after that, as many again as there have been
+PATIENCE_S = 60
 
 
 def node_of(resources: Mapping[str, float]) -> Node:
@@ -75,3 +78,49 @@ def worker_limits(config: dict[str, Any]) -> Counter[Node]:
             default = 0 if name == config.get("head_node_type") else overall
             most[node_of(kind.get("resources") or {})] += min(overall, kind.get("max_workers", default))
     return +most
+
+
+class Assignment:
+    def __init__(self) -> None:
+        node_id = ray.get_runtime_context().get_node_id()
+        self._node = node_of(next(node["Resources"] for node in ray.nodes() if node["NodeID"] == node_id))
+        self.visible = assigned_gpus()
+        self.name = f"{socket.gethostname()} (node {node_id[:6]})"
+        if self.visible:
+            self.name += f" GPU {self.visible}"
+
+    def threads(self, reserved: Resources) -> int:
+        """Return the threads for one process: its cores, or else its GPUs' share of the node's."""
+        cpus = min(self._node.cpus, topology.cpu_count())  # Ray's count ignores cpusets
+        return reserved.cpus or max(1, cpus * reserved.gpus // self._node.gpus)
+
+
+def assigned_gpus() -> str:
+    """Return this actor's GPUs, as a value for CUDA_VISIBLE_DEVICES.
+
+    Ray does not set that variable under RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES.
+    """
+    ids = map(str, ray.get_gpu_ids())
+    return ",".join(sorted(ids, key=lambda name: (len(name), name)))
+
+
+def on_other_nodes(function: Callable[[], Any]) -> list[tuple[str, Any]]:
+    """Each node's name, with what it returned or the exception in place of that."""
+    here, remote = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0, max_retries=0)(function)
+    calls = {
+        remote.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        ).remote(): node
+        for node in ray.nodes()
+        if node["Alive"] and node["NodeID"] != here
+    }
+    if calls:
+        ray.wait(list(calls), num_returns=len(calls), timeout=PATIENCE_S)
+    return [(f"{n['NodeManagerHostname']} ({n['NodeManagerAddress']})", outcome(c)) for c, n in calls.items()]
+
+
+def outcome(call: Any) -> Any:
+    try:
+        return ray.get(call, timeout=1)
+    except Exception as error:
+        return error

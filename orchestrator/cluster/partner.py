@@ -6,7 +6,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from orchestrator.cluster.seat import Seat
+from orchestrator.cluster.inventory import Assignment
 from orchestrator.model.trial import TrialSpec
 from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.output_files import TrialOutputs
@@ -21,21 +21,21 @@ class PartnerActor:
     """It ends with its slot, and then the watchdogs end its launchers."""
 
     def __init__(self, settings: SlotSettings) -> None:
-        self._settings, self._seat = settings, Seat()
+        self._settings, self._assigned = settings, Assignment()
         self._runner: Runner | None = None
         self._threads = 0
 
     def _runner_for(self, block_request: BlockRequest) -> Runner:
-        threads = self._seat.threads(block_request.reserved)
+        threads = self._assigned.threads(block_request.reserved)
         if self._runner and threads == self._threads:
             return self._runner
         if self._runner:
             self._runner.close()
-        self._runner, self._threads = Runner(self._settings, self._seat.visible, threads), threads
+        self._runner, self._threads = Runner(self._settings, self._assigned.visible, threads), threads
         return self._runner
 
     def name(self) -> str:
-        return self._seat.name
+        return self._assigned.name
 
     def refusal(self, block_request: BlockRequest, place: str) -> Refusal | None:
         return self._runner_for(block_request).refusal(block_request, place)
@@ -44,7 +44,7 @@ class PartnerActor:
         try:
             self._runner_for(block_request).load(block_request, spec)
         except CANNOT_LOAD as error:
-            error.args = (f"on {self._seat.name}: {error}",)
+            error.args = (f"on {self._assigned.name}: {error}",)
             return error
         return None
 
@@ -57,7 +57,7 @@ class PartnerActor:
     ) -> tuple[Finished, Ending]:
         runner = self._runner_for(block_request)
         return runner.run(
-            Launch(block_request, spec, self._seat.name, seed, TrialOutputs(None, runner.secrets), part)
+            Launch(block_request, spec, self._assigned.name, seed, TrialOutputs(None, runner.secrets), part)
         )
 
 

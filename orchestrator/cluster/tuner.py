@@ -18,10 +18,10 @@ from typing_extensions import Self
 
 from orchestrator.cluster import compat
 from orchestrator.cluster.actor import SlotActor
-from orchestrator.cluster.parcel import Parcel
+from orchestrator.cluster.settings_ref import SettingsRef
 from orchestrator.model.status import Status
-from orchestrator.model.trial import Trial
-from orchestrator.slot.events import Activity, Event, Finished, SlotLoss
+from orchestrator.model.trial import Activity, Trial
+from orchestrator.slot.events import Event, Finished, SlotLoss
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 
 SETTINGS = {
@@ -185,7 +185,7 @@ def fit(dispatcher: Dispatcher, settings: SlotSettings, joined: bool, verbose: b
     link = Link(dispatcher)
     with tune_folder(verbose) as storage:
         # It has this name in `ps` and in Ray's dashboard.
-        trainable = type(SlotActor.__name__, (SlotActor,), {"parcel": Parcel(settings, joined)})
+        trainable = type(SlotActor.__name__, (SlotActor,), {"settings_ref": SettingsRef(settings, joined)})
         tuner = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(

@@ -3,10 +3,10 @@
 from typing import Literal, NamedTuple
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     level: Literal["ok", "note", "warn"]  # a warning would spoil a measurement, or stop a sweep
     text: str
     remedy: str = ""
 
 
-Section = tuple[str, list[Finding]]  # under its heading
+Section = tuple[str, list[Diagnosis]]  # under its heading

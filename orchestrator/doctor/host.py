@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.finding import Diagnosis
 
 WATCH_S = 0.5
 BUSY_SHARE = 0.25
@@ -30,14 +30,14 @@ VARIABLES = {
 }
 
 
-def examine() -> Iterator[Finding]:
+def examine() -> Iterator[Diagnosis]:
     yield from load()
     yield from space()
     yield from clocks(Path("/sys/devices/system/cpu"))
     yield from variables(os.environ)
 
 
-def load() -> Iterator[Finding]:
+def load() -> Iterator[Diagnosis]:
     ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     processes = list(psutil.process_iter(["name", "cpu_percent"]))
     swapped = psutil.swap_memory().sout
@@ -48,21 +48,21 @@ def load() -> Iterator[Finding]:
     busy = sum(shares) / len(shares) / 100
     text = f"{len(ours)} CPU cores, {busy:.0%} busy"
     if busy < BUSY_SHARE:
-        yield Finding("ok", text)
+        yield Diagnosis("ok", text)
     else:
         used = []
         for process in processes:
             with suppress(psutil.Error):
                 used.append((process.cpu_percent(), f"{process.info['name']} (pid {process.pid})"))
         culprit = f", most of all with {max(used)[1]}" if used and max(used)[0] > 20 else ""
-        yield Finding("warn", text + culprit, "let that work end: it slows kernel launches too")
+        yield Diagnosis("warn", text + culprit, "let that work end: it slows kernel launches too")
     if psutil.swap_memory().sout > swapped:
-        yield Finding("warn", "The machine is swapping", "free some memory")
+        yield Diagnosis("warn", "The machine is swapping", "free some memory")
     if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
-        yield Finding("warn", "The machine runs on its battery, which lowers its clocks", "plug it in")
+        yield Diagnosis("warn", "The machine runs on its battery, which lowers its clocks", "plug it in")
 
 
-def space() -> Iterator[Finding]:
+def space() -> Iterator[Diagnosis]:
     free = {
         "memory": (psutil.virtual_memory().available, "end other programs"),
         "disk here": (shutil.disk_usage(".").free, "free some, or choose another --out"),
@@ -73,24 +73,24 @@ def space() -> Iterator[Finding]:
     }
     short = {name: found for name, found in free.items() if found[0] < LITTLE_GB * 2**30}
     for name, (size, remedy) in short.items():
-        yield Finding("warn", f"Only {size / 2**30:.1f} GiB of {name} is free", remedy)
+        yield Diagnosis("warn", f"Only {size / 2**30:.1f} GiB of {name} is free", remedy)
     if not short:
-        yield Finding(
+        yield Diagnosis(
             "ok", "Free: " + ", ".join(f"{n / 2**30:,.0f} GiB of {k}" for k, (n, _) in free.items())
         )
 
 
-def clocks(cpus: Path) -> Iterator[Finding]:
+def clocks(cpus: Path) -> Iterator[Diagnosis]:
     governors = set()
     for file in cpus.glob("cpu[0-9]*/cpufreq/scaling_governor"):
         with suppress(OSError):
             governors.add(file.read_text().strip())
     if others := sorted(governors - {"performance"}):
         text = f"The CPU's governor is {others[0]}, so its clock follows the load"
-        yield Finding("note", text, "sudo cpupower frequency-set -g performance")
+        yield Diagnosis("note", text, "sudo cpupower frequency-set -g performance")
 
 
-def variables(env: Mapping[str, str]) -> Iterator[Finding]:
+def variables(env: Mapping[str, str]) -> Iterator[Diagnosis]:
     for name, (harmless, effect) in VARIABLES.items():
         if env.get(name, "") not in harmless:
-            yield Finding("warn", f"{name}={env[name]} {effect}", f"unset {name}")
+            yield Diagnosis("warn", f"{name}={env[name]} {effect}", f"unset {name}")

@@ -1,11 +1,11 @@
 """Everything about one machine. A cluster's nodes each run this."""
 
 from orchestrator.doctor import gpus, host, software
-from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.finding import Diagnosis
 from orchestrator.slot.gpus import find
 
 
-def examine() -> list[Finding]:
+def examine() -> list[Diagnosis]:
     usable = {gpu.uuid for gpu in find()}
     findings = [*gpus.examine(usable), *host.examine(), *software.examine()]
     if usable and software.version("torch"):

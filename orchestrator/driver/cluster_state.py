@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.model.capacity import Capacity, reserve
 from orchestrator.model.needs import Resources
 from orchestrator.model.trial import Block
-from orchestrator.steer.capacity import Capacity, reserve
 
 REFRESH_S = 2.0
 EXPLAIN_AFTER_S = 15.0

@@ -15,8 +15,8 @@ from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.shortened import ShortenedTrials
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.output import Agreement, OutputCheck
-from orchestrator.model.trial import Exclusion, Trial, TrialSpec
-from orchestrator.slot.events import Activity, Event, Finished, Refusal, SlotLoss, Spoilt
+from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
+from orchestrator.slot.events import Disturbed, Event, Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.steer.collisions import Collisions
 from orchestrator.steer.forecast import Forecast
@@ -106,7 +106,7 @@ class Dispatcher:
         if isinstance(event, OutputCheck):
             self._writer.check(event)
             self._show_outputs(self.saved(event.trial))
-        if isinstance(event, Spoilt):
+        if isinstance(event, Disturbed):
             self._writer.exclude([self.saved(event.trial)], event.reason)
         if isinstance(event, Refusal):
             self._refused(flight, event)

@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from orchestrator.errors import BadInput
+from orchestrator.model.capacity import Capacity, Node, reserve
 from orchestrator.model.needs import Needs
 from orchestrator.model.trial import TrialSpec
 from orchestrator.slot import gpus, topology
-from orchestrator.slot.handover import LauncherStand
+from orchestrator.slot.handover import EarlyLaunchers
 from orchestrator.slot.launcher import CannotImport, LauncherDied
 from orchestrator.slot.pool import Pool
 from orchestrator.slot.settings import SlotSettings
-from orchestrator.steer.capacity import Capacity, Node, reserve
 
 
 def head_start(
-    stand: LauncherStand,
+    stand: EarlyLaunchers,
     settings: SlotSettings,
     needs: Mapping[str, Needs],
     wanted: Sequence[TrialSpec],

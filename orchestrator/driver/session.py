@@ -29,7 +29,7 @@ from orchestrator.model.revisions import COMMIT
 from orchestrator.model.trial import Trial
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import HOW_TRIALS_RUN, Options
-from orchestrator.slot.handover import LauncherStand
+from orchestrator.slot.handover import EarlyLaunchers
 from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
@@ -196,8 +196,8 @@ class Session:
         with ExitStack() as stack:
 
             def start_imports() -> None:
-                stand = stack.enter_context(closing(LauncherStand()))
-                self.settings = replace(self.settings, launcher_stand=stand.address)
+                stand = stack.enter_context(closing(EarlyLaunchers()))
+                self.settings = replace(self.settings, early_launchers=stand.address)
                 wanted = planner.remaining()
                 blocks = len({(self.plan.workload_of(spec.key), spec.repeat) for spec in wanted})
                 head_start(stand, self.settings, self.needs, wanted, blocks)

@@ -1,9 +1,8 @@
 """What a task calls to measure itself. It works with torch, with Paddle and with neither."""
 
 from orchestrator.measure.clocks import device
-from orchestrator.measure.meter import energy
 from orchestrator.measure.outputs import output
-from orchestrator.measure.phases import phase
+from orchestrator.measure.phases import energy, phase
 from orchestrator.measure.recorder import artifact, progress, record
 from orchestrator.measure.timing import time
 

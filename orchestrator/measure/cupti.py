@@ -21,11 +21,11 @@ BUFFER_BYTES = 2**20
 CLOCK_SLACK_NS = 3600e9
 
 
-class InUse(RuntimeError):
+class CuptiBusy(RuntimeError):
     """A profiler is attached to this process, and CUPTI serves one client at a time."""
 
 
-class Activity(ctypes.Structure):
+class CuptiRecord(ctypes.Structure):
     """The first fields of a record. They lie at the same offsets for each of KINDS."""
 
     _fields_ = (("kind", c_uint32), ("other", c_uint32 * 3), ("start", c_uint64), ("end", c_uint64))
@@ -48,7 +48,7 @@ class Tracer:
         """Attach CUPTI, and check on a little work of our own that it records it in nanoseconds."""
         torch = sys.modules.get("torch")
         if torch and torch.autograd._profiler_enabled():
-            raise InUse
+            raise CuptiBusy
         self._enable()
         if self._follows_wall_clock(driver):
             return
@@ -85,7 +85,7 @@ class Tracer:
         spans = []
         while self._filled:
             address, size = self._filled.pop()
-            record = POINTER(Activity)()
+            record = POINTER(CuptiRecord)()
             arguments = c_void_p(address), c_size_t(size), byref(record)
             while size and self._library.cuptiActivityGetNextRecord(*arguments) == 0:
                 if record.contents.kind in KINDS.values():
@@ -110,7 +110,7 @@ class Tracer:
     def _call(self, name: str, *arguments: object) -> None:
         code = getattr(self._library, name)(*arguments)
         if code == MULTIPLE_SUBSCRIBERS:
-            raise InUse
+            raise CuptiBusy
         if code:
             text = ctypes.c_char_p()
             self._library.cuptiGetResultString(code, byref(text))

@@ -1,11 +1,15 @@
-"""Timing a named stretch of code that runs once, such as a prefill."""
+"""Measuring a stretch of code that runs once, such as a prefill: its time and its energy."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
+from time import perf_counter
 
 from orchestrator.measure import clocks, profiling
 from orchestrator.measure.recorder import recorder
+
+SHORTEST_S = 0.5  # the counter moves about ten times a second
 
 
 class Phase:
@@ -41,3 +45,25 @@ def phase(name: str, *, wait: bool = True) -> Iterator[Phase]:
             clock.synchronize()
         timed._read = partial(clock.between, start, clock.mark())
     recorder.add(name, clock.name, timed.ms if wait else timed._read)
+
+
+@dataclass
+class Energy:
+    joules: float | None = None
+
+
+@contextmanager
+def energy() -> Iterator[Energy]:
+    """Give the `with` block's energy as `.joules`, from the GPUs' own counters.
+
+    It is None without a GPU, outside a sweep, and for a block shorter than half a second. The error is up
+    to 0.1 s worth of energy, so use a block of some seconds.
+    """
+    used = Energy()
+    clocks.current().synchronize()
+    before, began = recorder.ask("energy"), perf_counter()
+    yield used
+    clocks.current().synchronize()
+    after = recorder.ask("energy")
+    if before is not None and after is not None and after > before and perf_counter() - began >= SHORTEST_S:
+        used.joules = after - before

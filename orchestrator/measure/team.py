@@ -26,7 +26,7 @@ class Meeting:
         os.environ[VARIABLE] = json.dumps(asdict(self))
 
 
-class Line:
+class Connection:
     """Lines of JSON over a TCP connection."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -55,7 +55,7 @@ class Team:
 
     def __init__(self, meeting: Meeting, rank: int, is_on_first_node: bool) -> None:
         self.rank, self._is_on_first_node = rank, is_on_first_node
-        self._line = Line(socket.create_connection((meeting.host, meeting.port)))
+        self._line = Connection(socket.create_connection((meeting.host, meeting.port)))
         self._line.send(token=meeting.token, rank=rank)
         self._now = 0.0
 

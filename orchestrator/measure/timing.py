@@ -103,7 +103,7 @@ def choose_sampler(fn: Callable[[], object], name: str, mode: str, flush_l2: boo
     if mode == "kernel" and driver:
         try:
             return KernelSampler(fn, flush_l2, driver)
-        except cupti.InUse:
+        except cupti.CuptiBusy:
             recorder.warn(f'{name}: mode="kernel" timed the whole call, as a profiler is attached')
     elif mode == "kernel" and recorder.device == "cuda":
         recorder.warn(f'{name}: mode="kernel" timed the whole call, as the GPU had not been used')

@@ -23,6 +23,8 @@ TELEMETRY = (
     "gpu__temperature_c",
 )
 SETUP_START = "server__start_s"  # averaged in the same way, where there is a set-up
+# Where each framework keeps the version of CUDA that it was built for.
+CUDA_BUILDS = {"torch-cuda": ("torch.version", "cuda"), "paddle-cuda": ("paddle.version", "cuda_version")}
 
 
 def is_engines(name: str) -> bool:

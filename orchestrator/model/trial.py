@@ -72,6 +72,16 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Activity:
+    """The trial that a slot is at. Two are equal unless one has something new to say."""
+
+    spec: TrialSpec
+    said: str | None = None  # the last thing, as by `measure.progress`
+    seconds: float = field(default=0.0, compare=False)  # so far, with its builds, imports and set-up
+    log: bytes = field(default=b"", compare=False)  # the end of it
+
+
+@dataclass(frozen=True)
 class Exclusion:
     """Why a trial does not count."""
 

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeGuard
 
+COLOURS = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[()][0-9A-Z]"
+)  # the second is in the reset that tput prints
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 PADDED = re.compile(r"(-?[0-9]+)\.([0-9]+0)")  # as 0.10 is, and the version 3.10
 

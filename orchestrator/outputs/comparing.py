@@ -1,14 +1,20 @@
 """Comparing a saved output with its baseline's. The slot runs this in a process of its own."""
 
+import array
+import ast
 import importlib.util
+import math
 import pickle
 import sys
 import traceback
+from collections import namedtuple
+from types import SimpleNamespace
 from typing import Any
 
 from orchestrator.errors import Unsupported
-from orchestrator.outputs import arrays, reading
-from orchestrator.outputs.saved import PYTHON, Leaf, Manifest, Saved
+from orchestrator.outputs import arrays
+from orchestrator.outputs.saved import BYTES, CONSTANT, PYTHON, TEXT, Leaf, Manifest, Saved
+from orchestrator.outputs.writing import TYPECODES
 
 LONGEST_REASON = 400
 
@@ -68,7 +74,7 @@ def by_own_test(name: str, variant: Saved, baseline: Saved) -> str | None:
             return other_layout(leaf, expected)
 
     check = pickle.loads(variant.check.read_bytes())
-    values = reading.value_of(variant), reading.value_of(baseline)
+    values = value_of(variant), value_of(baseline)
     try:
         if passes(check(*values)):
             return None
@@ -92,3 +98,46 @@ def passes(answer: Any) -> bool:
     if arrays.library_of(answer) and arrays.dtype_of(answer) == "bool":
         return bool(answer.all())
     raise TypeError(f"check= must return True or False, not a {type(answer).__name__}")
+
+
+def value_of(saved: Saved) -> Any:
+    manifest = saved.read_manifest()
+
+    def build(nest: Any) -> Any:
+        if isinstance(nest, int):
+            return leaf_value(saved, manifest.leaves[nest])
+        kind, pairs = nest
+        items = {key: build(item) for key, item in pairs}
+        if kind == "dict":
+            return items
+        if kind == "fields":
+            return SimpleNamespace(**items)
+        if kind == "namedtuple":
+            return namedtuple("Output", items, rename=True)(*items.values())
+        return {"list": list, "tuple": tuple, "set": list}[kind](items.values())
+
+    return build(manifest.nest)
+
+
+def leaf_value(saved: Saved, leaf: Leaf) -> Any:
+    data = saved.read(leaf)
+    if leaf.dtype == TEXT:
+        return data.decode(errors="surrogatepass")
+    if leaf.dtype == BYTES:
+        return bytes(data)
+    if leaf.dtype == CONSTANT:
+        return ast.literal_eval(data.decode())
+    if leaf.library == PYTHON:
+        numbers: list[Any] = array.array(TYPECODES[leaf.dtype], data).tolist()
+        return nested([bool(bit) for bit in numbers] if leaf.dtype == "bool" else numbers, leaf.shape)
+    import numpy as np
+
+    stored = np.frombuffer(data, arrays.stored_as(leaf.dtype)).reshape(leaf.shape)
+    return arrays.rebuilt(stored, leaf.dtype, leaf.library)
+
+
+def nested(numbers: list[Any], shape: list[int]) -> Any:
+    if len(shape) <= 1:
+        return numbers if shape else numbers[0]
+    step = math.prod(shape[1:])
+    return [nested(numbers[row * step : (row + 1) * step], shape[1:]) for row in range(shape[0])]

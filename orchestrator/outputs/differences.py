@@ -1,4 +1,4 @@
-"""Comparing two saved leaves exactly, one piece at a time."""
+"""Comparing two saved leaves within their dtype's tolerance, one piece at a time."""
 
 import math
 from collections.abc import Iterator
@@ -7,10 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.outputs import arrays, tolerances
-from orchestrator.outputs.saved import Leaf, Saved
+from orchestrator.outputs import arrays
+from orchestrator.outputs.saved import PYTHON, Leaf, Saved
 
 EXCERPT = 30  # bytes on each side of the first difference in a text
+# The default rtol. Each is about 15 steps of its dtype's rounding, but for the wide dtypes, which also
+# have to allow for long sums in another order.
+BY_DTYPE = {
+    "bfloat16": 0.1,
+    "float16": 0.015,
+    "float32": 1e-4,
+    "complex64": 1e-4,
+    "float64": 1e-9,
+    "complex128": 1e-9,
+}
+FLOAT8 = 0.5
+# Rounding puts only a few values near the limit. So in a leaf of at least MANY values, the differences'
+# norm may be no more than this share of the default rtol, relative to the baseline's norm.
+NORM_SHARE, MANY = 0.3, 100
+MASKED = -9_900  # a value below this is taken for a mask, as in attention scores, and sets no scale
 
 
 @dataclass(frozen=True)
@@ -44,9 +59,9 @@ def difference(ours: Side, theirs: Side, rtol: float | None, atol: float | None)
     if not ours.leaf.is_numeric:
         return text_difference(ours, theirs)
     is_default = rtol is None and atol is None
-    coarser = max(ours.leaf, theirs.leaf, key=tolerances.default_rtol)
+    coarser = max(ours.leaf, theirs.leaf, key=default_rtol)
     if rtol is None:
-        rtol = tolerances.default_rtol(coarser) if is_default else 0.0
+        rtol = default_rtol(coarser) if is_default else 0.0
     with np.errstate(all="ignore"):
         if atol is None:
             atol = rtol * typical_size(theirs) if rtol else 0.0
@@ -60,10 +75,10 @@ def difference(ours: Side, theirs: Side, rtol: float | None, atol: float | None)
             f"{ours.leaf.place(index)} is {shown(value)} where the baseline has {shown(expected)}, "
             f"a difference of {gap:.3g}{among} (rtol={rtol:g}, atol={atol:.3g}{source})"
         )
-    if is_default and ours.leaf.count >= tolerances.MANY and found.squared_baseline:
+    if is_default and ours.leaf.count >= MANY and found.squared_baseline:
         share, limit = (
             math.sqrt(found.squared_difference / found.squared_baseline),
-            tolerances.NORM_SHARE * rtol,
+            NORM_SHARE * rtol,
         )
         if share > limit:
             return (
@@ -82,7 +97,7 @@ def widened(values: Any) -> Any:
 
 
 def sets_scale(values: Any) -> Any:
-    return np.isfinite(values) & (values.real > tolerances.MASKED)
+    return np.isfinite(values) & (values.real > MASKED)
 
 
 def typical_size(side: Side) -> float:
@@ -143,3 +158,9 @@ def excerpt(side: Side, at: int) -> str:
     if start + 2 * EXCERPT < side.leaf.size:
         text = text.removesuffix((text.split() or [""])[-1]) + "…"
     return repr(text)
+
+
+def default_rtol(leaf: Leaf) -> float:
+    if leaf.library == PYTHON and leaf.dtype == "float64":  # it has often come from a tensor's item()
+        return BY_DTYPE["float32"]
+    return FLOAT8 if leaf.dtype.startswith("float8") else BY_DTYPE.get(leaf.dtype, 0.0)

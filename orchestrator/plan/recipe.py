@@ -21,7 +21,7 @@ FILE = "the file "  # begins the name of an input's fact
 class Recipe:
     """Each trial keeps two digests, of the code and of its config's facts, and run.json has the facts."""
 
-    code: Facts  # the same for all configs: code, command, server, load, packages
+    code: Facts  # the same for all configs: code, commands, settings and packages
     folder: Path = field(compare=False)  # files are named from here
     inputs: frozenset[Path]  # the paths that all configs name. Most are no files, but just words
     configs: dict[str, Facts] = field(

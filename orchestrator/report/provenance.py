@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, plural
+from orchestrator.model.columns import CUDA_BUILDS
 from orchestrator.model.plan import Plan
 from orchestrator.report.text import short
-from orchestrator.trial.versions import CUDA_BUILDS
 
 FIRST_VERSIONS = ("raysweep", "python", "torch", "paddle", "jax", "transformers", "triton")
 

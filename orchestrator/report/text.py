@@ -3,7 +3,7 @@
 import re
 
 from orchestrator.analysis.words import ratio
-from orchestrator.trial.outcome import COLOURS
+from orchestrator.model.values import COLOURS
 
 # XML has no way to write these, so one of them would spoil an exported SVG.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

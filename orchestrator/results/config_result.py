@@ -71,8 +71,8 @@ def estimates(trials: Collection[Trial], plan: Plan) -> Row:
     """Return the columns of every metric. One that some trials lack also gets `<name>__repeats`."""
     found: Row = {}
     metrics = dict.fromkeys(name for trial in trials for name in trial.metrics)
-    of_server = [SETUP_START] if any(SETUP_START in trial.columns for trial in trials) else []
-    for name in metrics | dict.fromkeys([*of_server, *TELEMETRY]):
+    of_setup = [SETUP_START] if any(SETUP_START in trial.columns for trial in trials) else []
+    for name in metrics | dict.fromkeys([*of_setup, *TELEMETRY]):
         values = [trial.value(name) for trial in trials]
         values = [value for value in values if value is not None]
         numbers = [value for value in values if not isinstance(value, bool | str)]

@@ -8,7 +8,7 @@ from orchestrator.model.output import Agreement
 from orchestrator.model.status import Status
 from orchestrator.outputs.saved import Saved
 from orchestrator.slot.launcher import IMPORT_LIMIT_S
-from orchestrator.slot.output_checks import Finding, Interrupted
+from orchestrator.slot.output_checks import Compared, Interrupted
 from orchestrator.slot.output_files import OutputScratch
 from orchestrator.slot.pool import Pool
 from orchestrator.slot.supervise import Observer, supervise
@@ -23,7 +23,7 @@ class Comparer:
 
     def compare(
         self, name: str, ours: Saved, theirs: Saved, environment: Environment, cores: list[int] | None
-    ) -> Finding:
+    ) -> Compared:
         """`environment` is the variant's. Raise `Interrupted` if the process or its files were killed."""
         if not ours.data.exists() or not theirs.data.exists():
             raise Interrupted

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.status import Status
-from orchestrator.model.trial import Exclusion, Trial, TrialSpec
+from orchestrator.model.trial import Exclusion, Trial
 
 
 @dataclass(frozen=True)
@@ -30,24 +30,14 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Spoilt:
+class Disturbed:
     """A trial that has been reported turns out to have been disturbed."""
 
     trial: str  # its id
     reason: str
 
 
-Event = Finished | OutputCheck | Spoilt | Refusal  # what a slot sends
-
-
-@dataclass(frozen=True)
-class Activity:
-    """The trial that a slot is at. Two are equal unless one has something new to say."""
-
-    spec: TrialSpec
-    said: str | None = None  # the last thing, as by `measure.progress`
-    seconds: float = field(default=0.0, compare=False)  # so far, with its builds, imports and server
-    log: bytes = field(default=b"", compare=False)  # the end of it
+Event = Finished | OutputCheck | Disturbed | Refusal  # what a slot sends
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from orchestrator.trial import wire
 PATIENCE_S = 60
 
 
-class LauncherStand:
+class EarlyLaunchers:
     """Keeps launchers until slots on this machine fetch them from `address`.
 
     A launcher's *signature* says how it was started, so a slot gets only one like its own.
@@ -25,12 +25,12 @@ class LauncherStand:
         self._waiting: list[tuple[str, Launcher]] = []
         self._lock = threading.Lock()
         self._cleanup = ExitStack()
-        folder = socket_folder("raysweep-", "stand")
+        folder = socket_folder("raysweep-", "launchers")
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        self.address = str(Path(folder, "stand"))
-        self._server = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        self._server.bind(self.address)
-        self._server.listen()
+        self.address = str(Path(folder, "launchers"))
+        self._listener = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        self._listener.bind(self.address)
+        self._listener.listen()
         threading.Thread(target=self._serve, daemon=True).start()
 
     def add(self, signature: str, launcher: Launcher) -> None:
@@ -39,14 +39,14 @@ class LauncherStand:
 
     def close(self) -> None:
         """End the launchers that nobody fetched."""
-        self._server.shutdown(socket.SHUT_RDWR)
+        self._listener.shutdown(socket.SHUT_RDWR)
         self._end_all()
         self._cleanup.close()
 
     def _serve(self) -> None:
-        with suppress(OSError):  # the stand was closed
+        with suppress(OSError):  # it was closed
             while True:
-                with self._server.accept()[0] as connection:
+                with self._listener.accept()[0] as connection:
                     if request := wire.receive(connection):
                         self._answer(connection, request["signature"])
 

@@ -10,7 +10,7 @@ from orchestrator.model.trial import Trial, TrialSpec
 from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.settings import BlockRequest
 
-Finding = tuple[Agreement, str | None]
+Compared = tuple[Agreement, str | None]
 
 
 class Interrupted(Exception):
@@ -18,7 +18,7 @@ class Interrupted(Exception):
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TrialWithOutputs:
     """A trial, with its outputs' files."""
 
     trial: Trial
@@ -31,8 +31,8 @@ class BlockChecks:
     def __init__(
         self,
         block_request: BlockRequest,
-        run_reference: Callable[[TrialSpec, int], Attempt | str],
-        compare: Callable[[str, Attempt, Attempt], Finding],
+        run_reference: Callable[[TrialSpec, int], TrialWithOutputs | str],
+        compare: Callable[[str, TrialWithOutputs, TrialWithOutputs], Compared],
     ) -> None:
         """`run_reference` runs a baseline on a seed, or says why it cannot. `compare` takes one output's
         name, the variant and the baseline."""
@@ -40,8 +40,8 @@ class BlockChecks:
         self._to_come = set(block_request.block.specs)
         # These three go by the baseline's spec.
         self._variants_to_come = Counter(filter(None, map(self._baseline_of, self._to_come)))
-        self._waiting: dict[TrialSpec, list[Attempt]] = defaultdict(list)
-        self._baselines: dict[TrialSpec, Attempt | str] = {}  # or why there is none
+        self._waiting: dict[TrialSpec, list[TrialWithOutputs]] = defaultdict(list)
+        self._baselines: dict[TrialSpec, TrialWithOutputs | str] = {}  # or why there is none
 
     def _baseline_of(self, spec: TrialSpec) -> TrialSpec | None:
         baseline = self._pairings[spec].baseline
@@ -51,7 +51,7 @@ class BlockChecks:
         """Return whether the trial's outputs may be compared in this block."""
         return bool(self._baseline_of(spec)) or spec in self._variants_to_come
 
-    def after(self, spec: TrialSpec, attempt: Attempt | None) -> Iterator[OutputCheck]:
+    def after(self, spec: TrialSpec, attempt: TrialWithOutputs | None) -> Iterator[OutputCheck]:
         """Take a trial of the block, or None if it was skipped, and make every check that is now possible."""
         self._to_come.discard(spec)
         baseline = self._baseline_of(spec)
@@ -85,7 +85,7 @@ class BlockChecks:
             for attempt in attempts:
                 delete_files(attempt)
 
-    def _check(self, variant: Attempt, spec: TrialSpec) -> Finding:
+    def _check(self, variant: TrialWithOutputs, spec: TrialSpec) -> Compared:
         ours = variant.trial.outputs
         if spec not in self._baselines:
             pairing = self._pairings[TrialSpec(variant.trial.key, spec.repeat)]
@@ -115,8 +115,8 @@ def needs_check(trial: Trial) -> bool:
     return trial.status is Status.OK and bool(trial.outputs) and not first_fault(trial.outputs)
 
 
-def delete_files(attempt: Attempt | str | None) -> None:
-    if isinstance(attempt, Attempt):
+def delete_files(attempt: TrialWithOutputs | str | None) -> None:
+    if isinstance(attempt, TrialWithOutputs):
         attempt.outputs.clear()
 
 
@@ -126,14 +126,14 @@ def unequal(ours: Outputs, theirs: Outputs) -> list[str]:
     return [name for name in usable if ours[name].digest != theirs[name].digest]
 
 
-def by_summaries(ours: Outputs, theirs: Outputs) -> Finding | None:
+def by_summaries(ours: Outputs, theirs: Outputs) -> Compared | None:
     """Return the finding, if the summaries alone settle it."""
     if missing := describe_missing(ours, theirs):
         return Agreement.DIFFERS, missing
     return None if unequal(ours, theirs) else without_differences(ours, theirs)
 
 
-def without_differences(ours: Outputs, theirs: Outputs) -> Finding:
+def without_differences(ours: Outputs, theirs: Outputs) -> Compared:
     """Return the finding, given that every output that can be compared agrees."""
     if fault := first_fault(theirs):
         return Agreement.UNCHECKED, f"its baseline is wrong ({fault})"

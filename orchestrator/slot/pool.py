@@ -50,7 +50,7 @@ class Pool:
         self._prepared: set[Environment] = set()
         self.device = "cuda" if visible else "cpu"
         self._visible, self.threads = visible, threads
-        self._stand = settings.launcher_stand if code is settings.task else None
+        self._early_address = settings.early_launchers if code is settings.task else None
         self._builder = Builder(code.shipment, settings.start_id)
         self._built: dict[Environment, Built] = {}
 
@@ -166,7 +166,7 @@ class Pool:
 
     def _started_early(self, environment: Environment) -> Launcher | None:
         """Return the launcher that the driver started for this slot, which only its first can be."""
-        address, self._stand = self._stand, None
+        address, self._early_address = self._early_address, None
         launcher = handover.fetch(address, self.signature(environment)) if address else None
         if launcher and launcher.source_was_edited():
             launcher.close()

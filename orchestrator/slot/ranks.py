@@ -2,18 +2,22 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
-from typing import Any
+from statistics import median
+from typing import Any, Protocol
 
 from orchestrator.measure.team import Meeting
 from orchestrator.model.config import Config
-from orchestrator.model.ranks import DETAILS, NODES, RANKS, STRAGGLER, of_rank, split_rank
+from orchestrator.model.ranks import DETAILS, NODES, RANKS, STRAGGLER, UNTIL_COLLECTIVE, of_rank, split_rank
 from orchestrator.model.status import Status
+from orchestrator.model.trial import TrialSpec
 from orchestrator.slot.cores import Pinning
-from orchestrator.slot.events import Finished
-from orchestrator.slot.straggler import straggler
+from orchestrator.slot.events import Finished, Refusal
+from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.supervise import Ending
 from orchestrator.slot.telemetry import Telemetry
 
@@ -26,6 +30,34 @@ ADDED_UP = ("gpu__energy_j", "gpu__memory_peak_gb", "gpu__framework_peak_gb", "h
 AVERAGED = ("gpu__sm_clock_mhz", "gpu__memory_clock_mhz")
 HIGHEST = ("gpu__temperature_c", "gpu__power_capped")
 LISTED = ("gpu__contamination",)
+FEWEST_CALLS = 3
+BEHIND = 0.1  # the share of a call's time by which a straggler is behind the typical rank
+LEAST_MS = 0.2  # ranks do not start more exactly than this
+USUALLY = 0.8  # the share of calls in which it must be behind
+
+
+def straggler(samples: Iterable[dict[str, Any]], ranks: int) -> tuple[int, str] | None:
+    """Return the rank that is furthest behind the others in some timing, and a warning that names it."""
+    timings: dict[str, dict[int, list[float]]] = defaultdict(dict)
+    for series in samples:  # a rank's own series come after the trial's, and replace them
+        if series["clock"] and len(series["values"]) >= FEWEST_CALLS:
+            name, rank = split_rank(series["name"])
+            timings[name][rank or 0] = series["values"]
+    found = []
+    for name, by_rank in timings.items():
+        timing = name.removesuffix(UNTIL_COLLECTIVE)
+        if ranks < 2 or len(by_rank) < ranks or timing not in timings:
+            continue
+        call_ms = max(map(median, timings[timing].values()))
+        slowest = max(by_rank, key=lambda rank: median(by_rank[rank]))
+        latest_first = [by_rank[slowest][::-1], *(v[::-1] for r, v in by_rank.items() if r != slowest)]
+        gaps = [own - median(others) for own, *others in zip(*latest_first, strict=False)]
+        if sum(gap > max(LEAST_MS, BEHIND * call_ms) for gap in gaps) >= USUALLY * len(gaps):
+            found.append((median(gaps), slowest, timing))
+    if not found:
+        return None
+    _, rank, timing = max(found)
+    return rank, f"rank {rank} is a straggler in {timing}"
 
 
 class Blame(IntEnum):
@@ -165,3 +197,18 @@ def unlike_versions(nodes: Sequence[tuple[Finished, Ending]]) -> str | None:
         {name for other in others for name in first if other.get(name, first[name]) != first[name]}
     )
     return f"its nodes have different versions of {', '.join(names)}" if names else None
+
+
+class Partner(Protocol):
+    """A `Runner` on another node. If that node is lost, a future raises what Ray has to say of it."""
+
+    def refusal(self, block_request: BlockRequest, place: str) -> "Future[Refusal | None]": ...
+
+    def load(self, block_request: BlockRequest, spec: TrialSpec) -> "Future[Exception | None]":
+        """Wait for a trial's builds and imports. The result is one of `CANNOT_LOAD`, if any."""
+
+    def hold_off_builds(self) -> "Future[None]": ...
+
+    def run(
+        self, block_request: BlockRequest, spec: TrialSpec, seed: int, part: Part
+    ) -> "Future[tuple[Finished, Ending]]": ...

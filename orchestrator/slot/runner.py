@@ -15,9 +15,9 @@ from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.readout import Readout
 from orchestrator.model.status import Status
-from orchestrator.model.trial import Trial, TrialSpec
+from orchestrator.model.trial import Activity, Trial, TrialSpec
 from orchestrator.slot import cores, gpus, host, ranks, topology
-from orchestrator.slot.events import Activity, Finished, Refusal
+from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.masking import Secrets
 from orchestrator.slot.observer import TrialObserver
 from orchestrator.slot.output_files import TrialOutputs

@@ -61,7 +61,7 @@ class SlotSettings:
     keep_contaminated: bool
     is_profiled: bool  # for an explanation; such trials have a folder of their own
     start_id: str  # a build that has failed is tried again only at the sweep's next start
-    launcher_stand: str | None = None  # where the driver keeps launchers that it started early
+    early_launchers: str | None = None  # where the driver keeps launchers that it started early
 
     @property
     def launchables(self) -> list[Launchable]:

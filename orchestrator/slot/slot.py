@@ -14,15 +14,15 @@ from orchestrator.model.installation import setup_command
 from orchestrator.model.output import Agreement
 from orchestrator.model.revisions import COMMIT
 from orchestrator.model.status import Status
-from orchestrator.model.trial import Exclusion, TrialSpec
+from orchestrator.model.trial import Activity, Exclusion, TrialSpec
 from orchestrator.slot import ranks
 from orchestrator.slot.comparer import Comparer
-from orchestrator.slot.events import Activity, Event, Finished, Refusal
+from orchestrator.slot.events import Event, Finished, Refusal
 from orchestrator.slot.launcher import CannotImport
-from orchestrator.slot.output_checks import Attempt, BlockChecks, Finding, Interrupted
+from orchestrator.slot.output_checks import BlockChecks, Compared, Interrupted, TrialWithOutputs
 from orchestrator.slot.output_files import OutputScratch, TrialOutputs
-from orchestrator.slot.partner import Partner
 from orchestrator.slot.pool import CANNOT_LOAD, CannotPrepare
+from orchestrator.slot.ranks import Partner
 from orchestrator.slot.runner import Launch, Runner
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.supervise import Ending
@@ -70,7 +70,7 @@ class Slot:
                 yield from self._run_trials(block_request, place, checks)
         finally:
             self._runner.stages.clear()
-        yield from self._runner.stages.take_spoilt()
+        yield from self._runner.stages.take_disturbed()
 
     def _run_trials(self, block_request: BlockRequest, place: str, checks: BlockChecks) -> Iterator[Event]:
         too_large: list[Config] = []
@@ -100,11 +100,11 @@ class Slot:
                 yield finished
             if finished.trial.status is Status.OOM and not finished.exclusion:
                 too_large.append(config)
-            yield from checks.after(spec, Attempt(finished.trial, outputs))
+            yield from checks.after(spec, TrialWithOutputs(finished.trial, outputs))
 
     def _run_reference(
         self, block_request: BlockRequest, place: str, spec: TrialSpec, seed: int
-    ) -> Attempt | str:
+    ) -> TrialWithOutputs | str:
         """Run a baseline that is not in the block, only for its outputs. Return why not, if that fails."""
         if spec.key in self._failed_references:
             return self._failed_references[spec.key]
@@ -115,7 +115,7 @@ class Slot:
             reason = self._runner.secrets.mask(str(error))
         else:
             if finished.trial.status is Status.OK:
-                return Attempt(finished.trial, outputs)
+                return TrialWithOutputs(finished.trial, outputs)
             outputs.clear()
             if ending.killed:
                 raise Interrupted
@@ -124,8 +124,8 @@ class Slot:
         return self._failed_references[spec.key]
 
     def _compare(
-        self, block_request: BlockRequest, name: str, variant: Attempt, baseline: Attempt
-    ) -> Finding:
+        self, block_request: BlockRequest, name: str, variant: TrialWithOutputs, baseline: TrialWithOutputs
+    ) -> Compared:
         """Compare one output. It holds the slot's cores, so that it disturbs no other slot's trial."""
         spec = TrialSpec(variant.trial.key, variant.trial.repeat)
         environment = self._runner.environment(block_request, spec)

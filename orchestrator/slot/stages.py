@@ -11,7 +11,7 @@ from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
 from orchestrator.model.status import Status
 from orchestrator.slot.cores import CoreAllocator, Pinning
-from orchestrator.slot.events import Spoilt
+from orchestrator.slot.events import Disturbed
 from orchestrator.slot.gpus import Gpu
 from orchestrator.slot.settings import Call, SlotSettings
 from orchestrator.slot.supervise import Ending
@@ -107,7 +107,7 @@ class Stages:
     def ran(self, trial_id: str, is_good: bool) -> None:
         """Take note of the trial that has just used the stage."""
 
-    def take_spoilt(self) -> list[Spoilt]:
+    def take_disturbed(self) -> list[Disturbed]:
         """Return the trials that turned out to have been disturbed after they were reported."""
         return []
 

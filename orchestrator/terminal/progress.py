@@ -14,8 +14,7 @@ from typing_extensions import Self
 
 from orchestrator.analysis.words import plural
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Exclusion, Trial, TrialSpec
-from orchestrator.slot.events import Activity
+from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
 from orchestrator.store.running import RunningTrial, Snapshot
 from orchestrator.terminal.text import console, one_line, say
 

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.measure.team import Line, Meeting
+from orchestrator.measure.team import Connection, Meeting
 
 HELLO_S = 5
 # How far ahead a common start is set, so that each rank has woken by then.
@@ -20,14 +20,14 @@ class Hub:
         family = socket.AF_INET6 if ":" in meeting.host else socket.AF_INET
         self.listener = socket.create_server((meeting.host, meeting.port), family=family, backlog=ranks + 64)
         self._lock = threading.Lock()
-        self.leaders: list[Line] = []
-        self._waiting: list[tuple[Line, float]] = []  # the ranks in an exchange, with their values
+        self.leaders: list[Connection] = []
+        self._waiting: list[tuple[Connection, float]] = []  # the ranks in an exchange, with their values
         self._returned: list[int] = []
 
-    def _accept(self) -> tuple[Line, dict[str, Any]]:
+    def _accept(self) -> tuple[Connection, dict[str, Any]]:
         """Return the next connection that knows the token, with its first message."""
         while True:
-            line = Line(self.listener.accept()[0])
+            line = Connection(self.listener.accept()[0])
             line.connection.settimeout(HELLO_S)
             hello = line.receive() or {}
             if hmac.compare_digest(ascii(hello.get("token")), ascii(self._token)):
@@ -52,13 +52,13 @@ class Hub:
         while True:
             threading.Thread(target=self._serve_rank, args=[self._accept()[0]], daemon=True).start()
 
-    def _serve_rank(self, line: Line) -> None:
+    def _serve_rank(self, line: Connection) -> None:
         while message := line.receive():
             with self._lock:
                 self._waiting.append((line, message["value"]))
                 self._answer_if_possible()
 
-    def _serve_leader(self, line: Line) -> None:
+    def _serve_leader(self, line: Connection) -> None:
         while message := line.receive():
             with self._lock:
                 if "failed" in message:

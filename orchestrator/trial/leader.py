@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from orchestrator.measure import outputs
-from orchestrator.measure.team import Line, Meeting
+from orchestrator.measure.team import Connection, Meeting
 from orchestrator.model.status import Status
 from orchestrator.trial import rank, shutdown, wire
 from orchestrator.trial.hub import Hub
@@ -46,12 +46,12 @@ def lead(channel: socket.socket, request: dict[str, Any], main: Callable[[int], 
     os._exit(shutdown.CUT_SHORT if is_cut_short else 0)
 
 
-def connect(meeting: Meeting) -> Line:
+def connect(meeting: Meeting) -> Connection:
     """Connect to the hub, which may not be there yet."""
     deadline = time.monotonic() + MEETING_S
     while True:
         try:
-            line = Line(socket.create_connection((meeting.host, meeting.port), MEETING_S))
+            line = Connection(socket.create_connection((meeting.host, meeting.port), MEETING_S))
         except ConnectionRefusedError:
             if time.monotonic() > deadline:
                 raise

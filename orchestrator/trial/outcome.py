@@ -12,9 +12,6 @@ from orchestrator.measure.recorder import recorder
 from orchestrator.model.status import Status
 
 LONGEST_TEXT = 10_000
-COLOURS = re.compile(
-    r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[()][0-9A-Z]"
-)  # the second is in the reset that tput prints
 OUT_OF_MEMORY = re.compile(
     r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|_STATUS_ALLOC_FAILED"
     r"|\[CUDA\]: out of memory|can't allocate memory|Cannot allocate memory|RESOURCE_EXHAUSTED: Out of memory"

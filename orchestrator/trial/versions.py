@@ -7,10 +7,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from orchestrator.model.columns import CUDA_BUILDS
 from orchestrator.version import VERSION
-
-# Where each framework keeps the version of CUDA that it was built for.
-CUDA_BUILDS = {"torch-cuda": ("torch.version", "cuda"), "paddle-cuda": ("paddle.version", "cuda_version")}
 
 
 @cache

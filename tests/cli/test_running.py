@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from orchestrator import Sweep, grid
 from orchestrator.cli.main import main
 from orchestrator.driver.cluster_state import ClusterState
+from orchestrator.model.capacity import Capacity, Node
 from orchestrator.model.needs import Resources
 from orchestrator.model.trial import Block
-from orchestrator.slot import log
+from orchestrator.slot import supervise
 from orchestrator.slot.masking import Secrets
-from orchestrator.steer.capacity import Capacity, Node
 from orchestrator.store import running
 from orchestrator.store.folder import Folder
 from orchestrator.terminal.progress import tally
@@ -126,13 +126,13 @@ def test_a_load_points_to_the_log_that_has_its_servers_start(tmp_path, printed):
     assert "its server's start is in logs/0.log" in printed("logs", folder, "n=2")
 
 
-@given(st.integers(0, 14), st.integers(log.LATEST - 35, log.LATEST))
+@given(st.integers(0, 14), st.integers(supervise.LATEST - 35, supervise.LATEST))
 def test_a_running_log_shows_no_part_of_a_secret_at_either_end(written, between):
-    output = log.Log()
+    output = supervise.Log()
     output.add(b"hunter2-hunter" + b"." * between + b"hunter2-hunter"[:written])
     latest = output.latest(Secrets([("A_TOKEN", "hunter2-hunter")]))
     assert set(latest) <= set(b".*")
-    assert latest.count(b".") == min(between, log.LATEST - written)
+    assert latest.count(b".") == min(between, supervise.LATEST - written)
 
 
 @pytest.mark.parametrize(

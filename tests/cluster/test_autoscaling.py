@@ -14,8 +14,8 @@ import pytest
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
 from orchestrator import load
+from orchestrator.model.capacity import Capacity, Node, reserve
 from orchestrator.model.needs import Resources
-from orchestrator.steer.capacity import Capacity, Node, reserve
 from tests.kit import eventually, write_sweep
 
 # A single trial ends only when three nodes have begun one.

@@ -6,7 +6,7 @@ from ray.autoscaler._private.util import validate_config
 from uv import find_uv_bin
 
 from orchestrator.cluster.inventory import worker_limits
-from orchestrator.steer.capacity import Node
+from orchestrator.model.capacity import Node
 from tests.kit import ROOT
 
 

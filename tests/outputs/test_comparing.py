@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator import Unsupported, measure
-from orchestrator.outputs import arrays, reading
+from orchestrator.outputs import arrays, comparing
 from orchestrator.outputs.comparing import compare
 from orchestrator.outputs.saved import Manifest, Saved
 from orchestrator.outputs.writing import Writer
@@ -151,7 +151,7 @@ def test_given_tolerances_mean_what_they_do_in_numpy(differs, shape, rtol, atol,
 def test_a_value_comes_back_as_it_was_given(save):
     tensor = torch.arange(6).reshape(2, 3).bfloat16().T.requires_grad_()
     plain = {"n": [[1, 2], [3, 4]], 5: ("é", b"x", None, True, 2**70), "p": Pair(1.5, [])}
-    back = reading.value_of(save([plain, Box(tensor), np.ones(2, "float16")]))
+    back = comparing.value_of(save([plain, Box(tensor), np.ones(2, "float16")]))
     assert back[0] == plain and back[0]["p"].first == 1.5
     assert back[1].content.dtype is torch.bfloat16 and back[1].content.equal(tensor)
     assert back[2].dtype == np.float16

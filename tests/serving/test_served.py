@@ -13,13 +13,13 @@ from orchestrator import BadInput, Load, Server, Sweep, grid
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver.job import expand
 from orchestrator.driver.session import open_session
+from orchestrator.model.capacity import Capacity, Node, reserve
 from orchestrator.model.config import grouped
 from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
-from orchestrator.steer.capacity import Capacity, Node, reserve
+from orchestrator.slot.server import cause
 from orchestrator.steer.planner import Planner
-from orchestrator.subjects.served import cause
 from tests.kit import ROOT, raysweep, trial_of
 
 SCRIPTED = f"{sys.executable} {ROOT}/tests/serving/scripted_server.py --port {{trial__port}}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.slot.handover import LauncherStand
+from orchestrator.slot.handover import EarlyLaunchers
 from orchestrator.slot.pool import Pool
 from tests.kit import eventually, is_running, job_of, sweep_of
 
@@ -28,12 +28,12 @@ def test_a_slot_takes_over_the_early_launcher_only_if_it_is_like_its_own(tmp_pat
             1:
         ]  # the first is this test
 
-    with closing(LauncherStand()) as stand:
-        early = Pool(settings, settings.task, "", 1, threading.Event())
-        stand.add(early.signature(environment), early.start_launcher(environment))
+    with closing(EarlyLaunchers()) as early:
+        first = Pool(settings, settings.task, "", 1, threading.Event())
+        early.add(first.signature(environment), first.start_launcher(environment))
         (early_pid,) = eventually(importers)  # its imports ran with no slot waiting for them
         pool = Pool(
-            replace(settings, launcher_stand=stand.address), settings.task, "", threads, threading.Event()
+            replace(settings, early_launchers=early.address), settings.task, "", threads, threading.Event()
         )
         with closing(pool):
             assert (pool.get(environment).pid == early_pid) == is_taken_over

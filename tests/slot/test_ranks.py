@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.cli.run import load_sweep
-from orchestrator.measure.team import Line, Meeting
+from orchestrator.measure.team import Connection, Meeting
 from orchestrator.model.needs import Resources
 from orchestrator.model.status import Status
 from orchestrator.slot import topology
 from orchestrator.slot.events import Finished
-from orchestrator.slot.straggler import straggler
+from orchestrator.slot.ranks import straggler
 from orchestrator.trial.hub import Hub
 from tests.kit import Bench, is_running, sweep_of
 
@@ -155,7 +155,7 @@ def test_a_command_runs_once_for_each_rank_on_cores_of_its_own(tmp_path):
 
 def test_the_hub_hears_only_those_who_know_the_token():
     hub = Hub(Meeting("127.0.0.1", 0, 0, "secret"), 1)
-    stranger, leader = (Line(socket.create_connection(hub.listener.getsockname())) for _ in range(2))
+    stranger, leader = (Connection(socket.create_connection(hub.listener.getsockname())) for _ in range(2))
     stranger.send(token="guess")
     leader.send(token="secret")
     hub.admit_leaders(1, 5)

@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from orchestrator import BadInput
+from orchestrator.model.capacity import Capacity, Node, reserve
 from orchestrator.model.needs import Resources
-from orchestrator.steer.capacity import Capacity, Node, reserve
 
 HEAD, H100, A100 = Node(0, 16), Node(8, 96, "H100"), Node(4, 48, "A100")
 

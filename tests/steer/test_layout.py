@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from orchestrator import BadInput, Sweep, grid, task
 from orchestrator.driver.job import expand
+from orchestrator.model.capacity import Capacity, Node, reserve
 from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
 from orchestrator.results.summary import config_results
-from orchestrator.steer.capacity import Capacity, Node, reserve
 from tests.kit import state_with, trial_of
 
 

@@ -12,20 +12,20 @@ from orchestrator.errors import BadInput
 from orchestrator.model.config import Config
 from orchestrator.model.placeholders import PORT, SEED
 from orchestrator.model.status import Status
+from orchestrator.model.values import COLOURS
 from orchestrator.slot import gpus
 from orchestrator.slot.host import kill_trial
 from orchestrator.slot.launcher import Stopped
-from orchestrator.slot.log import Log
 from orchestrator.slot.masking import Secrets
 from orchestrator.slot.pool import CannotPrepare, Pool
+from orchestrator.slot.server import cause
 from orchestrator.slot.settings import Call, SlotSettings
 from orchestrator.slot.stages import StageFailed
-from orchestrator.slot.supervise import UNKILLABLE_S, Ending, Observer, supervise
-from orchestrator.subjects.served import cause, control
+from orchestrator.slot.supervise import UNKILLABLE_S, Ending, Log, Observer, supervise
+from orchestrator.subjects.served import control
 from orchestrator.subjects.served.settings import is_path
 from orchestrator.subjects.served.subject import ServerControl
 from orchestrator.trial import own
-from orchestrator.trial.outcome import COLOURS
 from orchestrator.trial.seeding import IMPORT_SEED
 
 TERMINATE_S = 10  # after SIGTERM; then it is killed

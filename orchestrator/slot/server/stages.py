@@ -10,7 +10,7 @@ from orchestrator.model.columns import PROCESS, SETUP_START
 from orchestrator.model.needs import Environment, Resources
 from orchestrator.slot import topology
 from orchestrator.slot.cores import CoreAllocator, Pinning
-from orchestrator.slot.events import Spoilt
+from orchestrator.slot.events import Disturbed
 from orchestrator.slot.gpus import Gpu
 from orchestrator.slot.masking import Secrets
 from orchestrator.slot.pool import Pool
@@ -45,7 +45,7 @@ class ServedStages(Stages):
         self._failure: StageFailed | None = None  # of the start for `_serves`
         self._seeds: set[int] = set()  # of the loads that it has had
         self._good: list[str] = []  # the ids of their trials
-        self._spoilt: list[Spoilt] = []
+        self._disturbed: list[Disturbed] = []
         self._log = b""
 
     @contextmanager
@@ -137,9 +137,9 @@ class ServedStages(Stages):
         elif self._current:  # it may still be working on the requests of a load that was cut short
             self.clear()
 
-    def take_spoilt(self) -> list[Spoilt]:
-        spoilt, self._spoilt = self._spoilt, []
-        return spoilt
+    def take_disturbed(self) -> list[Disturbed]:
+        disturbed, self._disturbed = self._disturbed, []
+        return disturbed
 
     def clear(self) -> None:
         current, self._current = self._current, None
@@ -148,8 +148,8 @@ class ServedStages(Stages):
             # A neighbour in another container shows only once the server has left the GPU.
             current.telemetry.finish(self._stop)
             if current.telemetry.has_unlisted and not self._settings.keep_contaminated:
-                self._spoilt += [
-                    Spoilt(trial, str(current.telemetry.contamination())) for trial in self._good
+                self._disturbed += [
+                    Disturbed(trial, str(current.telemetry.contamination())) for trial in self._good
                 ]
         self._serves = self._failure = None
         self._seeds, self._good = set(), []

@@ -7,8 +7,7 @@ from typing import Any
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import recorder
 from orchestrator.model import units
-from orchestrator.model.values import number_of
-from orchestrator.trial.outcome import COLOURS
+from orchestrator.model.values import COLOURS, number_of
 
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")

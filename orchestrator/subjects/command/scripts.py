@@ -29,7 +29,7 @@ class Found:
         return self.absolute | {f for f in (*self.code, *self.modules, *self.relative) if not is_revised(f)}
 
 
-class Finder:
+class NameFinder:
     """Searches the lines of one command. Those of a large grid mostly differ only in numbers."""
 
     def __init__(self, home: Path) -> None:

@@ -71,7 +71,7 @@ class CommandSubject(Subject):
         }
         self.declaration = Declaration(prepare=self.function.check, **hardware)
         self._check_files(objective)
-        self._finder = scripts.Finder(folder)
+        self._finder = scripts.NameFinder(folder)
 
     def _axis(self, name: str, grid: GridAxes) -> Axis:
         texts: dict[str, Any] = {}

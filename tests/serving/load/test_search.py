@@ -13,10 +13,10 @@ from benchmarks.load_search import SERVERS, find_capacity
 from orchestrator.model.constraint import parse
 from orchestrator.subjects.served.load import search
 from orchestrator.subjects.served.load.arrivals import poisson_arrivals
-from orchestrator.subjects.served.load.calibration import calibrate
 from orchestrator.subjects.served.load.cautions import client_strain
 from orchestrator.subjects.served.load.limits import Limits
 from orchestrator.subjects.served.load.metrics import percentile, summarize
+from orchestrator.subjects.served.load.prompts import calibrate
 from orchestrator.subjects.served.load.protocol import Answer
 from orchestrator.subjects.served.load.request import Request, Traffic
 from orchestrator.subjects.served.load.search import nearest_rung, rung
@@ -56,7 +56,7 @@ def capacity(model, size, seed, require=None, first_rate=1):
     def send(index, count, is_decided):
         return traffic_at(rung(index), count, model, size, seed)
 
-    searcher = search.Search(send, lambda *_: None, Limits(require and parse(require)), 200, 1.0)
+    searcher = search.RateSearch(send, lambda *_: None, Limits(require and parse(require)), 200, 1.0)
     return rung(search.highest_passing(searcher.passes, nearest_rung(first_rate), -100)), len(searcher.tried)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator import BadInput, Server, Sweep, grid, zipped
 from orchestrator.subjects.served.load import Load
-from orchestrator.subjects.served.load.words import WORDS
+from orchestrator.subjects.served.load.prompts import WORDS
 from tests.kit import job_of
 
 

@@ -2,12 +2,33 @@
 
 import random
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from orchestrator.subjects.served.load.prompt_file import Entry, Messages
-from orchestrator.subjects.served.load.words import WORDS
 
 TAG_WORDS = 3
+MOST_PROMPTS = 5
+CLOSE_ENOUGH = 0.005
+TEXT = """
+time year people way day man thing woman life child world school state family student group country problem
+hand part place case week company system program question work government number night point home water room
+mother area money story fact month lot right study book eye job word business issue side kind head house
+service friend father power hour game line end member law car city community name team minute idea body
+information back parent face level office door health person art war history party result change morning
+reason research girl moment air teacher force education foot boy age policy music market sense nation plan
+college interest experience effect class control care field development role effort rate heart show leader
+light voice wife mind price report decision son view town road arm difference value building action model
+season society tax director position player record paper space ground form event matter center table court
+project activity star need oil situation cost industry figure street image phone data picture practice piece
+land product doctor wall patient worker news test movie north love support technology step baby computer type
+attention film tree source hair window evidence population site good new first last long great little own
+other old big high different small large next early young important few public bad same able best better sure
+free true full special easy clear recent certain personal open red difficult available likely short single
+medical current wrong private past foreign fine common poor natural similar hot central happy serious ready
+simple left physical general blue dark various entire close legal cold final main green nice huge popular
+"""
+WORDS = tuple(TEXT.split())
 
 
 @dataclass(frozen=True)
@@ -66,3 +87,27 @@ class FilePrompts(Prompts):
         tagged = tag + text if isinstance(text, str) else [{"type": "text", "text": tag}, *text]
         own_words = len(text.split()) if isinstance(text, str) else 0
         return Prompt([{**first, "content": tagged}, *others], own_words, entry.output_tokens)
+
+
+def calibrate(wanted: int, count_tokens: Callable[[int], int]) -> tuple[int, float]:
+    """Return the number of words that gives `wanted` tokens, and the tokens that one more word adds.
+
+    `count_tokens` sends a prompt of so many words. The guesses come from below, to stay within the context.
+    """
+    fewest = max(TAG_WORDS, wanted // 8)
+    counts = {fewest: count_tokens(fewest)}
+    if counts[fewest] == wanted:
+        return fewest, 1.0
+    # The second guess takes the template's tokens for the words', so it falls short. But it must be new.
+    in_proportion = fewest * wanted // max(1, counts[fewest])
+    words = max(in_proportion, fewest + 1) if counts[fewest] < wanted else max(in_proportion, TAG_WORDS)
+    per_word = 1.0
+    while words not in counts and len(counts) < MOST_PROMPTS:
+        counts[words] = count_tokens(words)
+        per_word = (counts[words] - counts[fewest]) / (words - fewest)
+        if per_word < 0.5:  # no tokenizer joins words, so the server does not really count
+            return wanted, 1.0
+        if abs(counts[words] - wanted) <= CLOSE_ENOUGH * wanted:
+            break
+        words = max(TAG_WORDS, words + round((wanted - counts[words]) / per_word))
+    return words, per_word

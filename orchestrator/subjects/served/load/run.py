@@ -7,16 +7,27 @@ from statistics import fmean
 from orchestrator.measure.recorder import progress, recorder
 from orchestrator.model.constraint import Constraint
 from orchestrator.model.serving import CAPACITY, METRICS
-from orchestrator.subjects.served.load import backlog, samples
-from orchestrator.subjects.served.load.calibration import calibrate
+from orchestrator.subjects.served.load import samples
 from orchestrator.subjects.served.load.cautions import cautions, client_strain
 from orchestrator.subjects.served.load.client import Client, LoadFailed
 from orchestrator.subjects.served.load.limits import Limits
-from orchestrator.subjects.served.load.metrics import Metrics, summarize
-from orchestrator.subjects.served.load.prompts import FilePrompts, Prompts, RandomPrompts
+from orchestrator.subjects.served.load.metrics import (
+    FEWEST_REQUESTS,
+    SHORTEST_LATENCIES,
+    Metrics,
+    is_growing,
+    summarize,
+)
+from orchestrator.subjects.served.load.prompts import FilePrompts, Prompts, RandomPrompts, calibrate
 from orchestrator.subjects.served.load.protocol import Payload, payload
 from orchestrator.subjects.served.load.request import IsDecided, Request, Traffic
-from orchestrator.subjects.served.load.search import Search, answer_rate, highest_passing, nearest_rung, rung
+from orchestrator.subjects.served.load.search import (
+    RateSearch,
+    answer_rate,
+    highest_passing,
+    nearest_rung,
+    rung,
+)
 from orchestrator.subjects.served.load.settings import Load
 from orchestrator.trial import loading
 
@@ -31,7 +42,7 @@ IDLE_SHARE, HOPELESS_SHARE = 1 / 32, 1.0
 def run(
     load: Load, port: int, seed: int, require: Constraint | None, reset: Callable[[], object] | None
 ) -> Metrics:
-    runner = Runner(load, port, seed, Limits(require))
+    runner = LoadRunner(load, port, seed, Limits(require))
     measured = runner.search(reset) if load.is_search else runner.measure()
     if not load.server_metrics:
         return measured
@@ -41,7 +52,7 @@ def run(
     return measured | reported
 
 
-class Runner:
+class LoadRunner:
     """Making one warms the server up: first with requests on their own, and then with many at once."""
 
     def __init__(self, load: Load, port: int, seed: int, limits: Limits) -> None:
@@ -76,11 +87,11 @@ class Runner:
         check_server(traffic)
         if not traffic.good:
             raise LoadFailed(f"all {len(payloads)} requests failed: {traffic.errors[0]}")
-        if load.rate and len(payloads) < backlog.SHORTEST_LATENCIES * self._idle_latency_s * float(load.rate):
+        if load.rate and len(payloads) < SHORTEST_LATENCIES * self._idle_latency_s * float(load.rate):
             recorder.warn(
                 "the load was too short to show whether the server sustains its rate: raise its requests"
             )
-        elif load.rate and len(payloads) >= backlog.FEWEST_REQUESTS and backlog.is_growing(traffic):
+        elif load.rate and len(payloads) >= FEWEST_REQUESTS and is_growing(traffic):
             recorder.warn(
                 "the server fell behind the rate, so its latencies grow with the number of requests"
             )
@@ -108,7 +119,7 @@ class Runner:
         is_hopeless = are_alike and all(self._limits.broken_by(request) for request in self._lone)
         lowest_rate = (HOPELESS_SHARE if is_hopeless else IDLE_SHARE) / latency_s
         first_rate = max(answer_rate(self._burst), 1 / latency_s)
-        search = Search(send, tell_of_probe, self._limits, int(self._load.requests), latency_s)
+        search = RateSearch(send, tell_of_probe, self._limits, int(self._load.requests), latency_s)
         best = highest_passing(search.passes, nearest_rung(first_rate), nearest_rung(lowest_rate))
 
         shown = search.tried[min(search.tried) if best is None else best]

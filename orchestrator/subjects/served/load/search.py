@@ -8,9 +8,15 @@ from statistics import fmean
 
 from orchestrator.model.constraint import Clause
 from orchestrator.model.serving import PERCENTILE_METRICS
-from orchestrator.subjects.served.load import backlog
 from orchestrator.subjects.served.load.limits import Limits
-from orchestrator.subjects.served.load.metrics import Metrics, duration_s, summarize
+from orchestrator.subjects.served.load.metrics import (
+    FEWEST_REQUESTS,
+    SHORTEST_LATENCIES,
+    Metrics,
+    duration_s,
+    is_growing,
+    summarize,
+)
 from orchestrator.subjects.served.load.request import IsDecided, Request, Traffic
 
 RUNGS_PER_DOUBLING = 16  # so a search has steps of 4.4%
@@ -51,13 +57,13 @@ def highest_passing(passes: Callable[[int], bool], first: int, lowest: int) -> i
 
 def request_count(least: int, rate: float, latency_s: float) -> int:
     """Return how many requests to send at a rate. It goes by doublings, so that variants mostly agree."""
-    count = max(least, backlog.FEWEST_REQUESTS)
-    while count < backlog.SHORTEST_LATENCIES * latency_s * rate:
+    count = max(least, FEWEST_REQUESTS)
+    while count < SHORTEST_LATENCIES * latency_s * rate:
         count *= 2
     return count
 
 
-class Search:
+class RateSearch:
     """Tries rates, and judges each load.
 
     `send(rung, count, is_decided)` runs one load. `tell(rung, metrics, reason)` hears of each, with the
@@ -100,7 +106,7 @@ class Search:
             return f"a request failed: {traffic.errors[0]}"
         if reason := self._limits.why_not(metrics, ceilings_only=True):
             return reason
-        if traffic.was_stopped or (backlog.is_growing(traffic) and not self._can_keep_up(index)):
+        if traffic.was_stopped or (is_growing(traffic) and not self._can_keep_up(index)):
             return "its backlog grew"
         return None
 

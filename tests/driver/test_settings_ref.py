@@ -6,7 +6,7 @@ import pytest
 import ray
 from ray import cloudpickle
 
-from orchestrator.cluster.parcel import PART_BYTES, Parcel, keep_in_own_memory
+from orchestrator.cluster.settings_ref import PART_BYTES, SettingsRef, keep_in_own_memory
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("cluster")
 @pytest.mark.parametrize("joined", [False, True])
 def test_large_settings_arrive_whole_in_another_process(joined):
     settings = random.Random(0).randbytes(30 * PART_BYTES)
-    assert ray.get(ray.remote(Parcel.open).remote(Parcel(settings, joined))) == settings
+    assert ray.get(ray.remote(SettingsRef.open).remote(SettingsRef(settings, joined))) == settings
 
 
 def test_no_part_is_in_the_object_store():

@@ -2,7 +2,8 @@
 
 import re
 
-from orchestrator.trial.outcome import COLOURS, OUT_OF_MEMORY
+from orchestrator.model.values import COLOURS
+from orchestrator.trial.outcome import OUT_OF_MEMORY
 
 # How llama.cpp, vLLM and SGLang say that the model or its cache does not fit.
 NO_ROOM = re.compile(

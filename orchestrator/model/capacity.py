@@ -133,12 +133,12 @@ def reserve(
     return reserved
 
 
-def with_client(server: Resources, cores: int, capacity: Capacity) -> Resources:
-    """Add cores for a server's client, if a node has room for both."""
-    if not cores or not server.cpus:  # without a count, the slot divides its share of the node
-        return server
-    both = replace(server, cpus=server.cpus + cores, client_cpus=cores)
-    return both if capacity.possible(both) else replace(server, client_cpus=0)
+def with_client(tested: Resources, cores: int, capacity: Capacity) -> Resources:
+    """Add cores for the trial beside a set-up, if a node has room for both."""
+    if not cores or not tested.cpus:  # without a count, the slot divides its share of the node
+        return tested
+    both = replace(tested, cpus=tested.cpus + cores, client_cpus=cores)
+    return both if capacity.possible(both) else replace(tested, client_cpus=0)
 
 
 def one_model(demands: Iterable[Resources], capacity: Capacity, earlier_gpu: str | None) -> str | None:

@@ -18,7 +18,7 @@ from orchestrator.slot.settings import SlotSettings
 PART_BYTES = 90_000  # up to 100 KiB, Ray keeps a call's result in the caller's own memory
 
 
-class Parcel:
+class SettingsRef:
     """Refers to settings that the driver holds. Tune may write it to disk, since it has none of them."""
 
     def __init__(self, settings: SlotSettings, joined: bool) -> None:
