@@ -21,7 +21,7 @@ import torch
 
 from benchmarks.kv_decode import bandwidth, weight_bytes
 from orchestrator import Load, measure
-from orchestrator.subjects.served.load import run_load
+from orchestrator.subjects.served.load.run import run_load
 from orchestrator.trial.own import free_port
 from tasks.kv.engines import fp8
 from tasks.kv.engines.store import Store

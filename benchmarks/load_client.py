@@ -22,7 +22,8 @@ from typing import Any
 import psutil
 
 from orchestrator.measure.recorder import recorder
-from orchestrator.subjects.served.load import Load, run_load
+from orchestrator.subjects.served.load.run import run_load
+from orchestrator.subjects.served.load.settings import Load
 
 SERVER = Path(__file__).parent.parent / "tests" / "serving" / "scripted_server.py"
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,7 +10,7 @@ from orchestrator.errors import BadInput, SweepStopped, Unsupported
 from orchestrator.model import plots as plot
 from orchestrator.model.task import task
 from orchestrator.plan.grid import grid, zipped
-from orchestrator.subjects.served.load import Load
+from orchestrator.subjects.served.load.settings import Load
 from orchestrator.subjects.served.settings import Server
 from orchestrator.sweep import Sweep
 

@@ -109,12 +109,12 @@ def code_digest(code: Iterable[ast.stmt]) -> str:
 
 
 def path_digest(path: Path) -> str | None:
-    """Return a digest of a file or a folder, or None if there is none. It never reads much."""
+    """Return a digest of a file or a folder, or None if there is none. A folder's ends in a slash."""
     files = files_at(path)
     if list(files) == [path]:
         return file_digest(path, files[path])
     parts = (f"{file.relative_to(path)} {file_digest(file, status)}" for file, status in files.items())
-    return digest(parts) if files else None
+    return f"{digest(parts)}/" if files else None
 
 
 def file_digest(file: Path, status: os.stat_result) -> str:

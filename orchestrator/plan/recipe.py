@@ -89,6 +89,8 @@ class Earlier:
         # A file is the trials' output if one made it, or most rewrote it. A single change is the user's edit.
         self._outputs = {name for name in writing if 2 * writing[name] > naming[name]}
         self._outputs |= {name for t in trials for name in t.written if name not in recipes[t.recipe]}
+        # So is a folder that any wrote to, as to a cache.
+        self._outputs |= {name for t in trials for name, digest in t.written.items() if digest.endswith("/")}
         # What the very first trial rewrote, as a build does, is what all the others ran with.
         self._built = good[0] if good else None
 

@@ -54,7 +54,7 @@ class Subject(ABC):
 
     def arguments(self, config: Config) -> Config:
         """Return what `function` is called with."""
-        return {axis.name: config[axis.name] for axis in self.axes}
+        return {axis.name: config[axis.name] for axis in self.axes if axis.name in config}
 
     def normalize(self, config: Config) -> Config:
         """Return a config's canonical form. Raise `ValueError` to refuse the sweep."""

@@ -10,8 +10,8 @@ from orchestrator.cli.main import main
 from orchestrator.model.constraint import joined, parse
 from orchestrator.model.question import Question
 from orchestrator.results.requirements import unmet
-from orchestrator.subjects.served.load import Load
 from orchestrator.subjects.served.load.limits import Limits
+from orchestrator.subjects.served.load.settings import Load
 from tests.analysis.test_constraints import SWEEP, impls, made
 from tests.kit import job_of
 

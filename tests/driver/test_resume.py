@@ -121,6 +121,13 @@ def test_a_file_that_the_trials_write_is_no_input(script, exists):
     assert len(start("command: sh go.sh", repeats=4)) == 1
 
 
+def test_a_cache_that_each_config_fills_once_is_no_input():
+    write({"cache/old": "", "go.sh": 'test -e "$1/$2" || echo > "$1/$2"'})
+    text = "command: sh go.sh cache {k}\ngrid: {k: [a, b]}"
+    start(text)
+    assert len(start(text, repeats=4)) == 2
+
+
 def test_an_edit_while_the_sweep_runs_is_not_taken_for_the_trials():
     write({"cfg.json": "1"})
     start("command: cat cfg.json", between=lambda: write({"cfg.json": "2"}) or time.sleep(0.02))

@@ -14,6 +14,7 @@ from orchestrator.plan.source import IsRevised
 SOURCES = (*code.SCRIPTS, ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".rs", ".go")
 BUILDERS = {"make", "cmake", "ninja", "cargo", "bazel"}  # what they write cannot be told from the words
 WRITES_NEXT = {"-o", ">", ">>", "--out", "--output"}
+SEARCH_PATH = re.compile(r"(PYTHON|LD_LIBRARY_|LIBRARY_|C)?PATH")
 TOKEN = re.compile(r""">>?|[^\s'"`;&|<>()=]+""")
 
 
@@ -64,14 +65,9 @@ class NameFinder:
                 program = code.parsed(word.encode(errors="replace"))
                 follow_imports(code.imported([program]), home)
         # A value may hold spaces, or be a list. A variable that lists folders to search names no input.
-        values = [text for name, text in variables.items() if not name.endswith("PATH") or ":" not in text]
-        values = [text for text in values if text != variables.get("PYTHONPATH")]
-        pieces = {
-            part
-            for text in (*values, *words[1:])
-            for part in (text, *text.partition("=")[2:], *text.split(","))
-        }
-        may_be_data(pieces, {home})
+        values = [text for name, text in variables.items() if not SEARCH_PATH.fullmatch(name)]
+        for text in (*values, *words[1:]):
+            may_be_data({text, text.partition("=")[2], *text.split(",")}, {home})
         direct = [word for word in words if word.endswith(code.SCRIPTS)] + [w for w in words[:1] if "/" in w]
         files = {file for word in direct if is_readable(file := code.path_of(word, home))}
         queue = [(" ".join([*words, *values]), home)]
@@ -90,14 +86,13 @@ class NameFinder:
                 followed.add(file)
                 if file.suffix == ".py":
                     follow_imports(code.imported([code.parse(file)]), file.parent)
-                    literals = code.literals([code.parse(file)])
-                    may_be_data(
-                        {text for text in literals if not os.path.isdir(home / text)}, {home, file.parent}
-                    )
+                    texts = {
+                        text for text in code.literals([code.parse(file)]) if not os.path.isdir(home / text)
+                    }
+                    may_be_data(texts, {home, file.parent})
                 elif is_shell_script(file):
-                    queue.append(
-                        (re.sub(r"(?m)(^|\s)#.*", "", file.read_text(errors="replace")), file.parent)
-                    )
+                    script = re.sub(r"(?m)(^|\s)#.*", "", file.read_text(errors="replace"))
+                    queue.append((script, file.parent))
         found.code |= followed
         return found
 

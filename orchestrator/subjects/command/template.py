@@ -12,6 +12,7 @@ from orchestrator.errors import BadInput
 from orchestrator.model import placeholders, variables
 from orchestrator.model.placeholders import FOLDER, PORT, SEVERAL
 
+UNKNOWN = "\0"  # no argument can hold it
 OF_TRIAL = (FOLDER, PORT)
 ON, OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -76,19 +77,11 @@ class Template:
 
     def visible(self, values: Mapping[str, Any] | None) -> tuple[list[str], dict[str, str]]:
         """Return the words and variables that the driver can know: a config's, or with None those of all."""
-        unknown = dict.fromkeys(self.names if values is None else OF_TRIAL, "\0") | dict(values or {})
-        words = self.arguments(
-            {
-                name: None if self._is_several(name) and values is None else text
-                for name, text in unknown.items()
-            }
-        )
-        assigned = variables.expand(self.assignments(unknown), os.environ)
-        known = {name: text for name, text in assigned.items() if "\0" not in text}
-        return [re.sub(r"\S*\0\S*", "", word) for word in words], known
-
-    def _is_several(self, axis: str) -> bool:
-        return any(match and match["name"] == axis for match in map(SEVERAL.fullmatch, self.words))
+        several = {match["name"]: None for match in map(SEVERAL.fullmatch, self.words) if match}
+        filled = dict.fromkeys(self.names, UNKNOWN) | dict(several if values is None else values)
+        assigned = variables.expand(self.assignments(filled), os.environ)
+        words = [re.sub(rf"\S*{UNKNOWN}\S*", "", word) for word in self.arguments(filled)]
+        return words, {name: text for name, text in assigned.items() if UNKNOWN not in text}
 
 
 def arguments_for(several: re.Match[str], value: Any) -> list[str]:

@@ -43,7 +43,7 @@ class FunctionSubject(Subject):
         others = [name for name in grid.texts if self.takes_any and name not in named]
         self._optional = [name for name in others if name in grid.optional]
         self.axes += [Axis(name, default=None if name in self._optional else REQUIRED) for name in others]
-        self._files: dict[str, list[Path]] = {}  # by the text that names them
+        self._named: dict[str, list[Path]] = {}  # by the text that names them
 
     def arguments(self, config: Config) -> Config:
         given = super().arguments(config)
@@ -52,85 +52,68 @@ class FunctionSubject(Subject):
         }
 
     def files(self, config: Config, is_revised: IsRevised) -> Collection[Path]:
+        texts = list(texts_in(self.arguments(config)))
+        for text in set(texts) - self._named.keys():
+            self._named[text] = self._named_by(text, is_revised)
+        return [path for text in texts for path in self._named[text]]
+
+    def _named_by(self, text: str, is_revised: IsRevised) -> list[Path]:
         """A text may be a path from where the sweep starts, or the name of a module beside the sweep file."""
-        found = []
-        for text in texts_in(self.arguments(config)):
-            if text not in self._files:
-                file = code.path_of(text, Path.cwd())
-                is_script = file.suffix == ".py" and os.path.isfile(file)
-                modules = (
-                    [text.partition(":")[0]] if text.partition(":")[0].replace(".", "").isidentifier() else []
-                )
-                reached = code.closure(modules, [self._home])
-                reached |= code.closure(code.imported([code.parse(file)]), [file.parent]) if is_script else {}
-                own = [file] * (os.path.isabs(text) or not is_revised(file))
-                self._files[text] = [
-                    *own,
-                    *(f for f in reached if not is_revised(f) and f != self._sweep_file),
-                ]
-            found += self._files[text]
-        return found
+        path, module = code.path_of(text, Path.cwd()), text.partition(":")[0]
+        reached = code.closure([module] * module.replace(".", "").isidentifier(), [self._home])
+        if path.suffix == ".py" and os.path.isfile(path):
+            reached |= code.closure(code.imported([code.parse(path)]), [path.parent])
+        own = [file for file in [path, *reached] if not is_revised(file) and file != self._sweep_file]
+        return [path, *own] if os.path.isabs(text) else own
 
     def pack(self, plan: Plan, configs: Collection[Config], is_revised: IsRevised) -> Source:
-        function, prepare, home, sweep_file = (
-            self.function,
-            self.declaration.prepare,
-            self._home,
-            self._sweep_file,
-        )
-        environments = set(map(self.environment, configs))
-        wanted = [module for one in environments for module in one.preload]
-        place, facts, state = locate(function), {}, driver_state.DriverState()
-        statements: list[ast.stmt] = []
-        if not place:
-            description = Description(function, sweep_file)
-            facts["the task's code"] = code.digest(description.parts)
-            wanted += description.modules
-        if place and place.file != sweep_file and place.module != "__main__":
-            wanted.append(place.module)
-        elif file := place.file if place else sweep_file:
-            statements = fingerprint.relevant(code.parse(file), [place.name] if place else [])
-            facts[f"the task's code in {file.name}"] = code.code_digest(statements)
-            wanted += code.imported(statements)
-
+        home, sweep_file, prepare = self._home, self._sweep_file, self.declaration.prepare
+        place, environments = locate(self.function), set(map(self.environment, configs))
         places = list(filter(None, [place, prepare and locate(prepare)]))
-        on_path = [dict(one.env).get("PYTHONPATH", "").split(os.pathsep) for one in environments]
-        folders = [
-            home,
-            *(one.root for one in places),
-            *(Path(f).resolve() for fs in on_path for f in fs if f),
-        ]
+        statements, parts, wanted = self._own_code(place)
+        wanted += [module for one in environments for module in one.preload]
+        on_path = {part for one in environments for part in dict(one.env).get("PYTHONPATH", "").split(":")}
+        folders = [home, *(one.root for one in places), *(Path(part).resolve() for part in on_path if part)]
         used = code.closure(wanted, list(dict.fromkeys(folders)), is_anywhere=True)
-        used.pop(sweep_file, None)  # type: ignore[arg-type]
-        for file in sorted(used):
-            if not is_revised(file):
-                name = f"the task's code in {file.relative_to(used[file])}"
-                facts[name] = code.digest([facts.get(name, ""), code.code_digest(code.parse(file).body)])
+        used = {file: root for file, root in sorted(used.items()) if file != sweep_file}
+
+        facts, state = {"the task's code": code.digest(parts)}, driver_state.DriverState()
+        for file in (file for file in used if not is_revised(file)):
+            name = f"the task's code in {file.relative_to(used[file])}"  # two folders may have this name
+            facts[name] = code.digest([facts.get(name, ""), code.code_digest(code.parse(file).body)])
         if place:
             state = driver_state.find(sys.modules[place.module], place.name, used.keys() - {place.file})
-            for name, value in state.values.items():
-                facts[f"the task's setting {name}"] = code.digest(Description(value, sweep_file).parts)
+        for name, value in state.values.items():
+            facts[f"the task's setting {name}"] = code.digest(Description(value, sweep_file).parts)
 
         packages: dict[str, bytes] = {}
         for other in (one for one in places if one.root != home):
             top = other.root / other.file.relative_to(other.root).parts[0]
             packages |= source.read(source.tree(top), other.root, is_revised)
-        own = [*statements, *(code.parse(file) for file in used if used[file] == home)]
-        named = {code.path_of(text, folder) for text in code.literals(own) for folder in (home, Path.cwd())}
+        texts = code.literals([*statements, *(code.parse(file) for file in used if used[file] == home)])
+        named = {code.path_of(text, folder) for text in texts for folder in (home, Path.cwd())} - {sweep_file}
         return Source(
             home=str(home),
             beside=source.read(self._beside(wanted), home, is_revised),
-            task=reference(function, is_revised),
+            task=reference(self.function, is_revised),
             code=facts,
-            inputs=frozenset(
-                f for f in named if not is_revised(f) and not os.path.isdir(f) and f != sweep_file
-            ),
+            inputs=frozenset(path for path in named if not is_revised(path) and not os.path.isdir(path)),
             packages=packages,
             prepare=prepare and reference(prepare, is_revised),
             argv=list(sys.argv),
             settings=state.settings,
             warnings=state.warnings,
         )
+
+    def _own_code(self, place: "Definition | None") -> tuple[list[ast.stmt], list[str], list[str]]:
+        """Return the sweep file's statements that count, the parts of a digest, and the modules imported."""
+        if place and place.file != self._sweep_file and place.module != "__main__":
+            return [], [place.name], [place.module]
+        file = place.file if place else self._sweep_file
+        statements = fingerprint.relevant(code.parse(file), [place.name] if place else []) if file else []
+        described = Description(None if place else self.function, self._sweep_file)
+        modules = [*code.imported(statements), *described.modules]
+        return statements, [code.code_digest(statements), *described.parts], modules
 
     def _beside(self, wanted: list[str]) -> set[Path]:
         """Return the files that travel. A computed name cannot be traced, so all modules of the folder do."""

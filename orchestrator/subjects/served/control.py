@@ -15,7 +15,7 @@ from orchestrator.measure.recorder import recorder
 from orchestrator.model import constraint, placeholders
 from orchestrator.model.placeholders import FOLDER, PORT, SEED
 from orchestrator.subjects.command.program import Program
-from orchestrator.subjects.served.load import Load, run_load
+from orchestrator.subjects.served.load.settings import Load
 from orchestrator.subjects.served.settings import is_path
 from orchestrator.trial import loading
 
@@ -48,6 +48,8 @@ class LoadClient:
     reset: str | None
 
     def __call__(self, /, **config: Any) -> Any:
+        from orchestrator.subjects.served.load.run import run_load  # only here, as it imports aiohttp
+
         limits = constraint.parse(self.require, may_name_baseline=True) if self.require else None
         between_loads = partial(reset, self.reset, config[PORT], loading.home) if self.reset else None
         return run_load(self.load.filled(config), config[PORT], config[SEED], limits, between_loads)

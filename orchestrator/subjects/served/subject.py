@@ -70,8 +70,7 @@ class ServedSubject(Subject):
         return self._client.declare(plan)
 
     def arguments(self, config: Config) -> Config:
-        own = self._client.arguments(config | {PORT: None, SEED: None})
-        return {name: value for name, value in own.items() if name not in (PORT, SEED)}
+        return self._client.arguments(config)
 
     def normalize(self, config: Config) -> Config:
         own = {axis.name: config[axis.name] for axis in self._client.axes if axis.name in config}
@@ -81,13 +80,13 @@ class ServedSubject(Subject):
         return replace(self._server.resources(config), client_cpus=self._server.server.client_cpus)
 
     def environment(self, config: Config, requirements: Collection[str] = ()) -> Environment:
-        return self._client.environment(config | {PORT: None, SEED: None})
+        return self._client.environment(config)
 
     def files(self, config: Config, is_revised: IsRevised) -> Collection[Path]:
-        return self._client.files(config | {PORT: None, SEED: None}, is_revised)
+        return self._client.files(config, is_revised)
 
     def pack(self, plan: Plan, configs: Collection[Config], is_revised: IsRevised) -> Source:
-        packed = self._client.pack(plan, [one | {PORT: None, SEED: None} for one in configs], is_revised)
+        packed = self._client.pack(plan, configs, is_revised)
         reset = self._server.server.reset
         return replace(packed, code=packed.code | ({"the server's reset": reset} if reset else {}))
 

@@ -7,7 +7,8 @@ import pytest
 
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.constraint import parse
-from orchestrator.subjects.served.load import Load, run_load
+from orchestrator.subjects.served.load.run import run_load
+from orchestrator.subjects.served.load.settings import Load
 from tests.kit import ROOT
 
 

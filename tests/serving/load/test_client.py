@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from orchestrator.subjects.served.load import METRICS
+from orchestrator.model.serving import METRICS
 from orchestrator.subjects.served.load.arrivals import poisson_arrivals
 from orchestrator.subjects.served.load.client import LoadFailed
 

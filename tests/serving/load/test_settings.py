@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from orchestrator import BadInput, Server, Sweep, grid, zipped
-from orchestrator.subjects.served.load import Load
 from orchestrator.subjects.served.load.prompts import WORDS
+from orchestrator.subjects.served.load.settings import Load
 from tests.kit import job_of
 
 
@@ -75,7 +75,7 @@ def test_the_words_are_distinct():
 
 
 def test_importing_loads_no_http_library():
-    code = "import sys, orchestrator.subjects.served.load; sys.exit('aiohttp' in sys.modules)"
+    code = "import sys, orchestrator.subjects.served.subject; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from orchestrator import Load
 from orchestrator.measure.recorder import recorder
-from orchestrator.subjects.served.load import run_load
+from orchestrator.subjects.served.load.run import run_load
 from orchestrator.trial.own import free_port
 from tasks.kv.models.source import locate
 from tasks.kv.prompts import synthetic

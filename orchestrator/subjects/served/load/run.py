@@ -39,9 +39,17 @@ OPEN_BURST = 16  # the requests that the warm-up of an open loop sends at once
 IDLE_SHARE, HOPELESS_SHARE = 1 / 32, 1.0
 
 
-def run(
-    load: Load, port: int, seed: int, require: Constraint | None, reset: Callable[[], object] | None
+def run_load(
+    load: Load,
+    port: int,
+    seed: int,
+    require: Constraint | None = None,
+    reset: Callable[[], object] | None = None,
 ) -> Metrics:
+    """Run a filled load against 127.0.0.1:`port`, record its requests, and return its metrics.
+
+    `seed` fixes the prompts and the arrivals. `reset` is called between the loads of a search.
+    """
     runner = LoadRunner(load, port, seed, Limits(require))
     measured = runner.search(reset) if load.is_search else runner.measure()
     if not load.server_metrics:
