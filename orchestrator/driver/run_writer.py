@@ -28,6 +28,7 @@ class RunWriter:
         self.folder, self._recipe = folder, recipe
         self.state = RunState(plan, earlier)
         self._before_first_change = before_first_change
+        self.after_trial: Callable[[], None] = lambda: None  # what it derives is saved with the trial
         self._journal: journal.Journal | None = None
         self._earlier_s = self.state.elapsed
         self._began = time.monotonic()
@@ -51,13 +52,14 @@ class RunWriter:
     ) -> Trial:
         """Save a trial and its files. Return it as it was saved, with their paths and the time."""
         lines = self._open()
-        self._save_derived()
         paths = self.folder.keep(trial.id, log, artifacts or {})
         elapsed = self._earlier_s + time.monotonic() - self._began
         trial = self._recipe.stamped(trial) if self._recipe else trial
         saved = replace(trial, columns=trial.columns | paths, elapsed=elapsed).compacted()
         lines.add(saved, exclusion)
         self.state.add(saved, exclusion)
+        self.after_trial()
+        self._save_derived()
         return saved
 
     def _save_derived(self) -> None:

@@ -11,8 +11,9 @@ from orchestrator.analysis.words import and_more, plural
 from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import REMEDY, Consistency
+from orchestrator.driver.derive import Deriver
 from orchestrator.driver.dispatcher import Dispatcher
-from orchestrator.driver.finish import derive_in_races, finish, judged
+from orchestrator.driver.finish import finish, judged
 from orchestrator.driver.head_start import head_start
 from orchestrator.driver.interruption import Interruption
 from orchestrator.driver.job import compile_sweep, name_of, secrets_of
@@ -139,7 +140,8 @@ class Session:
         """Read the folder's trials, and refuse what must not be mixed with them. Nothing is written."""
         notice, launchables = self.progress.notice, self.settings.launchables
         writer = RunWriter(self.folder, self.plan, self._write_plan, self.job.recipe)
-        derive_in_races(self.sweep, self.folder, writer.state, notice)
+        if self.sweep.derive:
+            writer.after_trial = Deriver(self.sweep, self.folder, writer.state, notice).catch_up
         earlier = writer.state.history
         self._missing_from_journal = tables.check_journal(self.folder, earlier)
         consistency = Consistency(earlier.counted(), self.options.allow_changes)

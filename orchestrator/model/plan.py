@@ -72,7 +72,7 @@ class Plan:
     question: Question = field(default_factory=Question)
     policy: RepeatPolicy = RepeatPolicy()
     metrics: dict[str, Metric] = field(default_factory=dict)  # those about which anything is declared
-    derives: bool = False  # the sweep has a `derive`, whose columns its races may need
+    derives: bool = False  # the sweep has a `derive`, so the journal's derived values apply
     grows: list[str] = field(default_factory=list)
     show: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)

@@ -41,6 +41,11 @@ class Question:
     where: str | None = None  # the last start asked for the best config that meets this
     costs: dict[str, Better | None] = field(default_factory=dict)  # the metrics to state beside a winner
 
+    @property
+    def ranked(self) -> list[str]:
+        """The metrics that configs are compared by: the objective and the costs."""
+        return [*([self.objective.metric] if self.objective else []), *self.costs]
+
 
 def directions(costs: Mapping[str, str]) -> dict[str, Better | None]:
     """Read a sweep's `costs`."""

@@ -91,9 +91,9 @@ class Exclusion:
 
 @dataclass
 class Derived:
-    """What the sweep's `derive` made of a config's first repeats, by a digest of their trials.
+    """What the sweep's `derive` gave. Only a driver has the function, so the journal keeps this for others.
 
-    Races go by these. Only a driver has the function, so the journal keeps them for all other readers.
+    A trial's id has its objective and costs. A digest of a config's first trials has what a race went by.
     """
 
     values: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from orchestrator.model.columns import Row
 from orchestrator.model.config import Config, at_least_as_large, identity, label
 from orchestrator.model.output import Agreement, OutputCheck, describe_missing, first_fault
 from orchestrator.model.plan import Plan
@@ -76,9 +77,24 @@ class RunState:
             if exclusion.gave_up:
                 self._given_up[trial.key] = exclusion
             return
-        self._counted[trial.key][trial.repeat] = trial
+        self._counted[trial.key][trial.repeat] = self._with_derived(trial)
         if trial.status is Status.OOM:
             self._ooms[self._without_sizes(trial.config)].append(trial)
+
+    def derived_of(self, trial: Trial) -> Row:
+        """Return the objective and the costs that the sweep's `derive` made of this trial alone."""
+        values = self.history.derived.values.get(trial.id, {}) if self.plan.derives else {}
+        return {name: value for name, value in values.items() if name in self.plan.question.ranked}
+
+    def _with_derived(self, trial: Trial) -> Trial:
+        values = self.derived_of(trial)
+        return replace(trial, metrics=trial.metrics | values) if values else trial
+
+    def take_derived(self, trial: Trial) -> None:
+        """Take note that the derived values of a trial of the history may have changed."""
+        if trial.id not in self.history.exclusions:
+            self._counted[trial.key][trial.repeat] = self._with_derived(trial)
+            self.changes.append(trial.key)
 
     def exclude(self, trial: Trial, reason: str) -> None:
         """Stop counting a trial, so that its repeat is wanted again."""
@@ -127,7 +143,7 @@ class RunState:
         return found
 
     def counted(self, key: str) -> dict[int, Trial]:
-        """Return the config's trials that count, failed ones included, by repeat."""
+        """Return the config's trials that count, failed ones included, by repeat, with derived metrics."""
         return self._counted.get(key, {})
 
     def measured(self, key: str) -> dict[int, Trial]:

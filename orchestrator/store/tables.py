@@ -38,7 +38,7 @@ def judge(state: RunState) -> tuple[Plan, Tables]:
 def build(state: RunState) -> Tables:
     plan, history = state.plan, state.history
     results = results_table(plan, result_rows(state))
-    return Tables(results, trials_table(plan, history), samples.series_table(plan, history))
+    return Tables(results, trials_table(state), samples.series_table(plan, history))
 
 
 def file_of(folder: Folder, name: str) -> Path:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from orchestrator.model.columns import TELEMETRY, Row
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import History, Trial
+from orchestrator.results.state import RunState
 from orchestrator.store import migrate
 from orchestrator.store.columns import table
 
@@ -34,9 +35,10 @@ def axes_of(plan: Plan, trials: Sequence[Trial]) -> list[str]:
     return list(dict.fromkeys([*plan.axes, *(axis for trial in trials for axis in trial.config)]))
 
 
-def trials_table(plan: Plan, history: History) -> pa.Table:
-    trials = list(history.trials.values())
-    return table([row(trial, history) for trial in trials], axes_of(plan, trials), COLUMNS)
+def trials_table(state: RunState) -> pa.Table:
+    trials = list(state.history.trials.values())
+    rows = [row(trial, state.history) | state.derived_of(trial) for trial in trials]
+    return table(rows, axes_of(state.plan, trials), COLUMNS)
 
 
 def row(trial: Trial, history: History) -> Row:

@@ -16,11 +16,12 @@ from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
 from orchestrator.cli.outcome import exit_status
-from orchestrator.driver.finish import derive_in_races, judged
+from orchestrator.driver.derive import Deriver
+from orchestrator.driver.finish import judged
+from orchestrator.driver.job import expand
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.search import within_workload
 from orchestrator.model.needs import Resources
-from orchestrator.plan.expand import expand
 from orchestrator.plan.options import Options
 from orchestrator.report.figures import figures
 from orchestrator.results.summary import config_results
@@ -136,7 +137,7 @@ def raced(path, limit, mem=lambda row: {"cost": row["mem"]}):
     plan, folder = expand(sweep, Options.checked(best=True), "race"), Folder(path)
     folder.write_plan(plan)
     with closing(RunWriter(folder, plan, lambda: None)) as writer:
-        derive_in_races(sweep, folder, writer.state, pytest.fail)
+        writer.after_trial = Deriver(sweep, folder, writer.state, pytest.fail).catch_up
         planner = Planner(writer.state, dict.fromkeys(plan.configs, Resources()))
         while block := planner.next_block(lambda _: 1, lambda _: True):
             for spec in block.specs:

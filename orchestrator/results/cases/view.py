@@ -99,6 +99,8 @@ class CaseView:
         for part in self._parts[process.id]:
             if exclusion and exclusion != state.history.exclusions.get(part.id):
                 state.exclude(part, exclusion.reason)
+            if state.plan.derives:
+                state.take_derived(part)
             if check and part.id not in state.history.checks:
                 baseline = case_key(check.baseline, part.config.get(CASE))
                 state.add_check(replace(check, trial=part.id, baseline=baseline))
