@@ -36,7 +36,7 @@ SETTINGS = {
 }
 
 
-class Dispatcher(Protocol):
+class BlockSource(Protocol):
     """The driver's side. `block` is a block's id."""
 
     def next_request(self) -> BlockRequest | None: ...
@@ -69,7 +69,7 @@ class Collected(Unsaved):
 class Link(Unsaved):
     """What Tune's hooks share."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: BlockSource) -> None:
         self.dispatcher = dispatcher
         self.blocks: dict[str, str] = {}  # by Tune's trial id
         self.collected: dict[str, Collected] = {}
@@ -180,7 +180,7 @@ def loss_of(trial: TuneTrial) -> SlotLoss:
     return SlotLoss(Status.CRASHED, "its slot was lost")
 
 
-def fit(dispatcher: Dispatcher, settings: SlotSettings, joined: bool, verbose: bool) -> list[Trial]:
+def fit(dispatcher: BlockSource, settings: SlotSettings, joined: bool, verbose: bool) -> list[Trial]:
     """Run until the dispatcher says that it is over. Returns the trials in Tune's result grid."""
     link = Link(dispatcher)
     with tune_folder(verbose) as storage:

@@ -1,4 +1,4 @@
-"""The driver's view of the cluster: what there is, what is in flight, and whether to go on waiting."""
+"""The driver's view of the cluster: what there is, which blocks have it, and whether to go on waiting."""
 
 import time
 from collections import Counter
@@ -18,7 +18,7 @@ MOST_AHEAD = 64  # blocks that may wait for nodes that do not exist yet
 
 
 @dataclass
-class Flight:
+class Assignment:
     """A block that has been handed to Tune, and has not ended."""
 
     block: Block
@@ -36,13 +36,15 @@ class ClusterState:
         notice: Callable[[str], None],
         max_parallel: int | None = None,
         is_private: bool = False,
+        exchange: Callable[[str], list[str]] = lambda ours: [],
     ) -> None:
-        self.max_parallel, self._is_private = max_parallel, is_private
-        self.flights: dict[str, Flight] = {}
+        """`exchange` publishes this sweep's claim on the cluster, and returns those of other sweeps."""
+        self.max_parallel, self._is_private, self.exchange = max_parallel, is_private, exchange
+        self.assignments: dict[str, Assignment] = {}
         self.reserved: dict[Resources, Resources] = {}
         self.capacity = inventory()
         self._inventory, self._notice = inventory, notice
-        self._flying: Counter[Resources] = Counter()
+        self._holding: Counter[Resources] = Counter()
         self._refreshed = self._last_busy = time.monotonic()
         self._explained = False
 
@@ -74,13 +76,13 @@ class ClusterState:
 
     def active(self) -> int:
         """Return how many blocks are running, or about to."""
-        return sum(not flight.parked_at for flight in self.flights.values())
+        return sum(not assignment.parked_at for assignment in self.assignments.values())
 
     def places(self, resources: Resources) -> int:
         return self.capacity.places(self.reserved[resources])
 
     def has_room(self, resources: Resources) -> bool:
-        """Return whether the blocks in flight leave any of the hardware that these resources need.
+        """Return whether the assigned blocks leave any of the hardware that these resources need.
 
         Blocks are held back until then, so that each is planned from the latest results. On an autoscaling
         cluster some wait in Ray's queue, since that is what makes it grow.
@@ -92,33 +94,35 @@ class ClusterState:
         def share(held: Resources) -> float:
             return 1 / max(1, min(self.capacity.possible(held), self.capacity.slots(held) + MOST_AHEAD))
 
-        rivals = (held for held in self._flying if (held.kind == ours.kind))
-        return sum(self._flying[held] * share(held) for held in rivals) < 1 - 1e-9
+        rivals = (held for held in self._holding if (held.kind == ours.kind))
+        return sum(self._holding[held] * share(held) for held in rivals) < 1 - 1e-9
 
-    def launch(self, block: Block) -> None:
-        self.flights[block.id] = Flight(block)
-        self._flying[self.reserved[block.resources]] += 1
+    def assign(self, block: Block) -> None:
+        self.assignments[block.id] = Assignment(block)
+        self._holding[self.reserved[block.resources]] += 1
 
-    def land(self, block: str) -> Flight:
-        flight = self.flights.pop(block)
-        self._flying[self.reserved[flight.block.resources]] -= 1
-        for other in self.flights.values():
+    def remove(self, block: str) -> Assignment:
+        assignment = self.assignments.pop(block)
+        self._holding[self.reserved[assignment.block.resources]] -= 1
+        for other in self.assignments.values():
             if not other.started:
                 other.could_start = time.monotonic()
-        return flight
+        return assignment
 
     def idle_s(self) -> float:
         """Return for how long no block has been running. This also keeps the capacity current."""
         now = time.monotonic()
         if now - self._refreshed > REFRESH_S:
             self.capacity, self._refreshed = self._inventory(), now
-        if any(flight.started and not flight.parked_at for flight in self.flights.values()):
+        if any(assignment.started and not assignment.parked_at for assignment in self.assignments.values()):
             self._last_busy, self._explained = now, False
         return now - self._last_busy
 
     def explain_wait(self, idle_s: float) -> None:
         """Tell the user once why nothing runs. Raise `SweepStopped` if the hardware is gone for good."""
-        waiting = next((flight for flight in self.flights.values() if not flight.started), None)
+        waiting = next(
+            (assignment for assignment in self.assignments.values() if not assignment.started), None
+        )
         if not waiting or idle_s < EXPLAIN_AFTER_S:
             return
         held = self.reserved[waiting.block.resources]

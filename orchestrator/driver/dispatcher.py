@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from orchestrator.driver.cluster_state import EXPLAIN_AFTER_S, ClusterState, Flight
+from orchestrator.driver.cluster_state import EXPLAIN_AFTER_S, Assignment, ClusterState
 from orchestrator.driver.config_source import ConfigSource
 from orchestrator.driver.consistency import Consistency
 from orchestrator.driver.interruption import Interruption
@@ -70,7 +70,7 @@ class Dispatcher:
             self._config_source.top_up()
         if not (block := self._planner.next_block(cluster.slots, cluster.has_room)):
             return None
-        cluster.launch(block)
+        cluster.assign(block)
         paired = pairings(self._writer.state, block.specs)
         keys = [spec.key for spec in block.specs] + [one.baseline for one in paired.values() if one.baseline]
         return BlockRequest(
@@ -85,7 +85,7 @@ class Dispatcher:
         )
 
     def started(self, block: str) -> None:
-        self._cluster.flights[block].started = True
+        self._cluster.assignments[block].started = True
         self._failed_starts = 0
 
     def doing(self, block: str, place: str, activity: Activity | None) -> None:
@@ -93,11 +93,11 @@ class Dispatcher:
 
     def heard(self, block: str, place: str, event: Event | None) -> bool:
         """Act on an event from a slot, or on its heartbeat. Return whether the block goes on."""
-        flight = self._cluster.flights[block]
+        assignment = self._cluster.assignments[block]
         if isinstance(event, Finished):
-            self._record(flight, event)
+            self._record(assignment, event)
             self._check_collision(event)
-            for spec in flight.block.specs[flight.done :][
+            for spec in assignment.block.specs[assignment.done :][
                 :1
             ]:  # a slot tells only of trials that take a while
                 self._progress.running(block, place, Activity(spec))
@@ -109,13 +109,13 @@ class Dispatcher:
         if isinstance(event, Disturbed):
             self._writer.exclude([self.saved(event.trial)], event.reason)
         if isinstance(event, Refusal):
-            self._refused(flight, event)
-        return not flight.parked_at or place in self._quarantine.closed
+            self._refused(assignment, event)
+        return not assignment.parked_at or place in self._quarantine.closed
 
     def gives_way(self, block: str) -> bool:
         """After a trial, return whether its slot is to be ended, for a sweep that waits."""
         return self._neighbours.give_way(
-            self._cluster.flights[block], STARTS_IN_A_TURN * self._planner.start_s
+            self._cluster.assignments[block], STARTS_IN_A_TURN * self._planner.start_s
         )
 
     def saved(self, trial_id: str) -> Trial:
@@ -123,12 +123,12 @@ class Dispatcher:
         return self._writer.state.history.trials[trial_id]
 
     def ended(self, block: str, loss: SlotLoss | None) -> None:
-        flight = self._cluster.land(block)
+        assignment = self._cluster.remove(block)
         self._progress.ended(block)
-        if not flight.parked_at:
-            if loss and not flight.gives_way and not self.interrupted.is_set():
-                self._lost(flight, loss)
-            self._release(flight)
+        if not assignment.parked_at:
+            if loss and not assignment.gives_way and not self.interrupted.is_set():
+                self._lost(assignment, loss)
+            self._release(assignment)
 
     def is_over(self) -> bool:
         """Return whether the sweep has ended. Tune asks at every step, so this also updates the progress."""
@@ -139,11 +139,11 @@ class Dispatcher:
         self._progress.update(self._remaining)
         self._neighbours.update()
         idle_s = cluster.idle_s()
-        active = [flight for flight in cluster.flights.values() if not flight.parked_at]
+        active = [assignment for assignment in cluster.assignments.values() if not assignment.parked_at]
         if not (active or self._planner.has_work or self._config_source.left()):
             return True
-        if len(active) < len(cluster.flights) and not any(flight.started for flight in active):
-            demands = [flight.block.resources for flight in active or cluster.flights.values()]
+        if len(active) < len(cluster.assignments) and not any(assignment.started for assignment in active):
+            demands = [assignment.block.resources for assignment in active or cluster.assignments.values()]
             nowhere_else = (
                 not any(map(cluster.has_room, demands)) if not active else idle_s > 4 * EXPLAIN_AFTER_S
             )
@@ -174,14 +174,14 @@ class Dispatcher:
         )
 
     def _all_set_aside(self) -> bool:
-        parked = (flight.parked_at for flight in self._cluster.flights.values() if flight.parked_at)
+        parked = (one.parked_at for one in self._cluster.assignments.values() if one.parked_at)
         return all(place in self._quarantine.set_aside for place in parked)
 
     def _dead_end(self) -> Exception:
         place, reason = next(reversed(self._quarantine.set_aside.items()))
         return (SweepStopped if self._counted else BadInput)(f"nothing is left to run on. {place}: {reason}")
 
-    def _record(self, flight: Flight, finished: Finished) -> None:
+    def _record(self, assignment: Assignment, finished: Finished) -> None:
         exclusion = self._shortened.see(finished.trial) or finished.exclusion
         if conflict := self._consistency.conflict(finished.trial):
             exclusion = Exclusion(conflict)
@@ -192,25 +192,25 @@ class Dispatcher:
             self._show_warnings(trial)
             self._show_outputs(trial)
             self._metric_check.see(trial)
-        self._observe_times(flight, trial, exclusion)
+        self._observe_times(assignment, trial, exclusion)
         self._progress.finished(trial, exclusion)
         if exclusion and not exclusion.gave_up:
             return
         self._counted += 1
-        flight.done = flight.block.specs.index(TrialSpec(trial.key, trial.repeat)) + 1
-        places = self._cluster.places(flight.block.resources)
+        assignment.done = assignment.block.specs.index(TrialSpec(trial.key, trial.repeat)) + 1
+        places = self._cluster.places(assignment.block.resources)
         for rerun in self._quarantine.see(trial, places, exclusion):
             self._writer.exclude(rerun.trials, rerun.reason)
             self._planner.reconsider(trial.key for trial in rerun.trials)
             if rerun.message:
                 self._progress.notice(rerun.message)
 
-    def _observe_times(self, flight: Flight, trial: Trial, exclusion: Exclusion | None) -> None:
+    def _observe_times(self, assignment: Assignment, trial: Trial, exclusion: Exclusion | None) -> None:
         """Tell the planner how long a trial takes, and how long a slot takes to get to its first."""
         seconds = trial.columns.get("trial__wall_s") or 0.0
         self._planner.observe(seconds)
-        if not flight.done and not exclusion:
-            start_s = time.monotonic() - flight.could_start - seconds
+        if not assignment.done and not exclusion:
+            start_s = time.monotonic() - assignment.could_start - seconds
             self._planner.start_s = max(self._planner.start_s, start_s)
 
     def _check_collision(self, finished: Finished) -> None:
@@ -250,33 +250,33 @@ class Dispatcher:
             self._said_of_outputs.add(subject)
             self._progress.notice(text)
 
-    def _refused(self, flight: Flight, refusal: Refusal) -> None:
+    def _refused(self, assignment: Assignment, refusal: Refusal) -> None:
         if refusal.bad_input and not self._counted:
             raise BadInput(refusal.reason)
         if refusal.reason:
             self._set_aside(refusal.place, refusal.reason)
-        flight.parked_at = refusal.place
-        self._release(flight)
+        assignment.parked_at = refusal.place
+        self._release(assignment)
 
-    def _release(self, flight: Flight) -> None:
+    def _release(self, assignment: Assignment) -> None:
         """Take note that a block runs no further. What it has left undone or uncompared is wanted again."""
-        self._loose_ends.tie_up(flight.block)
-        self._planner.release(flight.block)
+        self._loose_ends.tie_up(assignment.block)
+        self._planner.release(assignment.block)
 
     def _set_aside(self, place: str, reason: str) -> None:
         if place not in self._quarantine.set_aside:
             self._quarantine.set_aside[place] = reason
             self._progress.notice(f"Set aside {place}: {reason}")
 
-    def _lost(self, flight: Flight, loss: SlotLoss) -> None:
+    def _lost(self, assignment: Assignment, loss: SlotLoss) -> None:
         """Handle the death of a block's slot or node. Its trial is blamed only if that keeps happening."""
-        if not flight.started:
+        if not assignment.started:
             self._failed_starts += 1
-            if self._failed_starts > FAILED_STARTS + 2 * self._cluster.slots(flight.block.resources):
+            if self._failed_starts > FAILED_STARTS + 2 * self._cluster.slots(assignment.block.resources):
                 question = "is raysweep installed on every node?"
                 raise SweepStopped(f"Ray cannot start a slot; {question} {loss.reason}")
             return
-        for spec in flight.block.specs[flight.done :][:1]:
+        for spec in assignment.block.specs[assignment.done :][:1]:
             plan = self._writer.state.plan
             self._losses[spec] += 1
             if self._losses[spec] < LOSSES_OF_ONE_TRIAL:
@@ -287,7 +287,7 @@ class Dispatcher:
                 key=spec.key,
                 config=plan.configs[spec.key],
                 repeat=spec.repeat,
-                block=flight.block.id,
+                block=assignment.block.id,
                 status=loss.status,
                 error=f"its slot was lost {LOSSES_OF_ONE_TRIAL} times while it ran: {loss.reason}",
             )

@@ -16,13 +16,13 @@ from orchestrator.slot.settings import SlotSettings
 
 
 def head_start(
-    stand: EarlyLaunchers,
+    launchers: EarlyLaunchers,
     settings: SlotSettings,
     needs: Mapping[str, Needs],
     wanted: Sequence[TrialSpec],
     blocks: int,
 ) -> None:
-    """Put a launcher on the stand for each slot that Ray will probably open first, up to one for each block.
+    """Start a launcher for each slot that Ray will probably open first, up to one for each block.
 
     If the guess is wrong, the slots start their own.
     """
@@ -35,7 +35,7 @@ def head_start(
     for visible, threads in likely_slots(need)[:most]:
         pool = Pool(settings, settings.task, visible, threads, threading.Event())
         try:
-            stand.add(pool.signature(need.environment), pool.start_launcher(need.environment))
+            launchers.add(pool.signature(need.environment), pool.start_launcher(need.environment))
         except (CannotImport, LauncherDied):  # a slot meets the same fault, and reports it
             return
 

@@ -3,46 +3,64 @@
 import json
 import math
 import time
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import Protocol
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
 
-from orchestrator.driver.cluster_state import ClusterState, Flight
-from orchestrator.steer.sharing import Claim, must_give_way
+from orchestrator.driver.cluster_state import Assignment, ClusterState
 
 POST_S = 1.0
-STALE_S = 30.0  # a notice that has not changed for so long is that of a driver that has died
+STALE_S = 30.0  # a claim that has not changed for so long is that of a driver that has died
 HANDOVER_S = 5.0  # for Ray to give what was freed to the sweep that waits
 SHORTEST_TURN_S = 20.0
 FEW_TRIALS = 3  # a block with more left than this is cut short, though its other trials then run elsewhere
+EPSILON = 1e-6
 
 
-class Board(Protocol):
-    """Where the drivers on one cluster leave notices."""
+@dataclass(frozen=True)
+class Claim:
+    """A sweep's part of the cluster's GPUs, or of its cores, as shares of the whole."""
 
-    def exchange(self, ours: str) -> list[str]:
-        """Replace this driver's notice, and return those of the others."""
+    held: float = 0.0
+    wanted: float = 0.0  # by its smallest block that is waiting
+
+
+def must_give_way(ours: Claim, block: float, others: Iterable[Claim], has_had_its_turn: bool) -> bool:
+    """Return whether to give up a block's share to a sweep that waits.
+
+    That is so if the other would then still have no more than this one. Where the two cannot both run,
+    they take turns.
+    """
+    others = list(others)
+    free = 1 - ours.held - sum(other.held for other in others)
+    for other in others:
+        is_behind = other.held + other.wanted <= ours.held - block + EPSILON
+        if other.wanted > free + EPSILON and (is_behind or (not other.held and has_had_its_turn)):
+            return True
+    return False
 
 
 class Neighbours:
-    def __init__(self, board: Board, cluster: ClusterState, notice: Callable[[str], None]) -> None:
-        self._board, self._cluster, self._notice = board, cluster, notice
+    def __init__(self, cluster: ClusterState, notice: Callable[[str], None]) -> None:
+        self._cluster, self._notice = cluster, notice
         self._others: list[dict[str, Claim]] = []
-        self._first_seen: dict[str, float] = {}  # of each of their notices
+        self._first_seen: dict[str, float] = {}  # of each of their claims
         self._posted = self._gave_way = -math.inf
         self._turn_began: float | None = None
 
-    def _kind(self, flight: Flight) -> str:
-        return "gpu" if self._cluster.reserved[flight.block.resources].gpus else "cpu"
+    def _kind(self, assignment: Assignment) -> str:
+        return "gpu" if self._cluster.reserved[assignment.block.resources].gpus else "cpu"
 
-    def _share(self, flight: Flight) -> float:
-        return self._cluster.capacity.share(self._cluster.reserved[flight.block.resources])
+    def _share(self, assignment: Assignment) -> float:
+        return self._cluster.capacity.share(self._cluster.reserved[assignment.block.resources])
 
     def _claim(self, kind: str) -> Claim:
-        flights = [f for f in self._cluster.flights.values() if self._kind(f) == kind and not f.gives_way]
-        waiting = [self._share(flight) for flight in flights if not flight.started]
+        assignments = [
+            f for f in self._cluster.assignments.values() if self._kind(f) == kind and not f.gives_way
+        ]
+        waiting = [self._share(assignment) for assignment in assignments if not assignment.started]
         return Claim(
-            sum(self._share(flight) for flight in flights if flight.started), min(waiting, default=0)
+            sum(self._share(assignment) for assignment in assignments if assignment.started),
+            min(waiting, default=0),
         )
 
     def update(self) -> None:
@@ -55,7 +73,7 @@ class Neighbours:
             self._turn_began = now
         ours = {"claims": {kind: asdict(claim) for kind, claim in claims.items()}, "time": now}
         self._first_seen = {
-            text: self._first_seen.get(text, now) for text in self._board.exchange(json.dumps(ours))
+            text: self._first_seen.get(text, now) for text in self._cluster.exchange(json.dumps(ours))
         }
         fresh = [json.loads(text) for text, seen in self._first_seen.items() if now - seen < STALE_S]
         self._others = [{kind: Claim(**claim) for kind, claim in one["claims"].items()} for one in fresh]
@@ -65,18 +83,18 @@ class Neighbours:
         """Whether a new block would take back what has just been freed."""
         return time.monotonic() - self._gave_way < HANDOVER_S
 
-    def give_way(self, flight: Flight, turn_s: float) -> bool:
+    def give_way(self, assignment: Assignment, turn_s: float) -> bool:
         """After a trial, return whether its block is to end and free its slot. A turn lasts `turn_s`."""
-        if not self._others or 0 < len(flight.block.specs) - flight.done <= FEW_TRIALS:
+        if not self._others or 0 < len(assignment.block.specs) - assignment.done <= FEW_TRIALS:
             return False
-        now, kind = time.monotonic(), self._kind(flight)
+        now, kind = time.monotonic(), self._kind(assignment)
         has_had_its_turn = now - (self._turn_began or now) >= max(SHORTEST_TURN_S, turn_s)
         others = [claims[kind] for claims in self._others]
-        if not must_give_way(self._claim(kind), self._share(flight), others, has_had_its_turn):
+        if not must_give_way(self._claim(kind), self._share(assignment), others, has_had_its_turn):
             return False
         if self._gave_way == -math.inf:
             self._notice("Another sweep is waiting, so the two now share the cluster.")
-        flight.gives_way, self._gave_way = True, now
+        assignment.gives_way, self._gave_way = True, now
         if not self._claim(kind).held:
             self._turn_began = None
         return True

@@ -19,7 +19,6 @@ from orchestrator.driver.interruption import Interruption
 from orchestrator.driver.job import compile_sweep, name_of, secrets_of
 from orchestrator.driver.metric_check import MetricCheck
 from orchestrator.driver.neighbours import Neighbours
-from orchestrator.driver.publishing import published
 from orchestrator.driver.resume import Resumption, continued, resumption
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.driver.shortened import ShortenedTrials
@@ -35,6 +34,7 @@ from orchestrator.steer.forecast import Forecast
 from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
+from orchestrator.store.running import published
 from orchestrator.store.schema import Start
 from orchestrator.terminal.progress import Progress, outlook
 from orchestrator.trial import loading
@@ -198,11 +198,11 @@ class Session:
         with ExitStack() as stack:
 
             def start_imports() -> None:
-                stand = stack.enter_context(closing(EarlyLaunchers()))
-                self.settings = replace(self.settings, early_launchers=stand.address)
+                launchers = stack.enter_context(closing(EarlyLaunchers()))
+                self.settings = replace(self.settings, early_launchers=launchers.address)
                 wanted = planner.remaining()
                 blocks = len({(self.plan.workload_of(spec.key), spec.repeat) for spec in wanted})
-                head_start(stand, self.settings, self.needs, wanted, blocks)
+                head_start(launchers, self.settings, self.needs, wanted, blocks)
 
             def save() -> None:
                 shortened.withdraw()
@@ -215,12 +215,13 @@ class Session:
             joined = stack.enter_context(
                 connected(self.options.address, self.options.verbose, notice, start_imports)
             )
-            from orchestrator.cluster import autoscaler, board, inventory, tuner
+            from orchestrator.cluster import autoscaler, claims, inventory, tuner
 
             stock = inventory.Inventory(joined)
             demands = {need.resources for need in self.needs.values()}
             autoscaler.grow_for(demands, stock, notice)
-            cluster = ClusterState(stock, notice, self._max_parallel(), is_private=not joined)
+            exchange = stack.enter_context(closing(claims.SharedClaims())).exchange
+            cluster = ClusterState(stock, notice, self._max_parallel(), not joined, exchange)
             cluster.reserve(demands, consistency.hardware.get("gpu"))
             self._announce(cluster)
             if not self.folder.manifest.exists():  # so that `show` works before the first trial ends
@@ -235,7 +236,7 @@ class Session:
                 config_source,
                 Forecast(writer.state, self.guesses),
                 MetricCheck(writer.state, lambda: judged(self.sweep, self.folder, writer.state, notice)),
-                Neighbours(stack.enter_context(closing(board.RayBoard())), cluster, notice),
+                Neighbours(cluster, notice),
                 self._interruption,
                 shortened,
             )

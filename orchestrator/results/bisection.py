@@ -21,7 +21,7 @@ from orchestrator.stats.verdict import Verdict
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Narrowing:
     """How to narrow a range. That proves nothing, so it can be quick: a wrong turn fails the confirmation."""
 
     errors: float  # the standard errors by which a commit must lie to one side of half the loss
@@ -29,7 +29,7 @@ class Attempt:
     takes_any_loss: bool  # whether a clear loss of less than half counts too, as the first of several steps
 
 
-ATTEMPTS = (Attempt(2.0, 8, takes_any_loss=True), Attempt(3.0, 16, takes_any_loss=False))
+ATTEMPTS = (Narrowing(2.0, 8, takes_any_loss=True), Narrowing(3.0, 16, takes_any_loss=False))
 CLEAR_ERRORS = 3.0
 FEWEST_TO_PROVE = 5  # repeats; the noise that fewer show is a poor guide for the steps that follow
 GIVE_UP_ERRORS = 2.0
@@ -127,7 +127,7 @@ class Replay:
             return found
         return [*self._rest(whole.old, step.old, rest), *found, *self._rest(step.new, whole.new, rest)]
 
-    def _narrow(self, line: Sequence[str], total: Difference, attempt: Attempt) -> tuple[int, int]:
+    def _narrow(self, line: Sequence[str], total: Difference, attempt: Narrowing) -> tuple[int, int]:
         """Return the positions of the last fast commit and the first slow one. Those between do not run."""
         fast, slow = 0, len(line) - 1
         while (middle := self._probe(line, fast, slow)) is not None:
@@ -147,7 +147,7 @@ class Replay:
         before, after = max(pairwise(tried), key=lambda pair: pair[1] - pair[0])
         return (before + after) // 2 if after - before > 1 else None
 
-    def _is_slow(self, step: Step, total: Difference, attempt: Attempt) -> bool:
+    def _is_slow(self, step: Step, total: Difference, attempt: Narrowing) -> bool:
         """Return whether a commit lies on the slow side of the range."""
         difference = self._difference(step)
         excess = loss_of(difference) - loss_of(total) / 2

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.model.config import grouped
@@ -12,13 +12,33 @@ from orchestrator.model.needs import Resources
 from orchestrator.model.trial import Block, TrialSpec
 from orchestrator.results.judge import Judge
 from orchestrator.results.state import RunState
-from orchestrator.steer.spread import spread
 from orchestrator.steer.stopping import stopping_rule
 
 # A Tune trial costs the driver time that grows with their number, so very short trials share one.
 SHORT_BLOCK_S, LARGEST_PACK = 2.0, 200
 # Slots start anew when the demand changes. So a demand keeps them for this many times what a start takes.
-STARTS_IN_A_STINT = 20
+STARTS_IN_A_TURN = 20
+FEWEST_VARIANTS = 3  # in a block; with fewer, too much of the time would go to the baseline
+WORTH = 0.9  # spreading must cut the time to this share
+
+
+def spread(
+    baselines: Sequence[str], variants: Sequence[Sequence[str]], repeats: int, slots: int
+) -> list[list[TrialSpec]]:
+    """Return a block for each slot, or none if whole rounds would be about as quick.
+
+    Each block is a repeat of its own, with the baselines and some of the variants. So each variant runs
+    `repeats` times, always beside its baseline, and the baselines run more often than that. Each item of
+    `variants` holds configs that must stay together.
+    """
+    count = min(slots, 2 * repeats, len(variants) * repeats // FEWEST_VARIANTS)
+    if count <= repeats or 1 + math.ceil(len(variants) * repeats / count) > WORTH * (1 + len(variants)):
+        return []
+    blocks = [[TrialSpec(key, repeat) for key in baselines] for repeat in range(count)]
+    for turn in range(len(variants) * repeats):
+        repeat = turn % count
+        blocks[repeat] += [TrialSpec(key, repeat) for key in variants[turn // repeats]]
+    return blocks
 
 
 @dataclass
@@ -31,7 +51,7 @@ class Contest:
 
 
 @dataclass
-class Stint:
+class Turn:
     """The time in which one demand has the slots."""
 
     demand: Resources
@@ -40,7 +60,10 @@ class Stint:
 
 
 class Planner:
-    """It goes round by round, so that a config's repeats are spread over the sweep's time and GPUs."""
+    """It goes round by round, so that a config's repeats are spread over the sweep's time and GPUs.
+
+    A *group* is the configs whose repeat runs as one block: see `Plan.group_of`.
+    """
 
     def __init__(
         self, state: RunState, demands: Mapping[str, Resources], rng: random.Random | None = None
@@ -52,7 +75,7 @@ class Planner:
         self._demands: dict[str, Resources] = {}
         self._contests: list[Contest] = []
         self._by_id: dict[str, Contest] = {}
-        self._parties: dict[str, dict[int, Contest]] = {}  # the contests of each party, by their numbers
+        self._groups: dict[str, dict[int, Contest]] = {}  # the contests of each group, by their numbers
         self._running_contests: dict[int, Contest] = {}
         # For each demand, a heap of (repeat, contest's number). An entry may be stale by the time it is due.
         self._queues: dict[Resources, list[tuple[int, int]]] = {}
@@ -60,7 +83,7 @@ class Planner:
         self._pieces: list[Block] = []  # the rest of a round that was split
         self._trial_s: float | None = None  # what a trial has taken lately
         self.start_s = 0.0  # the longest that a slot has taken to get to its first trial
-        self._stint: Stint | None = None
+        self._turn: Turn | None = None
         self._changes_at_review = len(state.changes)
         self.add(demands)
 
@@ -79,11 +102,11 @@ class Planner:
             self._contest_of(key).keys.append(key)
             self._demands[key] = demands[key]
             self._queues.setdefault(demands[key], [])
-        if plan.setup_axes is not None:  # a new config can join two parties
-            self._parties.clear()
-        for key in demands if self._parties else self._demands:
+        if plan.setup_axes is not None:  # a new config can join two groups
+            self._groups.clear()
+        for key in demands if self._groups else self._demands:
             contest = self._contest_of(key)
-            self._parties.setdefault(plan.group_of(key), {})[contest.number] = contest
+            self._groups.setdefault(plan.group_of(key), {})[contest.number] = contest
         self.reconsider(demands)
 
     def reconsider(self, keys: Iterable[str]) -> None:
@@ -117,30 +140,30 @@ class Planner:
         return self._block_ahead(with_room)
 
     def _next_demand(self, waiting: list[Resources]) -> Resources:
-        """Return the demand that has the slots, or after its stint the one that is furthest behind."""
-        now, stint = self._state.elapsed, self._stint
+        """Return the demand that has the slots, or after its turn the one that is furthest behind."""
+        now, turn = self._state.elapsed, self._turn
 
         def due(demand: Resources) -> int:
             return self._queues[demand][0][0]
 
-        if stint and stint.demand in waiting:
-            is_new_round = due(stint.demand) > stint.repeat
-            if not is_new_round or now - stint.began < STARTS_IN_A_STINT * self.start_s:
-                stint.repeat = due(stint.demand)
-                return stint.demand
-        current = stint and stint.demand
+        if turn and turn.demand in waiting:
+            is_new_round = due(turn.demand) > turn.repeat
+            if not is_new_round or now - turn.began < STARTS_IN_A_TURN * self.start_s:
+                turn.repeat = due(turn.demand)
+                return turn.demand
+        current = turn and turn.demand
         demand = min(waiting, key=lambda one: (due(one), one != current, -one.gpus * (one.ranks or 1)))
-        self._stint = Stint(demand, stint.began if stint and demand == current else now, due(demand))
+        self._turn = Turn(demand, turn.began if turn and demand == current else now, due(demand))
         return demand
 
     def _spread(self, demand: Resources, slots: int) -> list[Block]:
-        """Start all first repeats of the next party, if they can be spread over slots that would idle."""
+        """Start all first repeats of the next group, if they can be spread over slots that would idle."""
         plan, fewest = self._state.plan, self._state.plan.policy.fewest
-        slots //= len(self._parties)
+        slots //= len(self._groups)
         if plan.policy.race or slots <= fewest or (plan.policy.repeats and slots >= 2 * fewest):
             return []  # in the last case, `_split` is quicker still
         first = self._contests[self._queues[demand][0][1]]
-        contests = self._parties[plan.group_of(first.keys[0])].values()
+        contests = self._groups[plan.group_of(first.keys[0])].values()
         keys = [key for contest in contests for key in contest.keys]
         wanted = [spec for contest in contests for spec in self._wanted(contest)]
         is_untouched = len(wanted) == len(keys) * fewest and not any(map(self._state.counted, keys))
@@ -224,7 +247,7 @@ class Planner:
         """Start the round at the head of a queue."""
         repeat, number = heapq.heappop(self._queues[demand])
         self._queued.remove((demand, repeat, number))
-        return self._start_party(self._contests[number], demand, repeat)
+        return self._start_group(self._contests[number], demand, repeat)
 
     def _block_ahead(self, with_room: list[Resources]) -> Block | None:
         """Return a block that is not needed yet but very likely will be, for hardware that would idle."""
@@ -233,15 +256,15 @@ class Planner:
             if runnable := [spec for spec in wanted if self._demands[spec.key] in with_room]:
                 first = min(runnable, key=lambda spec: spec.repeat)
                 demand = self._demands[first.key]
-                return block_of(demand, self._start_party(contest, demand, first.repeat, ahead=True))
+                return block_of(demand, self._start_group(contest, demand, first.repeat, ahead=True))
         return None
 
-    def _start_party(
+    def _start_group(
         self, first: Contest, demand: Resources, repeat: int, ahead: bool = False
     ) -> list[TrialSpec]:
         """Start one repeat of a contest, and of those that share its servers. Return the trials, shuffled."""
         specs = []
-        for contest in self._parties[self._state.plan.group_of(first.keys[0])].values():
+        for contest in self._groups[self._state.plan.group_of(first.keys[0])].values():
             specs += self._start_round(contest, self._wanted(contest, ahead), demand, repeat)
         return self._shuffled(specs)
 
@@ -263,21 +286,21 @@ class Planner:
                 self._pieces.append(block_of(other, self._shuffled(rest)))
         return specs
 
-    def _by_party(self, specs: list[TrialSpec]) -> list[list[TrialSpec]]:
+    def _by_group(self, specs: list[TrialSpec]) -> list[list[TrialSpec]]:
         return list(grouped(specs, lambda spec: self._state.plan.group_of(spec.key)).values())
 
     def _by_server(self, specs: list[TrialSpec]) -> list[list[TrialSpec]]:
         return list(grouped(specs, lambda spec: self._state.plan.setup_of(spec.key)).values())
 
     def _shuffled(self, specs: list[TrialSpec]) -> list[TrialSpec]:
-        """Return the trials in random order, with those of one party, and of one server, side by side."""
-        parties = self._by_party(specs)
+        """Return the trials in random order, with those of one group, and of one server, side by side."""
+        groups = self._by_group(specs)
         # In the first round the order of size stays, so that an oom spares the larger configs.
         if not (self._state.plan.grows and specs and specs[0].repeat == 0):
-            self._rng.shuffle(parties)
-        for party in parties:
-            self._rng.shuffle(party)
-        return [spec for party in parties for server in self._by_server(party) for spec in server]
+            self._rng.shuffle(groups)
+        for group in groups:
+            self._rng.shuffle(group)
+        return [spec for group in groups for server in self._by_server(group) for spec in server]
 
     def _fit(self, demand: Resources, specs: list[TrialSpec], slots: int) -> Block:
         """Split a round if slots would idle, or add to it if it is very short."""
@@ -299,9 +322,9 @@ class Planner:
             # A workload is split only when every block of the sweep runs at once. Then no two pieces share
             # a GPU, and the GPUs' differences are noise that the interval sees, not a false speedup.
             units = self._by_server(specs)
-            count = slots // (len(self._parties) * policy.fewest)
+            count = slots // (len(self._groups) * policy.fewest)
         else:  # only a race among several workloads has more than one unit
-            units = self._by_party(specs)
+            units = self._by_group(specs)
             count = slots
         count = max(1, min(count, len(units)))
         return [[spec for unit in units[index::count] for spec in unit] for index in range(count)]

@@ -2,13 +2,17 @@
 
 import json
 import socket
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 
 from orchestrator.store.folder import Folder, replacing
 
 SILENT_S = 60.0  # a driver on another machine is taken for dead after this long
+SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 1.0, 20.0
+PAUSE_PER_WRITE = 50  # so that a large cluster or a slow disk takes little of the driver's time
 
 
 @dataclass(frozen=True)
@@ -71,3 +75,29 @@ def driver_of(folder: Folder) -> DriverStatus:
     is_elsewhere = snapshot and snapshot.host != socket.gethostname() and snapshot.age_s < SILENT_S
     # It may have started or ended while the file was read.
     return DriverStatus(bool(was_locked or is_elsewhere or folder.is_locked()), snapshot)
+
+
+@contextmanager
+def published(folder: Folder, snapshot: Callable[[], Snapshot]) -> Iterator[None]:
+    """Write snapshots from a thread, since the driver's own can wait for minutes."""
+    left = threading.Event()
+
+    def write_once() -> float:
+        began = time.monotonic()
+        with suppress(OSError):  # a full disk is for the journal to report
+            write(folder, snapshot())
+        return min(LONGEST_PAUSE_S, max(SHORTEST_PAUSE_S, PAUSE_PER_WRITE * (time.monotonic() - began)))
+
+    def keep_writing(pause_s: float) -> None:
+        while not left.wait(pause_s):
+            pause_s = write_once()
+
+    thread = threading.Thread(target=keep_writing, args=[write_once()], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        left.set()
+        thread.join()
+        with suppress(OSError):
+            folder.running.unlink()

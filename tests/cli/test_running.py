@@ -143,6 +143,6 @@ def test_a_private_ray_is_given_time_to_start(is_private, idle_s, said):
     notices, core = [], Resources(0, 1)
     cluster = ClusterState(lambda: Capacity(Counter([Node(0, 2)])), notices.append, is_private=is_private)
     cluster.reserve([core], None)
-    cluster.launch(Block("block", core, []))
+    cluster.assign(Block("block", core, []))
     cluster.explain_wait(idle_s)
     assert [notice[:22] for notice in notices] == said

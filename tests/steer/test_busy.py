@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from orchestrator import Sweep, grid
 from orchestrator.driver.job import expand
+from orchestrator.driver.neighbours import Claim, must_give_way
 from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.results.summary import config_results
 from orchestrator.steer.planner import Planner
-from orchestrator.steer.sharing import Claim, must_give_way
 from tests.kit import trial_of
 
 
