@@ -1,6 +1,6 @@
 """How often `--bisect` names the right commit, and in how many trials.
 
-The histories are simulated, and the planner, the bisector and the judge are the real ones. The peer is
+The histories are simulated, and the planner, the strategy and the judge are the real ones. The peer is
 `git bisect` with a threshold halfway between the ends, on the mean of as many trials as ours takes.
 
     python -m benchmarks.bisection [RUNS]
@@ -23,10 +23,11 @@ from orchestrator.model.question import Objective, Question
 from orchestrator.model.revisions import COMMIT, Revision
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
+from orchestrator.plan.options import Options
 from orchestrator.results.judge import Judge
 from orchestrator.results.state import RunState
-from orchestrator.steer.bisector import Bisector
 from orchestrator.steer.planner import Planner
+from orchestrator.strategies.bisect import BisectStrategy
 
 COMMITS = 64  # after the good one
 NOISE = 0.03  # of one process
@@ -52,10 +53,11 @@ def bisect(
     state: RunState, times: Times, noise: Callable[[], float], rng: random.Random, most: float = math.inf
 ) -> RunState:
     """Run a bisection to its end, or until it has the `most` trials."""
-    bisector = Bisector(state.plan, identity)
-    planner = Planner(state, dict.fromkeys(state.plan.configs, Resources()), rng)
+    strategy = BisectStrategy(Options())
+    strategy.start(state)
+    planner = Planner(state, dict.fromkeys(state.plan.configs, Resources()), strategy, rng)
     while len(state.history.trials) < most:
-        if not planner.has_work and (plan := bisector.grown(state, lambda _: True)):
+        if not planner.has_work and (plan := strategy.grown(lambda _: True)):
             before, state.plan = state.plan, plan
             planner.add({key: Resources() for key in plan.configs if key not in before.configs})
         if not (block := planner.next_block(lambda _: 1, lambda _: True)):
@@ -73,7 +75,7 @@ def bisect(
                 )
             state.add(trial)
         planner.release(block)
-    state.plan = bisector.concluded(state)
+    state.plan = strategy.concluded()
     return state
 
 

@@ -16,8 +16,10 @@ from orchestrator.model.plan import Plan, RepeatPolicy
 from orchestrator.model.question import Objective, Question
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Block, Trial
+from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.steer.planner import Planner
+from orchestrator.strategies import strategy_of
 
 GPUS = 8
 ZONE = math.log1p(0.02)  # half the default tolerance
@@ -136,6 +138,15 @@ def plan_of(keys: list[str], baselines: Mapping[str, str], policy: RepeatPolicy)
     )
 
 
+def planner_of(
+    state: RunState, rng: random.Random | None = None, demands: Mapping[str, Resources] | None = None
+) -> Planner:
+    """Return a planner for a grid or a race. By default all configs need the same."""
+    strategy = strategy_of(Options(best=state.plan.policy.race))
+    strategy.start(state)
+    return Planner(state, demands or dict.fromkeys(state.plan.configs, Resources()), strategy, rng)
+
+
 def run(
     plan: Plan,
     times: Callable[[list[str]], list[float]],
@@ -145,7 +156,7 @@ def run(
 ) -> RunState:
     """Run a plan to its end. `times` gives a block's results, and a share of trials is `failing`."""
     state = RunState(plan)
-    planner = Planner(state, dict.fromkeys(plan.configs, Resources()), rng)
+    planner = planner_of(state, rng)
     running: list[tuple[float, str, Block]] = []
     now = 0.0
     while True:

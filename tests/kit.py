@@ -14,8 +14,8 @@ import psutil
 
 from orchestrator import Sweep, grid
 from orchestrator.cli.run import load_sweep
+from orchestrator.driver.dispatcher import pairings
 from orchestrator.driver.job import compile_sweep, expand
-from orchestrator.driver.pairing import pairings
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.status import Status

@@ -3,19 +3,14 @@
 from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more
-from orchestrator.model.status import Status
 from orchestrator.plan.options import Options
 from orchestrator.stats.verdict import Verdict
+from orchestrator.strategies import strategy_of
 
 
 def exit_status(run_data: RunData, conclusion: Conclusion, options: Options) -> int:
     """Return 1 unless the sweep answered its question with nothing broken; else 3 if a gate fails, or 0."""
-    if bisection := run_data.plan.bisection:  # commits that it stepped over are no fault of the sweep
-        return 0 if bisection.finding and not bisection.finding.failed else 1
-    results = run_data.results
-    workloads = run_data.space.split([result for result in results if result.status is Status.OK])
-    can_win = workloads and all(any(not result.unmet for result in own) for own in workloads)
-    if not can_win or conclusion.problem or any(result.status.is_broken for result in results):
+    if not strategy_of(options).has_answered(run_data, conclusion):
         return 1
     return 3 if gate_failure(run_data, options) else 0
 

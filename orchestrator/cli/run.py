@@ -89,12 +89,10 @@ def execute(sweep: SweepDefinition, options: Options, format_name: str | None = 
 
     out = console()
     if options.dry_run:
-        run_data, time_left = open_session(sweep, options).preview()
+        run_data, notes = open_session(sweep, options).preview()
         results.preview(out, run_data, MOST_ROWS)
-        if time_left:
-            say(out, time_left)
-        if options.search:
-            say(out, f"Optuna would then choose more configs, up to {options.search:,} in all.")
+        for note in notes:
+            say(out, note)
         return 0
     run_data = run(sweep, options)
     conclusion, failure = conclude(run_data), gate_failure(run_data, options)

@@ -17,6 +17,7 @@ from orchestrator.plan.axes import WORDS, InFile, Text
 from orchestrator.plan.definition import Origin, SweepDefinition
 from orchestrator.plan.grid import Exclude, Grid, grid, zipped
 from orchestrator.plan.options import Options, valid
+from orchestrator.strategies import strategy_of
 from orchestrator.subjects.command import metrics, result_file
 from orchestrator.subjects.command.subject import Command
 from orchestrator.subjects.served.load.settings import Load
@@ -270,5 +271,5 @@ def limits(node: YamlNode) -> dict[str, Any]:
         with given.blamed():
             found[name] = valid(name, given.text(name))
     with node.blamed():
-        Options.checked(**found)
+        strategy_of(Options.checked(**found))
     return found

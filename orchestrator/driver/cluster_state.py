@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.capacity import Capacity, reserve
 from orchestrator.model.needs import Resources
-from orchestrator.model.trial import Block
+from orchestrator.model.status import Status
+from orchestrator.model.trial import Block, Trial, TrialSpec
 
 REFRESH_S = 2.0
 EXPLAIN_AFTER_S = 15.0
@@ -28,6 +29,11 @@ class Assignment:
     gives_way: bool = False  # its slot is being ended, for another sweep's sake
     could_start: float = field(default_factory=time.monotonic)  # the last time that hardware came free for it
 
+    @property
+    def current(self) -> TrialSpec | None:
+        """The trial that it is at."""
+        return self.block.specs[self.done] if self.done < len(self.block.specs) else None
+
 
 class ClusterState:
     def __init__(
@@ -42,19 +48,39 @@ class ClusterState:
         self.max_parallel, self._is_private, self.exchange = max_parallel, is_private, exchange
         self.assignments: dict[str, Assignment] = {}
         self.reserved: dict[Resources, Resources] = {}
+        self.models: dict[str, str] = {}  # the hardware that this run's trials ran on, by their kind
+        self.set_aside: dict[str, str] = {}  # why, by place
+        self.resting: set[str] = set()  # places that are closed for a while
+        self.serialised_by: set[object] = set()  # the guards that want one trial at a time
+        self.failed_starts = 0  # of slots, in a row
         self.capacity = inventory()
         self._inventory, self._notice = inventory, notice
         self._holding: Counter[Resources] = Counter()
         self._refreshed = self._last_busy = time.monotonic()
         self._explained = False
 
-    def reserve(self, demands: Collection[Resources], earlier_gpu: str | None) -> None:
+    @property
+    def closed(self) -> list[str]:
+        """The places that must not run anything now."""
+        return [*self.set_aside, *self.resting]
+
+    @property
+    def limit(self) -> int | None:
+        """How many blocks may run at once."""
+        return 1 if self.serialised_by else self.max_parallel
+
+    def note_hardware(self, counted: Iterable[Trial]) -> None:
+        for trial in counted:
+            if trial.hardware and trial.status in (Status.OK, Status.OOM):
+                self.models[trial.kind] = trial.hardware
+
+    def reserve(self, demands: Collection[Resources]) -> None:
         """Decide what trials hold. While expected machines could change that, wait for them."""
         deadline, told = time.monotonic() + ABSENT_NODES_S, False
         while True:
             waiting = self.capacity.joining and time.monotonic() < deadline
             try:
-                self.reserved = reserve(demands, self.capacity, earlier_gpu)
+                self.reserved = reserve(demands, self.capacity, self.models.get("gpu"))
                 if not waiting or all(
                     held.gpus == resources.gpus for resources, held in self.reserved.items()
                 ):
@@ -72,7 +98,7 @@ class ClusterState:
 
     def slots(self, resources: Resources) -> int:
         slots = self.capacity.slots(self.reserved[resources])
-        return min(slots, self.max_parallel or slots)
+        return min(slots, self.limit or slots)
 
     def active(self) -> int:
         """Return how many blocks are running, or about to."""
@@ -87,7 +113,7 @@ class ClusterState:
         Blocks are held back until then, so that each is planned from the latest results. On an autoscaling
         cluster some wait in Ray's queue, since that is what makes it grow.
         """
-        if self.max_parallel and self.active() >= self.max_parallel:
+        if self.limit and self.active() >= self.limit:
             return False
         ours = self.reserved[resources]
 
@@ -117,6 +143,15 @@ class ClusterState:
         if any(assignment.started and not assignment.parked_at for assignment in self.assignments.values()):
             self._last_busy, self._explained = now, False
         return now - self._last_busy
+
+    def is_stalled(self, idle_s: float) -> bool:
+        """Return whether blocks hold closed places, and the work finds room nowhere else."""
+        active = [one for one in self.assignments.values() if not one.parked_at]
+        if len(active) == len(self.assignments) or any(one.started for one in active):
+            return False
+        if active:
+            return idle_s > 4 * EXPLAIN_AFTER_S
+        return not any(self.has_room(one.block.resources) for one in self.assignments.values())
 
     def explain_wait(self, idle_s: float) -> None:
         """Tell the user once why nothing runs. Raise `SweepStopped` if the hardware is gone for good."""

@@ -2,8 +2,9 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from orchestrator.driver.job import Job
 from orchestrator.errors import BadInput
 from orchestrator.model.capacity import Capacity, Node, reserve
 from orchestrator.model.needs import Needs
@@ -12,25 +13,20 @@ from orchestrator.slot import gpus, topology
 from orchestrator.slot.handover import EarlyLaunchers
 from orchestrator.slot.launcher import CannotImport, LauncherDied
 from orchestrator.slot.pool import Pool
-from orchestrator.slot.settings import SlotSettings
 
 
-def head_start(
-    launchers: EarlyLaunchers,
-    settings: SlotSettings,
-    needs: Mapping[str, Needs],
-    wanted: Sequence[TrialSpec],
-    blocks: int,
-) -> None:
+def head_start(launchers: EarlyLaunchers, job: Job, wanted: Sequence[TrialSpec]) -> None:
     """Start a launcher for each slot that Ray will probably open first, up to one for each block.
 
     If the guess is wrong, the slots start their own.
     """
+    settings = job.settings
     if not wanted or settings.task.program:  # a command has nothing to import
         return
-    need = needs[wanted[0].key]
+    need = job.needs[wanted[0].key]
     if not need.environment.fork or need.environment.needs_building:
         return
+    blocks = len({(job.plan.workload_of(spec.key), spec.repeat) for spec in wanted})
     most = min(blocks, max(1, topology.cpu_count() // 2))  # Ray gives up if its own start is starved
     for visible, threads in likely_slots(need)[:most]:
         pool = Pool(settings, settings.task, visible, threads, threading.Event())

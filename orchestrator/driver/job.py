@@ -2,15 +2,16 @@
 
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from orchestrator.driver.search import Search
+from orchestrator.environments.git import GitFailed
 from orchestrator.errors import BadInput
 from orchestrator.model import variables
 from orchestrator.model.config import Config, identity
-from orchestrator.model.needs import Environment, Needs
+from orchestrator.model.needs import Environment, Needs, Resources
 from orchestrator.model.plan import Plan
 from orchestrator.model.revisions import COMMIT
 from orchestrator.plan import source
@@ -21,11 +22,14 @@ from orchestrator.plan.recipe import Recipe
 from orchestrator.plan.revisions import Shipping
 from orchestrator.plan.source import IsRevised
 from orchestrator.plan.subject import Subject
+from orchestrator.results.state import RunState
 from orchestrator.slot import gpus
 from orchestrator.slot.masking import Secrets, is_secret
 from orchestrator.slot.settings import Call, Launchable, SlotSettings
-from orchestrator.steer.bisector import Bisector
+from orchestrator.steer.planner import Planner
 from orchestrator.store.schema import RunManifest
+from orchestrator.strategies import strategy_of
+from orchestrator.strategies.strategy import Strategy
 from orchestrator.subjects.build import subject_of
 from orchestrator.version import VERSION
 
@@ -42,7 +46,7 @@ class Job:
     needs: dict[str, Needs]  # by config, also for those that the plan may gain
     subject: Subject = field(compare=False)
     settings: SlotSettings = field(compare=False)
-    chooser: Search | Bisector | None = field(compare=False)
+    strategy: Strategy = field(compare=False)
     options: Options = field(compare=False)
     is_revised: IsRevised = field(compare=False)
 
@@ -68,6 +72,12 @@ class Job:
             files += setup.subject.files(config, self.is_revised) if setup else ()
             self.recipe.add(key, self.needs[key].resources, files)
 
+    def demands(self, keys: Iterable[str]) -> dict[str, Resources]:
+        return {key: self.needs[key].resources for key in keys}
+
+    def planner(self, state: RunState) -> Planner:
+        return Planner(state, self.demands(state.plan.configs), self.strategy)
+
     def call(self, key: str, config: Config) -> Call:
         """Return how a slot runs a config."""
         need, settings, setup = self.needs[key], self.settings, None
@@ -75,10 +85,11 @@ class Job:
             setup = settings.setup.call(self.subject.setup.subject.arguments(config), need.setup)
         return replace(settings.task.call(self.subject.arguments(config), need.environment), setup=setup)
 
-    def guessed_seconds(self, configs: Mapping[str, Config]) -> dict[str, float]:
-        """Return the task's own guess at each config's time; nothing unless it has one for all."""
+    @cached_property
+    def guesses(self) -> dict[str, float]:
+        """The task's own guess at each config's time; nothing unless it has one for all."""
         found = {}
-        for key, config in configs.items():
+        for key, config in self.plan.configs.items():
             if (seconds := self.subject.seconds(config)) is None:
                 return {}
             found[key] = seconds
@@ -87,7 +98,22 @@ class Job:
 
 def expand(sweep: SweepDefinition, options: Options, name: str) -> Plan:
     """Return only a sweep's plan, which is quick, since nothing is packed."""
-    return Expansion(sweep, subject_of(sweep, options), options, name).plan()
+    return first_plan(sweep, subject_of(sweep, options), strategy_of(options), name)
+
+
+def first_plan(
+    sweep: SweepDefinition,
+    subject: Subject,
+    strategy: Strategy,
+    name: str,
+    earlier: RunManifest | None = None,
+) -> Plan:
+    try:
+        revisions = strategy.revisions(sweep)
+    except GitFailed as error:
+        raise BadInput(f"--git: {error}") from None
+    expansion = Expansion(sweep, subject, strategy.options, name, revisions, earlier.ids if earlier else {})
+    return strategy.first_plan(expansion, earlier.plan if earlier else None)
 
 
 def name_of(sweep: SweepDefinition, options: Options) -> str:
@@ -100,19 +126,9 @@ def compile_sweep(
 ) -> Job:
     """`earlier` is what last ran in the sweep's folder. A `plan` takes the place of the sweep's own grid."""
     subject = subject_of(sweep, options)
-    chooser: Search | Bisector | None = None
-    possible: dict[str, Config] = {}
-    if not plan:
-        expansion = Expansion(
-            sweep, subject, options, name_of(sweep, options), earlier.ids if earlier else {}
-        )
-        if options.search:
-            chooser = Search(expansion, earlier.plan if earlier else None)
-            plan, possible = chooser.first, chooser.survey.configs
-        elif (plan := expansion.plan()).bisection:
-            chooser = Bisector(plan, expansion.key, earlier.plan if earlier else None)
-            plan = chooser.first
-    configs = possible | plan.configs
+    strategy = Strategy(options) if plan else strategy_of(options)
+    plan = plan or first_plan(sweep, subject, strategy, name_of(sweep, options), earlier)
+    configs = strategy.possible | plan.configs
     shared: dict[Needs, Needs] = {}  # a large grid has few distinct ones
     found = ((key, needs_of(subject, config, options.packages)) for key, config in configs.items())
     needs = {key: shared.setdefault(need, need) for key, need in found}
@@ -140,7 +156,7 @@ def compile_sweep(
         start_id=secrets.token_hex(8),
     )
     is_revised = shipping.is_revised if shipping else source.never
-    job = Job(plan, recipe_of(settings, options), needs, subject, settings, chooser, options, is_revised)
+    job = Job(plan, recipe_of(settings, options), needs, subject, settings, strategy, options, is_revised)
     job.add_to_recipe(configs)
     return job
 

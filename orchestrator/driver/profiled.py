@@ -32,13 +32,11 @@ def profile(
         configs={one: plan.configs[one] for one in (baseline, key)},
         baselines={baseline: baseline, key: baseline},
         policy=RepeatPolicy(repeats=REPEATS, sequential=False),
-        draw=None,
-        bisection=None,
         first_repeats={},
     )
     bare = copy.copy(sweep)
-    bare.derive, bare.summary, bare.callbacks = None, None, ()
-    session = Session(bare, replace(options, profiled=True, search=None), Folder(scratch), pair)
+    bare.derive, bare.summary = None, None
+    session = Session(bare, replace(options, profiled=True), Folder(scratch), pair)
     counted = journal.read(run_data.folder.journal)[0].counted()
     then, now = Earlier(counted, manifest.recipes), session.job.recipe
     changes: dict[str, str] = {}

@@ -1,9 +1,12 @@
 """What a new start takes over from its folder, and what it must run again or refuse."""
 
+import socket
 from dataclasses import dataclass, field, replace
 
 from orchestrator.analysis.words import and_more, plural
-from orchestrator.driver.pairing import NEVER_COMPARED, awaiting_comparison
+from orchestrator.driver.guards.outputs import NEVER_COMPARED, awaiting_comparison
+from orchestrator.driver.guards.places import REMEDY, changed, versions_of
+from orchestrator.driver.job import Job
 from orchestrator.errors import BadInput
 from orchestrator.model.plan import Plan, VerdictRule
 from orchestrator.model.status import Status
@@ -13,6 +16,7 @@ from orchestrator.plan.recipe import Earlier, Recipe
 from orchestrator.results.cases import failed_processes
 from orchestrator.results.state import RunState
 from orchestrator.store.schema import RunManifest
+from orchestrator.trial import versions
 
 
 def continued(plan: Plan, earlier: Plan | None, options: Options) -> Plan:
@@ -51,9 +55,9 @@ class Resumption:
             self.notices += filter(None, [notice])
 
 
-def resumption(state: RunState, recipe: Recipe, earlier: RunManifest | None, options: Options) -> Resumption:
-    """Compare a folder's trials with today's recipe. It changes nothing."""
-    found, plan = Resumption(), state.plan
+def resumption(state: RunState, job: Job, earlier: RunManifest | None) -> Resumption:
+    """Compare a folder's trials with today's job, and refuse what must not be mixed. It changes nothing."""
+    found, plan, recipe, options = Resumption(), state.plan, job.recipe, job.options
     if not earlier:
         return found
     then = Earlier(state.history.counted(), earlier.recipes)
@@ -67,15 +71,18 @@ def resumption(state: RunState, recipe: Recipe, earlier: RunManifest | None, opt
                 own_files.setdefault(key, []).append(phrase)
             else:
                 changes.setdefault(fact, phrase)
-    if (
-        good and good[-1].key not in plan.configs
-    ):  # the files that all configs name have no config of their own
+    if good and good[-1].key not in plan.configs:  # files that all configs name have no config of their own
         changes |= then.shared_changes(good[-1], recipe)
-    found.changes = list(changes.values())
+    found.changes = list(filter(None, [*changes.values(), changed_libraries(good, job)]))
+    if found.changes:
+        message = f"changed since this folder's trials ran: {and_more(found.changes, 10)}"
+        if not options.allow_changes:
+            raise BadInput(f"{message}. {REMEDY}")
+        found.notices.append(f"Mixing old and new trials, though this has {message}.")
     rerun_for_files(found, state, own_files)
     rerun_failures(found, state, then, recipe, options)
 
-    if len(plan.revisions) > 1 and not plan.bisection and not plan.is_search:
+    if len(plan.revisions) > 1 and not job.strategy.adds_configs:
         # Or a change of the machine would pass for the new revision's doing.
         joined = [keys for keys in plan.workloads.values() if not earlier.plan.configs.keys() >= set(keys)]
         found.rerun(
@@ -83,7 +90,20 @@ def resumption(state: RunState, recipe: Recipe, earlier: RunManifest | None, opt
             "run again, beside another revision",
             "The revisions have changed, so those that ran before run again beside them.",
         )
+    if dropped := len({trial.key for trial in state.history.trials.values()} - plan.configs.keys()):
+        found.notices.append(
+            f"{dropped} earlier configs are not in this grid. Their trials stay in trials.parquet."
+        )
     return found
+
+
+def changed_libraries(good: list[Trial], job: Job) -> str:
+    """Return how this interpreter's libraries differ from those of the last trial, if it ran in this one."""
+    environments = (need.environment for need in job.needs.values())
+    is_elsewhere = any(one.python or one.env or one.needs_building for one in environments)
+    if not good or is_elsewhere or good[-1].columns["trial__host"] != socket.gethostname():
+        return ""
+    return changed(versions_of(good)[good[-1].environment], versions.installed())
 
 
 def rerun_for_files(found: Resumption, state: RunState, files: dict[str, list[str]]) -> None:

@@ -20,14 +20,14 @@ class RunWriter:
         self,
         folder: Folder,
         plan: Plan,
-        before_first_change: Callable[[], None],
+        write_plan: Callable[[Plan], None],
         recipe: Recipe | None = None,
     ) -> None:
         """With a `recipe`, each trial is saved with what it ran with."""
         earlier, self._size = journal.read(folder.journal)
         self.folder, self._recipe = folder, recipe
         self.state = RunState(plan, earlier)
-        self._before_first_change = before_first_change
+        self._write_plan = write_plan
         self.after_trial: Callable[[], None] = lambda: None  # what it derives is saved with the trial
         self._journal: journal.Journal | None = None
         self._earlier_s = self.state.elapsed
@@ -39,9 +39,13 @@ class RunWriter:
 
     def _open(self) -> journal.Journal:
         if not self._journal:
-            self._before_first_change()
+            self._write_plan(self.state.plan)
             self._journal = journal.Journal(self.folder.journal, self._size)
         return self._journal
+
+    def adopt(self, plan: Plan) -> None:
+        self.state.plan = plan
+        self._write_plan(plan)
 
     def add(
         self,

@@ -12,21 +12,21 @@ from typing import NamedTuple
 from orchestrator.environments import git
 from orchestrator.errors import BadInput
 from orchestrator.model import constraint, placeholders
-from orchestrator.model.bisection import STEP
 from orchestrator.model.columns import metric_column
-from orchestrator.model.config import Config, identity, label
+from orchestrator.model.config import Config, identity
 from orchestrator.model.plan import FIRST_REPEATS, Draw, Plan, RepeatPolicy, VerdictRule
 from orchestrator.model.question import Metric, Objective, Question, directions
 from orchestrator.model.readout import CASE
 from orchestrator.model.revisions import COMMIT
 from orchestrator.model.task import as_list
 from orchestrator.model.values import is_number
-from orchestrator.plan import points, revisions
+from orchestrator.plan import points
 from orchestrator.plan.axes import Axes, Axis
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.grid import agreeing, as_values, grid, optional_axes, override, with_values
 from orchestrator.plan.options import ADAPTIVE, MOST_CONFIGS, Options, flag
 from orchestrator.plan.plot_checks import checked_plots
+from orchestrator.plan.revisions import Revisions
 from orchestrator.plan.subject import Subject, is_texts
 
 # Columns that the engine measures, which may decide a speedup like any metric.
@@ -46,17 +46,18 @@ class Expansion:
         subject: Subject,
         options: Options,
         name: str,
+        revisions: Revisions,
         known_ids: Mapping[str, str] | None = None,
     ) -> None:
         """`known_ids` has the ids that the run's folder has given, by a digest of each config's values."""
         self._sweep, self._subject, self.options, self._name = sweep, subject, options, name
         self._known_ids = known_ids or {}
         written = sweep.chosen_grid(options.quick)
-        self._revisions, self._bisection = revisions.resolve(sweep, options)
+        self._revisions = revisions.commits
         given = {*written.axes(), *options.overrides}
         # These axes choose the environment, so the subject need not take them.
         self._of_environment = [a for text in options.packages for a in placeholders.names(text, given)]
-        engines = [COMMIT] * bool(self._revisions) + [STEP] * options.bisect
+        engines = list(revisions.axes)
         self._of_environment += engines
         own = {axis.name: axis for axis in subject.axes}
         self._outside = [name for name in dict.fromkeys(self._of_environment) if name not in own]
@@ -72,32 +73,20 @@ class Expansion:
         self.grid = override(with_values(written, axes.read), overrides)
         self._baseline = {axis: axes.read(axis, [value])[0] for axis, value in (sweep.baseline or {}).items()}
         axes.require([*written.axes(), *subject.declaration.grows])
-        if self._bisection:
-            step = self._bisection.first_step
-            self.grid *= grid(**{COMMIT: [step.old, step.new], STEP: [step.name]})
-        elif self._revisions:
-            self.grid *= grid(**{COMMIT: list(self._revisions)})
+        if revisions.axes:
+            self.grid *= grid(**revisions.axes)
         if len(self._revisions) > 1:
-            self._baseline = {
-                COMMIT: self._bisection.good if self._bisection else next(iter(self._revisions))
-            }
+            self._baseline = {COMMIT: revisions.axes[COMMIT][0]}
         self._has_uneven_parts = bool(optional_axes(self.grid))
         self._question = question(sweep, options, axes)
         self._seed = secrets.randbits(63)
         self._commit, self._is_dirty = git.state_of(Path.cwd())
 
     def plan(self) -> Plan:
-        if count := self.options.sample or self.options.search:
-            return self.drawn_plan(self.sample(count))
+        """Return the plan of the whole grid."""
         if self.grid.size() > MOST_CONFIGS:
             raise too_large(self.grid.size())
         configs = {self.key(config): config for config in map(self._canonical, self.grid)}
-        if self._bisection and len(configs) > 2:
-            first, *_ = configs.values()
-            axes = [
-                a for a in first if a != COMMIT and any(first[a] != other[a] for other in configs.values())
-            ]
-            raise BadInput(f"--bisect follows one config; choose it, as with {label(first, axes)}")
         baselines = {key: self.key(base) for key, base in self._baselines(configs).items()}
         if baselines and not self.options.overrides and configs.keys().isdisjoint(baselines.values()):
             raise BadInput(f"no config of the grid has the baseline's values, {self._baseline}")
@@ -128,8 +117,7 @@ class Expansion:
         configs = {key: one.config for key, one in drawn.items()}
         configs |= {self.key(base): base for base in self._baselines(configs).values()}
         baselines = {key: self.key(base) for key, base in self._baselines(configs).items()}
-        kept = {key: one.point for key, one in drawn.items()} if self.options.search else {}
-        return self._plan(configs, baselines, Draw(self.grid.size(), kept))
+        return self._plan(configs, baselines, Draw(self.grid.size(), {}))
 
     def key(self, config: Config) -> str:
         """Return the config's id: a digest of its values, as they were typed."""
@@ -200,18 +188,15 @@ class Expansion:
             setup_axes=None if of_setup is None else list(dict.fromkeys(of_setup + self._of_environment)),
             rank_axis=subject.rank_axis or self._rank_axis(configs),
             revisions=self._revisions,
-            bisection=self._bisection,
         )
         plan = subject.declare(plan)
         for needs_one, what, why in (
             (len(self._revisions) > 1, "--git", "that it compares"),
             (self._baseline, "a baseline", "that decides the speedup"),
-            (self.options.best, "--best", "that decides the race"),
-            (self.options.search, "--search", "that it improves"),
             (self._question.each is not None, "each=", "that decides the winners"),
         ):
-            if needs_one and not plan.question.objective:
-                raise BadInput(f"{what} needs minimize= or maximize=, to name the metric {why}")
+            if needs_one:
+                require_objective(plan, what, why)
         return plan
 
     def _rank_axis(self, configs: Mapping[str, Config]) -> str | None:
@@ -228,6 +213,11 @@ class Expansion:
             if is_numeric and counts and all(len(set(line)) == len(line) for line in counts):
                 return axis
         return None
+
+
+def require_objective(plan: Plan, what: str, why: str) -> None:
+    if not plan.question.objective:
+        raise BadInput(f"{what} needs minimize= or maximize=, to name the metric {why}")
 
 
 def within_limit(values: Sequence[object]) -> Sequence[object]:
@@ -300,9 +290,10 @@ def column(metric: str, axes: Axes) -> str:
 
 
 def policy(options: Options) -> RepeatPolicy:
-    adaptive = bool(ADAPTIVE & options.given) or options.bisect
-    repeats = options.repeats or (FIRST_REPEATS if options.quick and not adaptive else None)
-    rule = VerdictRule.STRICT if options.strict or options.bisect else VerdictRule.FDR
+    repeats = options.repeats or (
+        FIRST_REPEATS if options.quick and ADAPTIVE.isdisjoint(options.given) else None
+    )
+    rule = VerdictRule.STRICT if options.strict else VerdictRule.FDR
     return RepeatPolicy(
         repeats=repeats,
         max_repeats=options.max_repeats,
@@ -313,5 +304,4 @@ def policy(options: Options) -> RepeatPolicy:
         sequential=repeats is None,
         rule=rule,
         guards_slower=options.fail_if_slower,
-        race=repeats is None and bool(options.best or options.search),
     )

@@ -78,22 +78,9 @@ class Options:
     def checked(**given: Any) -> "Options":
         values = {name: valid(name, value) for name, value in given.items()}
         options = Options(frozenset(name for name in values if values[name] is not False), **values)
-        clash = ADAPTIVE & options.given - ({"budget"} if options.search else set())
-        if options.repeats and clash:
-            raise BadInput(f"--repeats fixes the repeats, so {flag(min(clash))} would have no effect")
-        if options.fail_if_slower and (options.best or options.search):
-            raise BadInput("--fail-if-slower needs a verdict on every config, and a race drops the slow ones")
-        if options.sample and options.search:
-            raise BadInput("give either --sample or --search, not both")
-        if "seed" in given and not (options.sample or options.search):
-            raise BadInput("--seed is for --sample and --search; to set an axis called seed, write seed=N")
-        for name in ("bisect", "build", "fixed"):
+        for name in ("build", "fixed"):
             if values.get(name) and options.git is None:
                 raise BadInput(f"{flag(name)} is for revisions; add --git")
-        if options.bisect and (clash := NOT_IN_A_BISECTION & options.given):
-            raise BadInput(
-                f"--bisect has its own configs, repeats and answer, so it takes no {flag(min(clash))}"
-            )
         return options
 
 

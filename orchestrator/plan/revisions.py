@@ -7,14 +7,13 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.environments.checkout import FixedFile, Shipment
-from orchestrator.environments.git import GitFailed
 from orchestrator.environments.repository import WORKING_TREE, Repository, value_of
 from orchestrator.errors import BadInput
-from orchestrator.model.bisection import Bisection
 from orchestrator.model.plan import Plan
-from orchestrator.model.revisions import Revision, line_between
+from orchestrator.model.revisions import COMMIT, Revision, line_between
 from orchestrator.plan import code
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import Options
@@ -30,30 +29,31 @@ def repository_of(sweep: SweepDefinition) -> Repository:
     return Repository(Path.cwd(), *([file.parent] if file else []))
 
 
-def resolve(sweep: SweepDefinition, options: Options) -> tuple[dict[str, Revision], Bisection | None]:
-    """Return the revisions that `--git` names now, by their values on the axis, and a bisection's ends."""
-    if options.git is None:
-        return {}, None
+class Revisions(NamedTuple):
+    commits: dict[str, Revision]  # by their values on the axis
+    axes: dict[str, list[str]]  # that multiply the grid. The first commit there is the baseline
+
+
+def names_of(options: Options) -> list[str]:
+    """Return the revisions and ranges that `--git` names."""
     if options.build and INSTALLS.search(options.build) and not INSTALLS_APART.search(options.build):
         raise BadInput(
             "--build would install each revision over the last, into your own environment. Build in place, "
             "as with `python setup.py build_ext --inplace`; Python code needs no build"
         )
-    names = [
-        name.strip() for name in (options.git.split(",") if isinstance(options.git, str) else options.git)
-    ]
+    given = options.git.split(",") if isinstance(options.git, str) else options.git
+    names = [name.strip() for name in given or ()]
     if not names or not all(names):
         raise BadInput("--git takes names such as main,HEAD, or a range such as v1.0..HEAD")
-    repository = repository_of(sweep)
-    if options.bisect and (len(names) > 1 or ".." not in names[0]):
-        raise BadInput("--bisect needs a range, such as --git v1.0..HEAD")
-    try:
-        if options.bisect:
-            commits, good, bad = in_range(repository, names[0])
-            return commits, Bisection(good, bad)
-        found = [revision for name in names for revision in named(repository, name)]
-    except GitFailed as error:
-        raise BadInput(f"--git: {error}") from None
+    return names
+
+
+def resolve(sweep: SweepDefinition, options: Options) -> Revisions:
+    """Return the revisions that `--git` names now."""
+    if options.git is None:
+        return Revisions({}, {})
+    names, repository = names_of(options), repository_of(sweep)
+    found = [revision for name in names for revision in named(repository, name)]
     revisions: dict[str, Revision] = {}
     for revision in found:
         revisions.setdefault(value_of(revision), revision)
@@ -61,7 +61,7 @@ def resolve(sweep: SweepDefinition, options: Options) -> tuple[dict[str, Revisio
         raise BadInput(
             f"--git: {' and '.join(names)} are the same commit. The working tree is called `{WORKING_TREE}`"
         )
-    return revisions, None
+    return Revisions(revisions, {COMMIT: list(revisions)})
 
 
 def named(repository: Repository, name: str) -> list[Revision]:

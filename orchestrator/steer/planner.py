@@ -4,15 +4,15 @@ import heapq
 import math
 import random
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from orchestrator.model.config import grouped
 from orchestrator.model.needs import Resources
 from orchestrator.model.trial import Block, TrialSpec
 from orchestrator.results.judge import Judge
 from orchestrator.results.state import RunState
-from orchestrator.steer.stopping import stopping_rule
 
 # A Tune trial costs the driver time that grows with their number, so very short trials share one.
 SHORT_BLOCK_S, LARGEST_PACK = 2.0, 200
@@ -41,6 +41,14 @@ def spread(
     return blocks
 
 
+class RepeatRule(Protocol):
+    """The part of a `Strategy` that the planner uses."""
+
+    judge: Judge
+
+    def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]: ...
+
+
 @dataclass
 class Contest:
     """Configs whose repeats are planned together: as a rule, a baseline and its variants."""
@@ -66,12 +74,16 @@ class Planner:
     """
 
     def __init__(
-        self, state: RunState, demands: Mapping[str, Resources], rng: random.Random | None = None
+        self,
+        state: RunState,
+        demands: Mapping[str, Resources],
+        strategy: RepeatRule,
+        rng: random.Random | None = None,
     ) -> None:
-        """`demands` holds what a trial of each config needs."""
+        """`demands` holds what a trial of each config needs. The strategy must be following `state`."""
         self._state = state
         self._rng = rng or random.Random()
-        self._rule = stopping_rule(Judge(state))
+        self._strategy = strategy
         self._demands: dict[str, Resources] = {}
         self._contests: list[Contest] = []
         self._by_id: dict[str, Contest] = {}
@@ -205,7 +217,7 @@ class Planner:
             return False
         # Verdicts share an error rate, so the last trials may have reopened a contest that had stopped.
         self._changes_at_review = len(self._state.changes)
-        self._rule.refresh()
+        self._strategy.judge.refresh()
         self.reconsider(self._demands)
         return self._has_queued_work()
 
@@ -229,7 +241,7 @@ class Planner:
         return self._by_id[self._state.plan.contest_of(key)]
 
     def _wanted(self, contest: Contest, ahead: bool = False) -> list[TrialSpec]:
-        wanted = self._rule.wanted(contest.keys, contest.running, ahead)
+        wanted = self._strategy.wanted(contest.keys, contest.running, ahead)
         return [spec for spec in wanted if spec not in contest.running]
 
     def _has_queued_work(self) -> bool:

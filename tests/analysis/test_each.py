@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import simulated_sweeps
+from benchmarks.simulated_sweeps import planner_of
 from orchestrator import Sweep, grid, load
 from orchestrator.analysis.conclude import conclude
 from orchestrator.analysis.describe import describe
@@ -20,13 +21,11 @@ from orchestrator.driver.derive import Deriver
 from orchestrator.driver.finish import judged
 from orchestrator.driver.job import expand
 from orchestrator.driver.run_writer import RunWriter
-from orchestrator.driver.search import within_workload
-from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
 from orchestrator.report.figures import figures
 from orchestrator.results.summary import config_results
-from orchestrator.steer.planner import Planner
 from orchestrator.store.folder import Folder
+from orchestrator.strategies.search import within_workload
 from tests.kit import folder_with, raysweep, trial_of, write_sweep
 from tests.report.kit import finished
 
@@ -136,9 +135,9 @@ def raced(path, limit, mem=lambda row: {"cost": row["mem"]}):
     sweep = Sweep(lambda k: {}, grid(k=[0, 1, 2]), minimize="ms", require=f"cost<{limit}", derive=mem)
     plan, folder = expand(sweep, Options.checked(best=True), "race"), Folder(path)
     folder.write_plan(plan)
-    with closing(RunWriter(folder, plan, lambda: None)) as writer:
+    with closing(RunWriter(folder, plan, lambda plan: None)) as writer:
         writer.after_trial = Deriver(sweep, folder, writer.state, pytest.fail).catch_up
-        planner = Planner(writer.state, dict.fromkeys(plan.configs, Resources()))
+        planner = planner_of(writer.state)
         while block := planner.next_block(lambda _: 1, lambda _: True):
             for spec in block.specs:
                 k = plan.configs[spec.key]["k"]

@@ -142,7 +142,7 @@ def test_a_running_log_shows_no_part_of_a_secret_at_either_end(written, between)
 def test_a_private_ray_is_given_time_to_start(is_private, idle_s, said):
     notices, core = [], Resources(0, 1)
     cluster = ClusterState(lambda: Capacity(Counter([Node(0, 2)])), notices.append, is_private=is_private)
-    cluster.reserve([core], None)
+    cluster.reserve([core])
     cluster.assign(Block("block", core, []))
     cluster.explain_wait(idle_s)
     assert [notice[:22] for notice in notices] == said

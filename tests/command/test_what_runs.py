@@ -3,7 +3,6 @@
 import json
 import shlex
 import sys
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -14,10 +13,7 @@ from orchestrator.cli.run import load_sweep
 from orchestrator.measure.recorder import recorder
 from orchestrator.model import variables
 from orchestrator.model.config import identity
-from orchestrator.model.status import Status
-from orchestrator.model.trial import Trial
 from orchestrator.slot.written import FolderWatch
-from orchestrator.steer.collisions import Collisions
 from orchestrator.subjects.command import metrics
 from orchestrator.subjects.command.template import parse
 from tests.kit import command_sweep, job_of, on_a_slot, words_of
@@ -130,30 +126,6 @@ def test_a_rewrite_is_seen_and_an_append_is_not(tmp_path):
     (tmp_path / "result").write_text(json.dumps({"new": 1}))
     (tmp_path / "binary").touch()
     assert set(watch.written()) == {"result", "binary"}
-
-
-def ran(n, start):
-    columns = {"trial__host": "here", "trial__started": start, "trial__ended": start + 1}
-    return replace(Trial(f"{n}-{start}", str(n), {"n": n}, 0, "block", Status.OK), columns=columns)
-
-
-@pytest.mark.parametrize(
-    ("name", "collides"), [("kernel", True), ("out_16.json", False), ("20250101", False)]
-)
-def test_only_a_file_that_configs_share_is_a_collision(name, collides):
-    collisions = Collisions([{"n": 16}, {"n": 32}])
-    assert not collisions.see(ran(16, 0), {name: 1})
-    assert bool(collisions.see(ran(32, 0.5), {name: 1})) == collisions.one_at_a_time == collides
-
-
-@pytest.mark.parametrize("written", [{"file": 2}, {}])
-def test_trials_stay_apart_only_if_they_write_the_file_themselves(written):
-    collisions = Collisions([{"n": 16}, {"n": 32}])
-    collisions.see(ran(16, 0), {"file": 1})
-    collisions.see(ran(32, 0), {"file": 1})
-    for start in (2, 4, 6, 8):
-        assert not collisions.see(ran(16, start), written)
-    assert collisions.one_at_a_time == bool(written)
 
 
 @pytest.mark.parametrize(

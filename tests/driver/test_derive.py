@@ -5,14 +5,13 @@ from contextlib import closing
 
 import pytest
 
+from benchmarks.simulated_sweeps import planner_of
 from orchestrator import Sweep, grid, load
 from orchestrator.driver.derive import Deriver
 from orchestrator.driver.finish import judged
 from orchestrator.driver.job import expand
 from orchestrator.driver.run_writer import RunWriter
-from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
-from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from tests.kit import raysweep, trial_of, write_sweep
@@ -33,10 +32,10 @@ def simulate(path, derive=None, best=False, **question):
     plan, folder, notices = expand(sweep, Options.checked(best=best), "priced"), Folder(path), []
     path.mkdir(exist_ok=True)
     folder.write_plan(plan)
-    with closing(RunWriter(folder, plan, lambda: None)) as writer:
+    with closing(RunWriter(folder, plan, lambda plan: None)) as writer:
         if derive:
             writer.after_trial = Deriver(sweep, folder, writer.state, notices.append).catch_up
-        planner = Planner(writer.state, dict.fromkeys(plan.configs, Resources()), random.Random(0))
+        planner = planner_of(writer.state, random.Random(0))
         while block := planner.next_block(lambda _: 1, lambda _: True):
             for spec in block.specs:
                 backend, threads = plan.configs[spec.key].values()

@@ -9,14 +9,13 @@ from contextlib import closing
 
 import pytest
 
+from benchmarks.simulated_sweeps import planner_of
 from orchestrator import BadInput
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver.session import open_session
-from orchestrator.model.needs import Resources
 from orchestrator.plan import code
 from orchestrator.plan.options import Options
 from orchestrator.slot.events import Finished
-from orchestrator.steer.planner import Planner
 from tests.kit import Bench, job_of, write_sweep
 
 
@@ -38,11 +37,11 @@ def start(text, between=lambda: None, **options):
     sweep, options = load_sweep("s.yaml"), {"repeats": 3} | options
     session = open_session(sweep, Options.checked(out="run", **options))
     with session.folder.locked(), closing(Bench(sweep, **options)) as bench:
-        writer, _, resumed = session.open()
+        writer, resumed = session.open()
         for reason, trials in resumed.reruns.items():
             writer.exclude(trials, reason)
         plan, blocks = writer.state.plan, []
-        planner = Planner(writer.state, dict.fromkeys(plan.configs, Resources()))
+        planner = planner_of(writer.state)
         while block := planner.next_block(lambda _: 1, lambda _: True):
             for event in bench.run([spec.key for spec in block.specs], block.specs[0].repeat):
                 if isinstance(event, Finished):

@@ -81,7 +81,7 @@ def test_resuming_after_edits(tmp_path, capsys, monkeypatch):
     status, _, text = run(changed)
     assert (status, "the task's code" in text, (out / "results.parquet").read_bytes()) == (2, True, before)
     status, _, text = run(changed, "n=1,4", "--allow-changes")
-    assert (status, "different versions of the task's code" in text, "2 rows" in text) == (0, True, True)
+    assert (status, "Old and new trials were mixed" in text, "2 rows" in text) == (0, True, True)
 
     journal = out / "journal.jsonl"
     python = json.loads(load(out).trials["trial__versions"][0].as_py())["python"]

@@ -112,8 +112,8 @@ def test_old_revisions_run_again_beside_a_new_one(repo):
     state = state_with(after, [trial_of(after, key, 0) for key in after.configs])
 
     def run_again(earlier):
-        recipe = job_of(load_sweep("s.yaml"), git="HEAD~1,HEAD").recipe
-        found = resumption(state, recipe, RunManifest(plan=earlier), Options())
+        job = job_of(load_sweep("s.yaml"), git="HEAD~1,HEAD", allow_changes=True)
+        found = resumption(state, job, RunManifest(plan=earlier))
         return [trial.key for trials in found.reruns.values() for trial in trials]
 
     assert (run_again(before), run_again(after)) == (list(after.configs), [])

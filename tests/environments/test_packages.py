@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from orchestrator.cli.run import load_sweep
-from orchestrator.driver.consistency import Consistency
+from orchestrator.driver.guards.places import changed
 from orchestrator.environments import cache
 from orchestrator.errors import BadInput
 from orchestrator.plan.subject import requirement
@@ -55,9 +55,9 @@ def test_a_requirement_that_resolves_differently_is_noticed(repo, wheels):
     (cached,) = of_yaml(repo, "\nwith: gadget")
     cache.clear()
     (after,) = of_yaml(repo, "\nwith: gadget")
-    consistency = Consistency([before], allow_changes=False)
-    assert consistency.conflict(cached) is None
-    assert "gadget 1.10 → 2.0" in consistency.conflict(after)
+    assert before.environment == cached.environment == after.environment
+    assert not changed(before.versions, cached.versions)
+    assert "gadget 1.10 → 2.0" in changed(before.versions, after.versions)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.simulated_sweeps import planner_of
 from orchestrator import BadInput, Sweep, grid, load
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
@@ -15,8 +16,6 @@ from orchestrator.cli.main import main
 from orchestrator.driver.finish import finish
 from orchestrator.driver.job import expand
 from orchestrator.driver.run_writer import RunWriter
-from orchestrator.driver.search import score
-from orchestrator.model.needs import Resources
 from orchestrator.model.output import Agreement, Output, OutputCheck
 from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
@@ -24,9 +23,9 @@ from orchestrator.model.status import Status
 from orchestrator.plan.options import Options
 from orchestrator.results.cases import CaseView, by_case, failed_processes
 from orchestrator.results.state import RunState
-from orchestrator.steer.planner import Planner
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
+from orchestrator.strategies.search import score
 from orchestrator.subjects.command.result_file import Results
 from orchestrator.subjects.command.subject import Command
 from tests.kit import state_with, trial_of
@@ -57,8 +56,8 @@ def swept(path, sweep, times, with_tables=True, **options):
     """Run a sweep through the planner and the journal. `times` takes the value of impl and the repeat."""
     plan, folder, noise = plan_of(sweep, **options), Folder(path), random.Random(0)
     folder.path.mkdir(exist_ok=True)
-    with closing(RunWriter(folder, plan, lambda: folder.write_plan(plan))) as writer:
-        planner = Planner(writer.state, dict.fromkeys(plan.configs, Resources()), random.Random(0))
+    with closing(RunWriter(folder, plan, lambda plan: folder.write_plan(plan))) as writer:
+        planner = planner_of(writer.state, random.Random(0))
         while block := planner.next_block(lambda _: 1, lambda _: True):
             for spec in block.specs:
                 own = times(plan.configs[spec.key]["impl"], spec.repeat)

@@ -7,21 +7,19 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import verdicts
-from benchmarks.simulated_sweeps import Scenario, World, plan_of, run
-from orchestrator.model.needs import Resources
+from benchmarks.simulated_sweeps import Scenario, World, plan_of, planner_of, run
 from orchestrator.model.plan import RepeatPolicy
 from orchestrator.model.trial import History
 from orchestrator.results.race import FRESH_REPEATS
 from orchestrator.results.state import RunState
 from orchestrator.results.summary import config_results
 from orchestrator.stats.drift import find_drift
-from orchestrator.steer.planner import Planner
 
 RACE = RepeatPolicy(race=True)
 
 
 def has_work(state):
-    return Planner(state, dict.fromkeys(state.plan.configs, Resources())).has_work
+    return planner_of(state).has_work
 
 
 def test_most_comparisons_get_a_right_verdict_from_few_trials():
@@ -80,7 +78,7 @@ def test_a_race_that_was_cut_anywhere_wants_only_what_is_missing():
     trials = list(state.history.trials.items())
     for cut in range(len(trials)):
         partial = RunState(state.plan, History(dict(trials[:cut])))
-        wanted = Planner(partial, dict.fromkeys(state.plan.configs, Resources())).remaining()
+        wanted = planner_of(partial).remaining()
         assert wanted and {f"{spec.key}-{spec.repeat}" for spec in wanted} <= dict(trials[cut:]).keys()
 
 

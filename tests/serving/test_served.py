@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.simulated_sweeps import planner_of
 from orchestrator import BadInput, Load, Server, Sweep, grid
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver.job import expand
@@ -19,7 +20,6 @@ from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.slot.server import cause
-from orchestrator.steer.planner import Planner
 from tests.kit import ROOT, raysweep, trial_of
 
 SCRIPTED = f"{sys.executable} {ROOT}/tests/serving/scripted_server.py --port {{trial__port}}"
@@ -53,7 +53,7 @@ def blocks_of(plan, slots=1, seed=0, done=()):
     state = RunState(plan)
     for key, repeat in done:
         state.add(trial_of(plan, key, repeat, output_tokens_per_s=1.0))
-    planner = Planner(state, dict.fromkeys(plan.configs, Resources()), random.Random(seed))
+    planner = planner_of(state, random.Random(seed))
     return list(iter(lambda: planner.next_block(lambda _: slots, lambda _: True), None))
 
 
@@ -97,7 +97,7 @@ def test_a_change_to_the_server_the_load_or_its_limits_is_a_change_of_code(tmp_p
 
 
 def test_the_hardware_is_the_servers_and_the_client_gets_a_core_if_there_is_one(tmp_path):
-    needs = session(tmp_path, DESIGN + "gpus: {slots}\ncpus: 4").needs
+    needs = session(tmp_path, DESIGN + "gpus: {slots}\ncpus: 4").job.needs
     demands = {need.resources for need in needs.values()}
     assert demands == {Resources(1, 4, client_cpus=1), Resources(4, 4, client_cpus=1)}
     for cores, held in ((8, (5, 1)), (4, (4, 0))):

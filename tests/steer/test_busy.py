@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.simulated_sweeps import planner_of
 from orchestrator import Sweep, grid
 from orchestrator.driver.job import expand
 from orchestrator.driver.neighbours import Claim, must_give_way
@@ -16,7 +17,6 @@ from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.results.summary import config_results
-from orchestrator.steer.planner import Planner
 from tests.kit import trial_of
 
 
@@ -28,7 +28,7 @@ def started(configs, baseline, seed=0, **options):
         expand(Sweep(work, configs, baseline=baseline, minimize="ms"), Options.checked(**options), "t")
     )
     demands = {key: Resources(config["gpus"]) for key, config in state.plan.configs.items()}
-    return state, Planner(state, demands, random.Random(seed))
+    return state, planner_of(state, random.Random(seed), demands)
 
 
 def finish(state, planner, block, slowness=1.0, seconds=5):

@@ -5,12 +5,12 @@ from itertools import count
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.simulated_sweeps import planner_of
 from orchestrator import Sweep, grid, task
 from orchestrator.driver.job import expand
 from orchestrator.model.needs import Resources
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
-from orchestrator.steer.planner import Planner
 from tests.kit import trial_of
 
 
@@ -24,7 +24,7 @@ def start(configs, **options):
         Sweep(work, configs, baseline={"method": "a"}, minimize="ms"), Options.checked(**options), ""
     )
     state = RunState(plan)
-    return state, Planner(state, dict.fromkeys(plan.configs, Resources()), random.Random(0))
+    return state, planner_of(state, random.Random(0))
 
 
 def drain(state, planner, outcome, slots=1):
@@ -117,7 +117,9 @@ def test_one_late_fault_does_not_end_a_configs_repeats_and_a_second_does():
 def test_variants_with_different_hardware_repeat_in_step_with_their_baseline():
     rng = random.Random(1)
     state, _ = start(grid(method=["a", "b"]), max_repeats=6)
-    planner = Planner(state, dict(zip(state.plan.configs, [Resources(1), Resources(2)], strict=True)))
+    planner = planner_of(
+        state, demands=dict(zip(state.plan.configs, [Resources(1), Resources(2)], strict=True))
+    )
     drain(state, planner, lambda c: {"ms": rng.gauss(1, 0.1)})
     assert [sorted(state.counted(key)) for key in state.plan.configs] == [list(range(6))] * 2
 

@@ -7,20 +7,24 @@ import importlib.util
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from statistics import geometric_mean, median
 
+from orchestrator.analysis.words import plural
 from orchestrator.cluster.optuna import Suggester
 from orchestrator.errors import BadInput
+from orchestrator.model.config import Config
 from orchestrator.model.installation import install_command
-from orchestrator.model.plan import Plan
+from orchestrator.model.plan import Draw, Plan
 from orchestrator.plan import points
-from orchestrator.plan.expand import Drawn, Expansion
+from orchestrator.plan.expand import Drawn, Expansion, require_objective
+from orchestrator.plan.options import Options
 from orchestrator.results.cases import by_case
 from orchestrator.results.state import RunState
+from orchestrator.strategies.race import RaceStrategy, raced
 
 # Slots are told once which hardware, environments and downloads the sweep needs. That is found from this many
 # random configs.
@@ -29,23 +33,45 @@ MOST_AT_RANDOM = 10  # to begin with. They run whatever the budget is.
 ASKS = 20  # then Optuna has settled on what it knows, and a random config is taken
 
 
-class Search:
-    def __init__(self, expansion: Expansion, earlier: Plan | None) -> None:
-        self._expansion, self._wanted = expansion, expansion.options.search or 0
+class SearchStrategy(RaceStrategy):
+    adds_configs = True
+    own_options = frozenset({"budget", "seed"})
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._wanted = options.search or 0
+        self.dry_run_note = f"Optuna would then choose more configs, up to {self._wanted:,} in all."
+        self._tickets = map(str, itertools.count())
+        self._exhausted = False
+        self._scores: dict[str, list[float]] = defaultdict(list)  # by workload, if the sweep has `each`
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.options.sample:
+            raise BadInput("give either --sample or --search, not both")
+
+    def first_plan(self, expansion: Expansion, earlier: Plan | None) -> Plan:
         if not importlib.util.find_spec("optuna"):
             raise BadInput(f"--search needs Optuna: {install_command('search')}")
+        self._expansion = expansion
         self._survey = expansion.sample(max(SURVEYED, self._wanted))
-        self.survey = expansion.drawn_plan(self._survey)
+        surveyed = expansion.drawn_plan(self._survey)
+        require_objective(surveyed, "--search", "that it improves")
+        self.possible = surveyed.configs
         self._drawn = self._still_in_the_grid(earlier)
         at_random = min(self._wanted, max(5, self._wanted // 5), MOST_AT_RANDOM)
         for key, drawn in self._survey.items():
             if len(self._drawn) < at_random:
                 self._drawn.setdefault(key, drawn)
-        self.first = expansion.drawn_plan(self._drawn)
         self._untold: dict[str, str | None] = dict.fromkeys(self._drawn)  # with Optuna's ticket
-        self._tickets = map(str, itertools.count())
-        self._exhausted = False
-        self._scores: dict[str, list[float]] = defaultdict(list)  # by workload, if the sweep has `each`
+        return self._with_points(raced(expansion.drawn_plan(self._drawn)))
+
+    def announcement(self, plan: Plan) -> str:
+        return f"Searching up to {plural(self._wanted, 'config')}"
+
+    def _with_points(self, plan: Plan) -> Plan:
+        found = {key: drawn.point for key, drawn in self._drawn.items()}
+        return replace(plan, draw=Draw(self._expansion.grid.size(), found))
 
     def _still_in_the_grid(self, earlier: Plan | None) -> dict[str, Drawn]:
         found = {}
@@ -58,20 +84,20 @@ class Search:
     @cached_property
     def _suggester(self) -> Suggester:
         # A resumed search must not repeat its first suggestions.
-        seed = (self._expansion.options.seed + len(self._drawn)) % 2**32
+        seed = (self.options.seed + len(self._drawn)) % 2**32
         return Suggester(points.choices(self._expansion.grid), seed)
 
-    def left(self, state: RunState) -> int:
-        """How many configs may still come. Their further repeats must fit in the budget too."""
-        policy = state.plan.policy
-        spent = policy.budget and state.elapsed * policy.fewest >= policy.budget
+    def configs_left(self) -> int:
+        """Their further repeats must fit in the budget too."""
+        policy = self.state.plan.policy
+        spent = policy.budget and self.state.elapsed * policy.fewest >= policy.budget
         return 0 if spent or self._exhausted else max(0, self._wanted - len(self._drawn))
 
-    def grown(self, state: RunState, can_run: Callable[[Plan], bool]) -> Plan | None:
-        """The ledger's plan with one more config, and with its baseline."""
-        if not self.left(state):
+    def grown(self, can_run: Callable[[Mapping[str, Config]], bool]) -> Plan | None:
+        """Add one config, and its baseline."""
+        if not self.configs_left():
             return None
-        self._tell(state)
+        self._tell(self.state)
         found = self._ask(can_run) or next(
             ((k, d) for k, d in self._survey.items() if k not in self._drawn), None
         )
@@ -81,14 +107,11 @@ class Search:
         key, drawn = found
         self._drawn[key] = drawn
         self._untold.setdefault(key, None)
-        plan, new = state.plan, self._expansion.drawn_plan({key: drawn})
-        assert plan.draw and new.draw
-        draw = replace(plan.draw, points=plan.draw.points | new.draw.points)
-        return replace(
-            plan, configs=plan.configs | new.configs, baselines=plan.baselines | new.baselines, draw=draw
-        )
+        plan, new = self.state.plan, self._expansion.drawn_plan({key: drawn})
+        configs, baselines = plan.configs | new.configs, plan.baselines | new.baselines
+        return self._with_points(replace(plan, configs=configs, baselines=baselines))
 
-    def _ask(self, can_run: Callable[[Plan], bool]) -> tuple[str, Drawn] | None:
+    def _ask(self, can_run: Callable[[Mapping[str, Config]], bool]) -> tuple[str, Drawn] | None:
         for ticket in itertools.islice(self._tickets, ASKS):
             point = self._suggester.ask(ticket)
             try:
@@ -96,7 +119,9 @@ class Search:
                 if config is not None and (key := self._expansion.key(config)) in self._drawn:
                     self._suggester.withdraw(ticket)
                     continue
-                if config is not None and can_run(self._expansion.drawn_plan({key: Drawn(point, config)})):
+                if config is not None and can_run(
+                    self._expansion.drawn_plan({key: Drawn(point, config)}).configs
+                ):
                     self._untold[key] = ticket
                     return key, Drawn(point, config)
             except BadInput:  # the task refuses it, which must not end a sweep that is under way

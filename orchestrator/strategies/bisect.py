@@ -1,23 +1,33 @@
-"""Replaying a bisection from its trials: it has either ended, or needs another repeat of one step.
+"""`--bisect`: a plan that grows by one step at a time, until it has the first slower commit.
 
-Nothing else holds its progress, so a resumed sweep goes on where it was.
+The bisection is replayed from its trials: it has either ended, or needs another repeat of one step.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import count, pairwise
 
-from orchestrator.model.bisection import STEP, Finding, Loss, Purpose, Step
+from orchestrator.analysis.conclusion import Conclusion
+from orchestrator.analysis.run_data import RunData
+from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.model.bisection import STEP, Bisection, Finding, Loss, Purpose, Step
+from orchestrator.model.config import Config, identity, label
 from orchestrator.model.plan import Plan
 from orchestrator.model.readout import CASE
 from orchestrator.model.revisions import COMMIT, fork_point, line_between
+from orchestrator.model.trial import TrialSpec
+from orchestrator.plan.definition import SweepDefinition
+from orchestrator.plan.expand import Expansion, policy
+from orchestrator.plan.options import NOT_IN_A_BISECTION, Options, flag
+from orchestrator.plan.revisions import Revisions, in_range, names_of, repository_of
 from orchestrator.results.cases import by_case
 from orchestrator.results.judge import Judge
 from orchestrator.results.state import RunState
 from orchestrator.stats.difference import Difference
 from orchestrator.stats.intervals import interval_alpha
 from orchestrator.stats.verdict import Verdict
+from orchestrator.strategies.strategy import Strategy, first_repeats
 
 
 @dataclass(frozen=True)
@@ -49,26 +59,98 @@ class NoResult(Exception):
         self.commit = commit
 
 
-class Follower:
-    """Follows a run's state, and replays its bisection when that has changed."""
+class BisectStrategy(Strategy):
+    adds_configs = True
+    dry_run_note = "More steps would follow, until the commit is found."
 
-    def __init__(self, state: RunState) -> None:
-        self.state, self._judge = state, Judge(state)
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._key: Callable[[Config], str] = identity
         self._last: tuple[Plan, int, Finding | Step] | None = None  # with the plan and the number of changes
 
-    def progress(self) -> Finding | Step:
-        """Return what the bisection has found, or else the step that it is at."""
+    def check_options(self) -> None:
+        super().check_options()
+        if self.options.git is None:
+            raise BadInput("--bisect is for revisions; add --git")
+        if clash := NOT_IN_A_BISECTION & self.options.given:
+            raise BadInput(
+                f"--bisect has its own configs, repeats and answer, so it takes no {flag(min(clash))}"
+            )
+
+    def revisions(self, sweep: SweepDefinition) -> Revisions:
+        name, *others = names_of(self.options)
+        if others or ".." not in name:
+            raise BadInput("--bisect needs a range, such as --git v1.0..HEAD")
+        commits, good, bad = in_range(repository_of(sweep), name)
+        self._ends = Bisection(good, bad)
+        return Revisions(commits, {COMMIT: [good, bad], STEP: [self._ends.first_step.name]})
+
+    def first_plan(self, expansion: Expansion, earlier: Plan | None) -> Plan:
+        plan, self._key = expansion.plan(), expansion.key
+        if len(plan.configs) > 2:
+            example = label(next(iter(plan.configs.values())), [a for a in plan.varying if a != COMMIT])
+            raise BadInput(f"--bisect follows one config; choose it, as with {example}")
+        if earlier and earlier.bisection and plan.configs.keys() <= earlier.configs.keys():
+            plan = replace(plan, configs=earlier.configs, baselines=earlier.baselines)
+        return replace(
+            plan, bisection=self._ends, policy=policy(replace(self.options, strict=True, quick=False))
+        )
+
+    def announcement(self, plan: Plan) -> str:
+        return f"Bisecting {self._ends.good}..{self._ends.bad}"
+
+    def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
+        """Repeats go to the step that the bisection is at, one pair at a time after the first ones."""
+        state = self.state
+        if any(map(state.halted, keys)):
+            return []
+        first = first_repeats(state, keys, running)
+        if first or running:
+            return first
+        step = self._progress()
+        if not isinstance(step, Step) or step.name != state.plan.configs[keys[0]][STEP]:
+            return []
+        repeat = next(n for n in count() if any(n not in state.counted(key) for key in keys))
+        return [TrialSpec(key, repeat) for key in keys if repeat not in state.counted(key)]
+
+    def configs_left(self) -> int:
+        return len(self._missing())
+
+    def grown(self, can_run: Callable[[Mapping[str, Config]], bool]) -> Plan | None:
+        if not (configs := self._missing()):
+            return None
+        if not can_run(configs):
+            raise SweepStopped("a bisection's commits must all need the same hardware and variables")
+        plan, new = self.state.plan, list(configs.values())
+        self.notice(f"Step {new[0][STEP]}: {new[-1][COMMIT]} against {new[0][COMMIT]}.")
+        baselines = dict.fromkeys(configs, next(iter(configs)))
+        return replace(plan, configs=plan.configs | configs, baselines=plan.baselines | baselines)
+
+    def concluded(self) -> Plan:
+        progress, plan = self._progress(), self.state.plan
+        assert plan.bisection
+        finding = progress if isinstance(progress, Finding) else None
+        return replace(plan, bisection=replace(plan.bisection, finding=finding))
+
+    def has_answered(self, run_data: RunData, conclusion: Conclusion) -> bool:
+        """Commits that it stepped over are no fault of the sweep."""
+        bisection = run_data.plan.bisection
+        return bool(bisection and bisection.finding and not bisection.finding.failed)
+
+    def _missing(self) -> dict[str, Config]:
+        """Return the configs of the step that it is at, unless the plan has them."""
+        step, known = self._progress(), self.state.plan.configs
+        configs = step.configs(next(iter(known.values()))) if isinstance(step, Step) else []
+        return {key: config for config in configs if (key := self._key(config)) not in known}
+
+    def _progress(self) -> Finding | Step:
+        """Return what it has found, or else the step that it is at."""
         state = self.state
         if not self._last or self._last[0] is not state.plan or self._last[1] != len(state.changes):
-            self._last = state.plan, len(state.changes), self._replay()
+            cases = by_case(state)
+            replay = Replay(state, self.judge if cases is state else Judge(cases))
+            self._last = state.plan, len(state.changes), replay.progress()
         return self._last[2]
-
-    def _replay(self) -> Finding | Step:
-        cases = by_case(self.state)
-        try:
-            return Replay(self.state, self._judge if cases is self.state else Judge(cases)).finding()
-        except Unfinished as unfinished:
-            return unfinished.step
 
 
 def loss_of(difference: Difference) -> float:
@@ -89,13 +171,15 @@ class Replay:
         for key, config in plan.configs.items():
             self._rows.setdefault((config[STEP], config[COMMIT]), {})[config.get(CASE)] = key
 
-    def finding(self) -> Finding:
+    def progress(self) -> Finding | Step:
         bisection = self._processes.plan.bisection
         assert bisection
         try:
             ends = self._step(Purpose.ENDS, bisection.good, bisection.bad)
             total = self._compare_ends(ends)
             losses = self._losses(ends, total) if total else []
+        except Unfinished as unfinished:
+            return unfinished.step
         except NoResult as failure:
             return Finding((), tuple(self._skipped), self._case, failure.commit)
         return Finding(tuple(losses), tuple(self._skipped), self._case)

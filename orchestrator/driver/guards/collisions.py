@@ -2,37 +2,41 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
+from orchestrator.driver.guards.guard import (
+    Actions,
+    Guard,
+    Notify,
+    Rerun,
+    Serialise,
+)
 from orchestrator.model.config import Config
 from orchestrator.model.trial import Trial
+from orchestrator.slot.events import Event, Finished
 
 UNIQUE_NAME = re.compile(r"\d{6}|\d\d[-:_]\d\d[-:_]\d\d|(?=[a-f]*\d)[0-9a-f]{8}")  # a time, a pid or a hash
 REMEMBERED = 1000
 CLEAN_TRIALS = 2  # if so many run alone and write none of the files, something else wrote them
 
 
-@dataclass(frozen=True)
-class Collision:
-    file: str
-    trials: list[Trial]
+class Collisions(Guard):
+    """Runs trials again, one at a time, if they wrote the same file side by side."""
 
-
-class Collisions:
-    def __init__(self, configs: Collection[Config]) -> None:
+    def __post_init__(self) -> None:
         self._values: dict[str, set[str]] = defaultdict(set)
-        for config in configs:
+        for config in self.state.plan.configs.values():
             for axis, value in config.items():
                 self._values[axis].add(str(value))
-        self.one_at_a_time = False
         self._recent: deque[tuple[Trial, dict[str, int]]] = deque(maxlen=REMEMBERED)
         self._shared: set[str] = set()
         self._clean = 0
-        self._is_confirmed = False
+        self._is_serial = self._is_confirmed = False
 
-    def see(self, trial: Trial, written: Mapping[str, int]) -> Collision | None:
-        """Return the trials whose results cannot be trusted, given the files that changed during this one."""
+    def heard(self, event: Event) -> Actions:
+        # Whoever sets --max-parallel has decided what may run side by side.
+        if not isinstance(event, Finished) or event.written is None or self.cluster.max_parallel:
+            return
+        trial, written = event.trial, event.written
         files = {name: time for name, time in written.items() if not UNIQUE_NAME.search(name)}
         rivals, shared = [], set()
         for other, theirs in self._recent if files else ():
@@ -48,14 +52,21 @@ class Collisions:
         if files:
             self._recent.append((trial, files))
         if rivals:
-            self.one_at_a_time, self._clean = True, 0
+            counted = [one for one in (*rivals, trial) if one.id not in self.state.history.exclusions]
+            yield Rerun(counted, f"{min(shared)} was written while another config ran beside it")
+            if not self._is_serial:
+                yield Notify(
+                    f"{min(shared)} changed while several configs ran. They run again, one at a time. "
+                    "Write it under {trial__dir}, or pass --max-parallel N if sharing it is harmless."
+                )
+            self._is_serial, self._clean = True, 0
             self._shared |= shared
-            return Collision(min(shared), [*rivals, trial])
-        if self.one_at_a_time and not self._is_confirmed:
+            yield Serialise(True)
+        elif self._is_serial and not self._is_confirmed:
             self._is_confirmed = self._clean > 0 and not self._shared.isdisjoint(files)
             self._clean += 1
-            self.one_at_a_time = self._is_confirmed or self._clean <= CLEAN_TRIALS
-        return None
+            self._is_serial = self._is_confirmed or self._clean <= CLEAN_TRIALS
+            yield Serialise(self._is_serial)
 
     def _tells_apart(self, name: str, one: Config, other: Config) -> bool:
         """Return whether the file is named after an axis in which the configs differ."""

@@ -1,0 +1,18 @@
+"""The guards that watch every sweep."""
+
+from orchestrator.driver.guards.collisions import Collisions
+from orchestrator.driver.guards.guard import Guard
+from orchestrator.driver.guards.outputs import FirstOccurrences, MissingMetric, UncomparedOutputs
+from orchestrator.driver.guards.places import Consistency, LostSlots, Quarantine
+from orchestrator.driver.guards.signals import ShortenedTrials
+
+GUARDS: list[type[Guard]] = [
+    Consistency,
+    ShortenedTrials,
+    FirstOccurrences,
+    MissingMetric,
+    Quarantine,
+    Collisions,
+    LostSlots,
+    UncomparedOutputs,
+]

@@ -1,0 +1,243 @@
+"""The guards, behind a real dispatcher and journal. The tests play the slots."""
+
+import signal
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from orchestrator import grid
+from orchestrator.driver.cluster_state import ClusterState
+from orchestrator.driver.dispatcher import Dispatcher
+from orchestrator.driver.finish import judged
+from orchestrator.driver.guards import GUARDS
+from orchestrator.driver.guards.guard import Guard, Rerun, Stop
+from orchestrator.driver.guards.outputs import ATTEMPTS
+from orchestrator.driver.guards.places import FAILED_STARTS, LOSSES_OF_ONE_TRIAL
+from orchestrator.driver.interruption import Interruption
+from orchestrator.driver.run_writer import RunWriter
+from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.model.capacity import Capacity, Node
+from orchestrator.model.output import Agreement, Output, OutputCheck
+from orchestrator.model.status import Status
+from orchestrator.slot.events import Finished, Refusal, SlotLoss
+from orchestrator.store import journal
+from orchestrator.store.folder import Folder
+from orchestrator.terminal.progress import Progress
+from tests.kit import command_sweep, job_of, trial_of
+
+LOSS = SlotLoss(Status.CRASHED, "its node died")
+OUTPUT = Output("digest", "float32[1]")
+
+
+class Driver:
+    """A sweep on three machines, each with one slot."""
+
+    def __init__(self, path, more_guards, count, question, options):
+        question = {"minimize": "ms"} | question
+        sweep = command_sweep(path, "echo {n}", grid(n=range(count)), question, metrics={"ms": r"(\d+)"})
+        job, self.folder = job_of(sweep, **{"repeats": 1} | options), Folder(path)
+        self.writer = RunWriter(self.folder, job.plan, self.folder.write_plan)
+        self.state, self.notices, self.interruption = self.writer.state, [], Interruption()
+        job.strategy.start(self.state)
+        self.cluster = ClusterState(lambda: Capacity(Counter({Node(0, 1): 3})), self.notices.append)
+        self.cluster.reserve({need.resources for need in job.needs.values()})
+        progress = Progress(job.plan)
+        progress.notice = self.notices.append
+        seen = self.state, self.cluster, job.options, self.interruption
+        guards = [
+            one(*seen, lambda: judged(sweep, self.folder, self.state, print)) for one in GUARDS + more_guards
+        ]
+        self.dispatcher = Dispatcher(job, self.writer, self.cluster, progress, guards)
+
+    def start(self):
+        block = self.dispatcher.next_request().block
+        self.dispatcher.started(block.id)
+        return block
+
+    def report(self, block, spec, place="a", status="ok", written=None, **fields):
+        trial = trial_of(self.state.plan, spec.key, spec.repeat, status, block.id, ms=1.0)
+        trial = replace(trial, place=place, **fields)
+        self.dispatcher.heard(block.id, place, Finished(trial, b"", written=written))
+        return trial
+
+    def run(self, *how, **fields):
+        """Run the next block to its end. Return its last trial."""
+        block = self.start()
+        trials = [self.report(block, spec, *how, **fields) for spec in block.specs]
+        self.dispatcher.ended(block.id, None)
+        return trials[-1]
+
+    def why_excluded(self, trial):
+        return journal.read(self.folder.journal)[0].reason_excluded(trial.id)
+
+    def has_said(self, text):
+        return sum(text in notice for notice in self.notices)
+
+
+@pytest.fixture
+def driver_of(tmp_path):
+    made = []
+
+    def make(*guards, count=6, question=None, **options):
+        made.append(Driver(tmp_path, list(guards), count, question or {}, options))
+        return made[-1]
+
+    yield make
+    for driver in made:
+        driver.writer.close()
+
+
+class WarmUp(Guard):
+    """The example of docs/architecture.md."""
+
+    def arriving(self, trial):
+        if trial.metrics.get("compiled"):
+            yield Rerun([trial], "it filled a cache")
+
+
+def test_a_new_guard_reruns_a_trial_that_never_counts(driver_of):
+    driver = driver_of(WarmUp, count=1)
+    cold = driver.run(metrics={"ms": 900.0, "compiled": True})
+    assert not driver.dispatcher.is_over()
+    warm = driver.run()
+    assert driver.dispatcher.is_over()
+    assert (driver.why_excluded(cold), driver.why_excluded(warm)) == ("it filled a cache", None)
+
+
+def test_a_new_guard_stops_after_the_first_trial_and_keeps_it(driver_of):
+    class Doubt(Guard):
+        def counted(self, trial):
+            yield Stop(BadInput("1,500 is ambiguous"))
+
+    driver = driver_of(Doubt)
+    with pytest.raises(BadInput, match="ambiguous"):
+        driver.run()
+    assert len(journal.read(driver.folder.journal)[0].counted()) == 1
+    assert driver.dispatcher.next_request() is None
+
+
+@pytest.mark.parametrize(
+    ("other", "allow_changes", "reason"),
+    [
+        ({"hardware": "A100"}, True, "it is a A100, and this run's trials ran on a H100"),
+        ({"versions": {"torch": "2"}}, False, "torch 1 → 2"),
+        ({"versions": {"torch": "2"}}, True, ""),
+    ],
+)
+def test_a_place_that_differs_is_set_aside(driver_of, other, allow_changes, reason):
+    driver, usual = driver_of(allow_changes=allow_changes), {"hardware": "H100", "versions": {"torch": "1"}}
+    driver.run("a", **usual)
+    trial = driver.run("b", **usual | other)
+    assert reason in (driver.why_excluded(trial) or "")
+    assert bool(driver.why_excluded(trial)) == (driver.cluster.closed == ["b"]) == bool(reason)
+
+
+@pytest.mark.parametrize(("number", "counts"), [(signal.SIGTERM, False), (signal.SIGINT, True)])
+def test_a_signal_stops_the_sweep_and_may_have_cut_a_trial_short(driver_of, number, counts):
+    driver = driver_of()
+    block = driver.start()
+    with driver.interruption, pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(number)
+    assert (not driver.why_excluded(driver.report(block, block.specs[0]))) == counts
+    assert driver.dispatcher.is_over()
+
+
+@pytest.mark.parametrize("elsewhere", ["ok", "error"])
+def test_a_place_is_blamed_only_if_its_failed_config_works_elsewhere(driver_of, elsewhere):
+    driver = driver_of()
+    failed = [driver.run("bad", "error") for _ in range(3)]
+    assert driver.cluster.closed == ["bad"]
+    assert driver.run("good", elsewhere).key == failed[-1].key
+    is_blamed = elsewhere == "ok"
+    assert driver.cluster.closed == ["bad"] * is_blamed
+    assert bool(driver.why_excluded(failed[0])) == driver.has_said("Set aside bad") == is_blamed
+
+
+def test_a_sweep_ends_when_every_place_has_refused(driver_of):
+    driver = driver_of()
+    for place in "abc":
+        assert not driver.dispatcher.is_over()
+        driver.dispatcher.heard(driver.start().id, place, Refusal(place, "no driver"))
+    with pytest.raises(BadInput, match=r"nothing is left to run on\. c: no driver"):
+        driver.dispatcher.is_over()
+
+
+def test_a_trial_is_blamed_only_if_it_keeps_losing_its_slot(driver_of):
+    driver = driver_of(count=1)
+    for _ in range(LOSSES_OF_ONE_TRIAL):
+        assert not driver.state.history.trials
+        driver.dispatcher.ended(driver.start().id, LOSS)
+    assert [trial.status for trial in driver.state.history.counted()] == [Status.CRASHED]
+    assert driver.dispatcher.is_over()
+
+
+def test_slots_that_never_start_end_the_sweep(driver_of):
+    dispatcher = driver_of().dispatcher
+    for _ in range(FAILED_STARTS + 2 * 3):
+        dispatcher.ended(dispatcher.next_request().block.id, LOSS)
+    with pytest.raises(SweepStopped, match="cannot start a slot"):
+        dispatcher.ended(dispatcher.next_request().block.id, LOSS)
+
+
+def during(start):
+    return {"trial__host": "here", "trial__started": start, "trial__ended": start + 1}
+
+
+@pytest.mark.parametrize(("name", "collides"), [("kernel", True), ("out_1.json", False), ("20250101", False)])
+def test_only_a_file_that_configs_share_is_a_collision(driver_of, name, collides):
+    driver = driver_of()
+    trials = [driver.run(written={name: 1}, columns=during(start)) for start in (0, 0.5)]
+    assert [bool(driver.why_excluded(trial)) for trial in trials] == [collides] * 2
+    assert (driver.cluster.limit == 1) == driver.has_said("one at a time") == collides
+
+
+@pytest.mark.parametrize("written", [{"file": 2}, {}])
+def test_trials_stay_apart_only_if_they_write_the_file_themselves(driver_of, written):
+    driver = driver_of()
+    for _ in range(2):
+        driver.run(written={"file": 1}, columns=during(0))
+    for start in (2, 4, 6, 8):
+        assert not driver.why_excluded(driver.run(written=written, columns=during(start)))
+    assert driver.cluster.limit == (1 if written else None)
+
+
+def test_three_trials_without_the_metric_end_the_sweep(driver_of):
+    driver = driver_of()
+    for _ in range(2):
+        driver.run(metrics={"mss": 1.0})
+    with pytest.raises(SweepStopped, match="gave no ms to rank by"):
+        driver.run(metrics={"mss": 1.0})
+
+
+def test_a_warning_is_shown_once(driver_of):
+    driver = driver_of()
+    for _ in range(2):
+        driver.run(warnings=["the GPU throttled"])
+    assert driver.has_said("A trial warned: the GPU throttled.") == 1
+
+
+def with_outputs(driver):
+    """Report a block whose outputs are not compared yet. Return it, and its variant's trial."""
+    driver.cluster.max_parallel = 1  # or the variant and its baseline would each get a slot
+    block = driver.start()
+    trials = [driver.report(block, spec, outputs={"y": OUTPUT}) for spec in block.specs]
+    return block, next(trial for trial in trials if trial.key in driver.state.plan.pairs)
+
+
+def test_a_wrong_output_is_shown_at_once(driver_of):
+    driver = driver_of(count=2, question={"baseline": {"n": 0}})
+    block, trial = with_outputs(driver)
+    check = OutputCheck(trial.id, driver.state.plan.pairs[trial.key], Agreement.DIFFERS, "y is off by 3")
+    driver.dispatcher.heard(block.id, "a", check)
+    assert driver.has_said("wrong: n=1: y is off by 3") == 1
+
+
+def test_an_uncompared_output_runs_again_but_not_forever(driver_of):
+    driver = driver_of(count=2, question={"baseline": {"n": 0}})
+    for attempt in range(1, ATTEMPTS + 1):
+        block, trial = with_outputs(driver)
+        driver.dispatcher.ended(block.id, None)
+        assert bool(driver.why_excluded(trial)) == (attempt < ATTEMPTS)
+    assert driver.state.history.checks[trial.id].agreement is Agreement.UNCHECKED
+    assert driver.dispatcher.is_over()
