@@ -1,0 +1,135 @@
+"""Strategies, with the real planner and made-up times."""
+
+import statistics
+from collections import Counter
+
+import pytest
+
+from orchestrator import grid
+from orchestrator.analysis.conclude import conclude
+from orchestrator.analysis.run_data import RunData
+from orchestrator.cli.outcome import exit_status
+from orchestrator.driver.job import compile_sweep
+from orchestrator.errors import BadInput
+from orchestrator.model.trial import TrialSpec
+from orchestrator.plan.options import Options
+from orchestrator.results.state import RunState
+from orchestrator.store import tables
+from orchestrator.store.folder import Folder
+from orchestrator.store.schema import RunManifest
+from orchestrator.strategies import STRATEGIES
+from orchestrator.strategies.strategy import Strategy
+from tests.kit import command_sweep, job_of, trial_of
+
+
+def sweep_of(path, configs, **question):
+    line = " ".join(["echo", *(f"{{{axis}}}" for axis in configs.axes())])
+    return command_sweep(path, line, configs, {"minimize": "ms"} | question, metrics={"ms": r"(\d+)"})
+
+
+def ended(job, ms):
+    """Run a job to its end. `ms` gives a config's time, or None if it fails."""
+    state = RunState(job.plan)
+    job.strategy.start(state)
+    planner = job.planner(state)
+    while True:
+        while not planner.has_first_trials and (plan := job.strategy.grown(job.admit)):
+            before, state.plan = state.plan.configs, plan
+            planner.add(job.demands(key for key in plan.configs if key not in before))
+        if not (block := planner.next_block(lambda _: 1, lambda _: True)):
+            return state
+        for spec in block.specs:
+            time = ms(state.plan.configs[spec.key])
+            result = {"ms": time * (1 + spec.repeat / 997)} if time else {"status": "error"}
+            state.add(trial_of(state.plan, spec.key, spec.repeat, **result))
+        planner.release(block)
+
+
+def results_of(state):
+    return RunData(Folder("unused"), *tables.judge(state))
+
+
+class FiveTimes(Strategy):
+    """The example of docs/architecture.md."""
+
+    forgives_failures = True
+
+    def more_repeats(self, keys, running, ahead):
+        state = self.judge.state
+        return [
+            TrialSpec(key, n)
+            for key in keys
+            for n in range(5)
+            if n not in state.counted(key) and not state.halted(key)
+        ]
+
+
+@pytest.mark.parametrize(("strategy", "repeats", "status"), [(FiveTimes, 5, 0), (Strategy, 3, 1)])
+def test_a_new_strategy_decides_the_repeats_and_the_exit_status(
+    tmp_path, monkeypatch, strategy, repeats, status
+):
+    monkeypatch.setitem(STRATEGIES, "best", strategy)
+    job = job_of(sweep_of(tmp_path, grid(n=[0, 1, 2])), best=True)
+    run_data = results_of(ended(job, lambda config: config["n"]))
+    assert [result.repeats for result in run_data.results] == [1, repeats, repeats]
+    assert exit_status(run_data, conclude(run_data), job.options) == status
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"repeats": 3, "best": True}, "--best would have no effect"),
+        ({"repeats": 3, "budget": 9}, "--budget would have no effect"),
+        ({"search": 5, "fail_if_slower": True}, "a race drops the slow ones"),
+        ({"search": 5, "sample": 5}, "not both"),
+        ({"seed": 0}, "--seed is for"),
+        ({"search": 2, "each": "n"}, "it needs at least 3"),
+    ],
+)
+def test_a_strategy_refuses_options_that_it_cannot_honour(tmp_path, options, message):
+    with pytest.raises(BadInput, match=message):
+        job_of(sweep_of(tmp_path, grid(n=[0, 1, 2])), **options)
+
+
+KNOBS = grid(a=range(100), b=range(100))
+SCALE = {"s": 1, "m": 100, "l": 10_000}
+
+
+@pytest.mark.parametrize(
+    "configs",
+    [grid(shape=list(SCALE)) * KNOBS, grid(shape=["s", "m"]) * KNOBS + grid(shape=["l"]) * KNOBS],
+    ids=["product", "sum"],
+)
+def test_a_search_shares_its_configs_evenly_and_finds_a_winner_for_each_workload(tmp_path, configs):
+    def distance(config):
+        return abs(config["a"] - 30) + abs(config["b"] - 70)
+
+    job = job_of(sweep_of(tmp_path, configs, each=["shape"]), search=90)
+    state = ended(job, lambda config: SCALE[config["shape"]] * (10 + distance(config)))
+    found = list(state.plan.configs.values())
+    assert Counter(config["shape"] for config in found) == dict.fromkeys(SCALE, 30)
+    winners = [result.config for result in results_of(state).results if result.role == "winner"]
+    for shape in SCALE:
+        own = [distance(config) for config in found if config["shape"] == shape]
+        assert [distance(config) for config in winners if config["shape"] == shape] == [min(own)]
+        assert statistics.median(own[15:]) < 40  # that of random configs is 56
+
+
+def test_a_small_workload_leaves_its_share_to_the_others(tmp_path):
+    configs = grid(shape=["s"], a=range(2)) + grid(shape=["l"], a=range(100))
+    job = job_of(sweep_of(tmp_path, configs, each=["shape"]), search=20, repeats=1, seed=1, budget=9)
+    state = ended(job, lambda config: 1 + config["a"])
+    assert Counter(config["shape"] for config in state.plan.configs.values()) == {"s": 2, "l": 18}
+
+
+def test_a_resumed_search_catches_up_on_a_new_workload(tmp_path):
+    def searched(shapes, count, earlier=None):
+        sweep = sweep_of(tmp_path, grid(shape=shapes, a=range(100)), each=["shape"])
+        job = compile_sweep(sweep, Options.checked(search=count, repeats=1), earlier)
+        return ended(job, lambda config: 1 + config["a"]).plan
+
+    earlier = RunManifest(plan=searched(["s"], 8))
+    with pytest.raises(BadInput, match="it needs at least 9"):
+        searched(["s", "l"], 8, earlier)
+    plan = searched(["s", "l"], 16, earlier)
+    assert Counter(config["shape"] for config in plan.configs.values()) == {"s": 8, "l": 8}
