@@ -1,12 +1,13 @@
 """What a reader must know before quoting a run's numbers."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.space import Point
 from orchestrator.analysis.words import MOST_NAMED, and_more, plural, size
+from orchestrator.model.config import grouped
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import NoteCode
 from orchestrator.stats.drift import find_drift
@@ -51,9 +52,11 @@ def all_caveats(run_data: RunData) -> list[Caveat]:
     ]
 
 
-def commonest(keys: Mapping[str, list[str]], most: int) -> list[tuple[str, list[str]]]:
-    """Return the texts that have the most keys, with their keys."""
-    return sorted(keys.items(), key=lambda item: -len(item[1]))[:most]
+def commonest(notes: Iterable[tuple[str, str | None]], most: int) -> list[tuple[str, list[str]]]:
+    """Take pairs of a config's id and a text, and return the commonest texts, each with its ids."""
+    by_text = grouped(((key, text) for key, text in notes if text), lambda note: note[1])
+    found = [(text, [key for key, _ in own]) for text, own in by_text.items()]
+    return sorted(found, key=lambda item: -len(item[1]))[:most]
 
 
 def named(run_data: RunData, keys: Iterable[str]) -> list[str]:
@@ -63,10 +66,7 @@ def named(run_data: RunData, keys: Iterable[str]) -> list[str]:
 
 
 def about_outputs(run_data: RunData) -> Iterator[Caveat]:
-    reasons = defaultdict(list)
-    for result in run_data.results:
-        if reason := result.notes.get(NoteCode.OUTPUT_UNCHECKED):
-            reasons[reason].append(result.key)
+    reasons = ((r.key, r.notes.get(NoteCode.OUTPUT_UNCHECKED)) for r in run_data.results)
     for reason, keys in commonest(reasons, MOST_WARNINGS):
         text = f"The output of {plural(len(keys), 'config')} was not checked, and may be wrong: {reason}."
         yield Caveat(text, named(run_data, keys))
@@ -100,30 +100,24 @@ def about_trials(run_data: RunData) -> Iterator[Caveat]:
     if disturbed := [trial["config__id"] for trial in trials if trial["gpu__contamination"]]:
         text = f"{plural(len(disturbed), 'trial')} counted although the GPU was shared or throttled."
         yield Caveat(text, named(run_data, disturbed))
-    warnings = defaultdict(list)
-    for trial in trials:
-        for warning in warnings_in(trial):
-            warnings[warning].append(trial["config__id"])
+    warnings = ((trial["config__id"], warning) for trial in trials for warning in warnings_in(trial))
     for warning, keys in commonest(warnings, MOST_WARNINGS):
         yield Caveat(f"{plural(len(keys), 'trial')} warned: {warning}.", named(run_data, keys))
 
 
 def about_configs(run_data: RunData) -> Iterator[Caveat]:
-    notes: dict[str, dict[str, list[str]]] = {
-        opening: defaultdict(list) for opening in ("No speedup for", "Speedup of", "Stopped early,")
+    def why_no_speedup(point: Point) -> str | None:
+        why, baseline = point.result.notes.get(NoteCode.NO_SPEEDUP), run_data.space.baseline(point)
+        if why and baseline and baseline.status.is_failure:  # its own message is shown with the failures
+            return f"its baseline is {baseline.status}"
+        return why
+
+    good = {point.result.key: point for point in run_data.space.points if point.status is Status.OK}
+    notes = {
+        "No speedup for": [(key, why_no_speedup(point)) for key, point in good.items()],
+        "Speedup of": [(key, point.result.notes.get(NoteCode.SPEEDUP_CAVEAT)) for key, point in good.items()],
+        "Stopped early,": [(key, point.result.error) for key, point in good.items()],
     }
-    for point in run_data.space.points:
-        if point.status is not Status.OK:
-            continue
-        result, baseline = point.result, run_data.space.baseline(point)
-        if why := result.notes.get(NoteCode.NO_SPEEDUP):
-            if baseline and baseline.status.is_failure:  # its own message is shown with the failures
-                why = f"its baseline is {baseline.status}"
-            notes["No speedup for"][why].append(result.key)
-        if caveat := result.notes.get(NoteCode.SPEEDUP_CAVEAT):
-            notes["Speedup of"][caveat].append(result.key)
-        if result.error:
-            notes["Stopped early,"][result.error].append(result.key)
     for opening, texts in notes.items():
         for text, keys in commonest(texts, MOST_OF_A_KIND):
             yield Caveat(f"{opening} {plural(len(keys), 'config')}: {text}.", named(run_data, keys))

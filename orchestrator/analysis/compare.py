@@ -55,19 +55,17 @@ class Change:
     def as_row(self) -> Row:
         speedup = self.speedup
         names = {f"{a}__name": value for a, value in self.shown.items() if value != self.config[a]}
-        row = (
-            self.config
-            | names
-            | {
-                "speedup": speedup and speedup.ratio,
-                "speedup__low": speedup and speedup.low,
-                "speedup__high": speedup and speedup.high,
-                "verdict": speedup and speedup.verdict.value,
-                "speedup__note": self.note,
-                "config__id": self.key,
-                "compare__metric": self.metric,
-            }
-        )
+        row = {
+            **self.config,
+            **names,
+            "speedup": speedup and speedup.ratio,
+            "speedup__low": speedup and speedup.low,
+            "speedup__high": speedup and speedup.high,
+            "verdict": speedup and speedup.verdict.value,
+            "speedup__note": self.note,
+            "config__id": self.key,
+            "compare__metric": self.metric,
+        }
         for name, side in (("old", self.old), ("new", self.new)):
             row[f"{name}__status"] = side and side.status.value
             row[f"{name}__value"] = side and side.values.get(self.metric)

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -14,6 +15,7 @@ from orchestrator.analysis.words import plural
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
 from orchestrator.model.columns import Row, is_metric
+from orchestrator.model.config import grouped
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
@@ -30,6 +32,15 @@ from orchestrator.store.results import from_row
 from orchestrator.store.tables import Tables
 
 ENVIRONMENT = ("gpu__name", "cpu__name", "trial__device", "trial__start", "trial__code", "cpu__threads")
+
+
+def libraries(texts: Iterable[str | None]) -> dict[str, set[str]]:
+    """Return the versions of each library, from values of `trial__versions`."""
+    found = defaultdict(set)
+    for text in filter(None, texts):
+        for name, version in json.loads(text).items():
+            found[name].add(version)
+    return dict(found)
 
 
 @dataclass
@@ -148,25 +159,14 @@ class RunData:
     def environment(self) -> dict[str, set[str]]:
         """The hardware, the code and the versions behind the results."""
         rows = self.counted(*ENVIRONMENT, "trial__versions")
-        found = defaultdict(set)
-        for name in ENVIRONMENT:
-            found[name] = {row[name] for row in rows if row[name]}
-        for versions in {row["trial__versions"] for row in rows}:
-            for name, version in json.loads(versions or "{}").items():
-                found[name].add(version)
-        return {name: values for name, values in found.items() if values}
+        found = {name: values for name in ENVIRONMENT if (values := {row[name] for row in rows if row[name]})}
+        return found | libraries({row["trial__versions"] for row in rows})
 
     def mixed_libraries(self) -> list[str]:
         """Return the libraries whose version differs between the repeats of one config."""
-        texts = defaultdict(set)
-        for row in self.counted("trial__versions"):
-            texts[row["config__id"]].add(row["trial__versions"] or "{}")
-        found: set[str] = set()
-        for several in {frozenset(versions) for versions in texts.values() if len(versions) > 1}:
-            versions = {pair for text in several for pair in json.loads(text).items()}
-            counts = Counter(name for name, _ in versions)
-            found |= {name for name, count in counts.items() if count > 1}
-        return sorted(found)
+        by_config = grouped(self.counted("trial__versions"), lambda row: row["config__id"])
+        texts = {frozenset(row["trial__versions"] for row in rows) for rows in by_config.values()}
+        return sorted({name for own in texts for name, found in libraries(own).items() if len(found) > 1})
 
     def failure_logs(self) -> dict[str, str]:
         """Return the log of each config's failure, relative to the folder."""

@@ -1,16 +1,16 @@
 """A series of samples.parquet, as one line for each config."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from orchestrator.analysis.run_data import RunData
+from orchestrator.model.config import grouped
 from orchestrator.store.samples import VALUES
 
 MOST_STEPS = 250
@@ -38,21 +38,17 @@ class Samples:
 
     def __init__(self, run_data: RunData) -> None:
         self._run_data = run_data
-        self._series: dict[str, SampleSeries] = {}
+        self.named = cache(lambda name: SampleSeries(run_data.tables.samples, self._rows[name]))
 
     @cached_property
     def _rows(self) -> dict[str, list[int]]:
         """The rows of each name in the table of series."""
         table = self._run_data.tables.samples
-        counted = (
-            {trial["trial__id"] for trial in self._run_data.counted("trial__id")} if len(table) else set()
-        )
-        found = defaultdict(list)
-        pairs = zip(table["trial__id"].to_pylist(), table["sample__name"].to_pylist(), strict=True)
-        for row, (trial, name) in enumerate(pairs):
-            if trial in counted:
-                found[name].append(row)
-        return found
+        if not len(table):
+            return {}
+        counted = {trial["trial__id"] for trial in self._run_data.counted("trial__id")}
+        rows = (row for row, trial in enumerate(table["trial__id"].to_pylist()) if trial in counted)
+        return grouped(rows, table["sample__name"].to_pylist().__getitem__)
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
@@ -64,39 +60,26 @@ class Samples:
             for name, rows in self._rows.items()
         }
 
-    def named(self, name: str) -> "SampleSeries":
-        if name not in self._series:
-            self._series[name] = SampleSeries(self._run_data.tables.samples, self._rows[name])
-        return self._series[name]
-
 
 class SampleSeries:
     def __init__(self, table: pa.Table, rows: list[int]) -> None:
-        self._values, keys = table[VALUES], table["config__id"].take(rows).to_pylist()
-        self._rows: dict[str, list[int]] = defaultdict(list)  # by config
-        for key, row in zip(keys, rows, strict=True):
-            self._rows[key].append(row)
-
-    @property
-    def configs(self) -> Collection[str]:
-        return self._rows.keys()
+        keys = dict(zip(rows, table["config__id"].take(rows).to_pylist(), strict=True))
+        self._values = table[VALUES]
+        self.configs = grouped(rows, keys.__getitem__)  # the rows of each
 
     def line(self, key: str) -> Iterator[SeriesStep]:
         """The median over the repeats that reached each step, and their range.
 
         A long series is cut into stretches. Their range is of every sample in them, so a spike still shows.
         """
-        repeats = [self._values[row].values.to_numpy() for row in self._rows[key]]
+        repeats = [self._values[row].values.to_numpy() for row in self.configs[key]]
         last = max(map(len, repeats)) - 1
         width = last // MOST_STEPS + 1
         for first in range(0, last + 1, width):
             # NaN sorts last, so the two ends show any fault.
             values = np.sort(np.concatenate([repeat[first : first + width] for repeat in repeats]))
-            low, high, middle = (
-                float(values[0]),
-                float(values[-1]),
-                (first + min(last, first + width - 1)) / 2,
-            )
+            low, high = float(values[0]), float(values[-1])
+            middle = (first + min(last, first + width - 1)) / 2
             if math.isfinite(low) and math.isfinite(high):
                 median = values[(len(values) - 1) // 2] / 2 + values[len(values) // 2] / 2
                 yield SeriesStep(middle, float(median), low, high)

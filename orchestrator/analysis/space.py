@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from orchestrator.model.columns import is_engines
-from orchestrator.model.config import Config
+from orchestrator.model.config import Config, grouped
 from orchestrator.model.plan import Plan
 from orchestrator.model.status import Status
 from orchestrator.model.values import is_number, number_of
@@ -65,8 +65,8 @@ class Space:
 
     def __init__(self, plan: Plan, results: Sequence[ConfigResult], each: Sequence[str] | None) -> None:
         self.plan, self.each = plan, each
-        self._keys: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
-        self._extents: dict[str, list[float]] = {}
+        # Each of a report's pictures asks again.
+        self.variant_keys, self.extent = cache(self._variant_keys), cache(self._extent)
         self.numeric: list[str] = []  # the varying axes whose values are numbers
         configs = [plan.shown(result.config) for result in results]
         ranks = {}
@@ -136,18 +136,14 @@ class Space:
         baselines = [point for point in self.points if point.is_baseline and self.is_by_baseline]
         return [axis for axis in self.plan.varying if axis in self.workload or varies(baselines, axis)]
 
-    def variant_keys(self, axes: Sequence[str]) -> list[tuple[int, ...]]:
+    def _variant_keys(self, axes: tuple[str, ...]) -> list[tuple[int, ...]]:
         """Return the distinct keys on `axes` of the configs that are not baselines, in order."""
-        if (name := tuple(axes)) not in self._keys:
-            self._keys[name] = sorted({point.key(axes) for point in self.points if not point.is_baseline})
-        return self._keys[name]
+        return sorted({point.key(axes) for point in self.points if not point.is_baseline})
 
-    def extent(self, metric: str) -> list[float]:
+    def _extent(self, metric: str) -> list[float]:
         """Return the metric's lowest and highest value, or nothing if it has none."""
-        if metric not in self._extents:
-            values = [value for point in self.points if (value := point.value(metric)) is not None]
-            self._extents[metric] = [min(values), max(values)] if values else []
-        return self._extents[metric]
+        values = [value for point in self.points if (value := point.value(metric)) is not None]
+        return [min(values), max(values)] if values else []
 
     def in_step(self, points: Sequence[Point], axis: str) -> list[str]:
         """Return the numeric axes that are zipped with `axis`, which a curve along it need not hold fixed."""
@@ -172,9 +168,7 @@ def are_numbers(axis: str, values: Iterable[Any]) -> bool:
 
 def groups(points: Iterable[Point], axes: Sequence[str]) -> list[list[Point]]:
     """Group the points that agree on `axes`, in the order of those axes' values."""
-    found = defaultdict(list)
-    for point in points:
-        found[point.key(axes)].append(point)
+    found = grouped(points, lambda point: point.key(axes))
     return [found[key] for key in sorted(found)]
 
 

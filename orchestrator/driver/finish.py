@@ -45,19 +45,16 @@ def judged(sweep: SweepDefinition, folder: Folder, state: RunState, notice: Noti
 def report(run_data: RunData, notice: Notice) -> None:
     """Write report.html, or say why that failed."""
     try:
-        write_report(run_data, notice)
+        # Imported here, so that a missing chart library is a fault of the report like any other.
+        from orchestrator.report import page
+        from orchestrator.report.figures import figures
+
+        conclusion = conclude(run_data)
+        drawn = figures(run_data, conclusion)
+        page.write(run_data, conclusion, drawn, run_data.folder.report)
     except Exception as error:
         notice(f"The results are saved, but the report failed: {error!r}. `raysweep report` tries it again.")
-
-
-def write_report(run_data: RunData, notice: Notice) -> None:
-    # Imported here, so that a missing chart library is a fault of the report like any other.
-    from orchestrator.report import page
-    from orchestrator.report.figures import figures
-
-    conclusion = conclude(run_data)
-    drawn = figures(run_data, conclusion)
-    page.write(run_data, conclusion, drawn, run_data.folder.report)
+        return
     for figure in drawn:
         if figure.problem:
             notice(f"The report cannot draw {figure.title!r}: {figure.problem}")

@@ -1,13 +1,13 @@
 """The configs without a result, by cause, with their logs."""
 
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, label_axes
 from orchestrator.analysis.words import and_more
+from orchestrator.model.config import grouped
 from orchestrator.model.status import Status
 from orchestrator.report.files import inside
 from orchestrator.report.text import as_on_a_terminal, short
@@ -36,12 +36,10 @@ class Cause:
 
 def causes(run_data: RunData) -> tuple[list[Cause], int]:
     """The causes, faults before limits, and how many more there are."""
-    found: dict[tuple[str, str], list[Point]] = defaultdict(list)
-    for point in run_data.space.points:
-        if point.status.is_failure:
-            found[point.status, re.sub(r"\d+(\.\d+)?( [KMG]iB)?", "0", point.result.error or "")].append(
-                point
-            )
+    failed = [point for point in run_data.space.points if point.status.is_failure]
+    found = grouped(
+        failed, lambda p: (p.status, re.sub(r"\d+(\.\d+)?( [KMG]iB)?", "0", p.result.error or ""))
+    )
     ordered = sorted(found.values(), key=lambda points: (not points[0].status.is_broken, -len(points)))
     logs = run_data.failure_logs() if found else {}
     axes = label_axes(run_data.space.points, run_data.plan.varying)

@@ -1,7 +1,6 @@
 """Links from the page to the files of its run folder."""
 
 import os
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -9,6 +8,7 @@ from urllib.parse import quote
 import pyarrow.compute as pc
 
 from orchestrator.analysis.run_data import RunData
+from orchestrator.model.config import grouped
 from orchestrator.report.text import short
 
 MOST_CONFIGS, MOST_TRIALS, MOST_FILES = 200, 10, 10  # in the page, of a config, and of a trial
@@ -49,13 +49,12 @@ class Artifacts:
 def artifacts(run_data: RunData) -> tuple[list[Artifacts], int]:
     """Return the artifacts of each config that has some, and how many more configs do."""
     trials = run_data.counted_trials.select(["config__id", "trial__repeat", "trial__artifacts"])
-    by_config = defaultdict(list)
-    for row in trials.filter(pc.is_valid(trials["trial__artifacts"])).to_pylist():
-        by_config[row["config__id"]].append((row["trial__repeat"], row["trial__artifacts"]))
+    rows = trials.filter(pc.is_valid(trials["trial__artifacts"])).to_pylist()
+    by_config = grouped(rows, lambda row: row["config__id"])
     plan, found = run_data.plan, []
     keys = [key for key in plan.configs if key in by_config]
     for key in keys[:MOST_CONFIGS]:
-        own = sorted(by_config[key])
+        own = sorted((row["trial__repeat"], row["trial__artifacts"]) for row in by_config[key])
         listed = [kept(run_data.folder.path, *trial) for trial in own[:MOST_TRIALS]]
         found.append(Artifacts(short(plan.label(plan.configs[key]), 300), listed, len(own) - len(listed)))
     return found, len(keys) - len(found)

@@ -3,13 +3,11 @@
 import base64
 from pathlib import Path
 
-from markupsafe import Markup
-
 from orchestrator.analysis import words
 from orchestrator.analysis.history import Timeline, Timelines
 from orchestrator.model.units import with_unit
 from orchestrator.report import export, page
-from orchestrator.report.charts.common import MUTED, PALETTE, THEME, Drawing, Spec, quantity
+from orchestrator.report.charts.common import MUTED, PALETTE, THEME, Drawing, Spec, layer, quantity
 from orchestrator.report.text import short
 from orchestrator.stats.verdict import Verdict
 from orchestrator.store.folder import replacing
@@ -28,7 +26,6 @@ def write(history: Timelines, path: Path) -> None:
         history=history,
         charts=charts,
         left_out=len(history.timelines) - len(charts),
-        style=Markup((page.ASSETS / "page.css").read_text("utf-8")),
     )
     with replacing(path, locked=False) as part:
         part.write_text(html, "utf-8")
@@ -58,46 +55,26 @@ def chart(history: Timelines, timeline: Timeline) -> Spec:
     drawing = Drawing(WIDTH, {})
     ticks = list(range(len(moments)))[:: 1 + len(moments) // MOST_LABELS]
     names = drawing.lookup(short(moment.name, 32) for moment in moments)
-    axis = {
-        "values": ticks,
-        "labelExpr": names,
-        "labelAngle": -35,
-        "title": None,
-        "grid": False,
-        "labelOverlap": False,
-    }
-    x = {"field": "x", "type": "quantitative", "axis": axis}
+    axis = {"values": ticks, "labelExpr": names, "labelAngle": -35, "labelOverlap": False}
+    x: Spec = {"field": "x", "type": "quantitative", "axis": axis | {"title": None, "grid": False}}
     x["scale"] = {"domain": [-0.5, len(moments) - 0.5], "nice": False}
     title = with_unit(metric, {metric: history.unit or ""})
     y = quantity("y", title, [dot[end] for dot in dots for end in ("low", "high")], log=False, zero=False)
     colour = {"field": "colour", "type": "nominal", "scale": None}
-    values, notes = {"values": dots}, {"values": marks}
+    point = {"type": "line", "point": {"color": PALETTE[0]}, "color": PALETTE[0]}
+    bar = {"type": "rule", "color": PALETTE[0], "opacity": 0.4}
+    rule = {"type": "rule", "strokeDash": [5, 3], "strokeWidth": 1.5}
+    layers = [
+        (dots, layer(bar, {"y": y | {"field": "low"}, "y2": {"field": "high"}})),
+        (dots, layer(point, {"y": y, "detail": {"field": "era"}})),
+        ([mark for mark in marks if mark["rule"]], layer(rule, {"color": colour})),
+        (marks, layer({"type": "text", "y": -8}, {"text": {"field": "text"}, "color": colour})),
+    ]
     return {
         "width": WIDTH,
         "height": HEIGHT,
         "params": [{"name": name, "value": list(texts)} for texts, name in drawing.labels.items()],
         "config": THEME,
         "encoding": {"x": x},
-        "layer": [
-            {
-                "data": values,
-                "mark": {"type": "rule", "color": PALETTE[0], "opacity": 0.4},
-                "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}},
-            },
-            {
-                "data": values,
-                "mark": {"type": "line", "point": {"color": PALETTE[0]}, "color": PALETTE[0]},
-                "encoding": {"y": y, "detail": {"field": "era"}},
-            },
-            {
-                "data": {"values": [mark for mark in marks if mark["rule"]]},
-                "mark": {"type": "rule", "strokeDash": [5, 3], "strokeWidth": 1.5},
-                "encoding": {"color": colour},
-            },
-            {
-                "data": notes,
-                "mark": {"type": "text", "y": -8},
-                "encoding": {"text": {"field": "text"}, "color": colour},
-            },
-        ],
+        "layer": [{"data": {"values": values}} | drawn for values, drawn in layers],
     }

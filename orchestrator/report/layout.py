@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.analysis.space import Point, Space, count, groups, label_axes, partners, varies
+from orchestrator.model.config import grouped
 from orchestrator.model.plots import Plot
 from orchestrator.model.units import with_unit
 
@@ -103,9 +104,7 @@ def pages(
     if fits(plot, panels):
         yield panels[0].points[0].label(fixed), panels
     elif len(axes) > 1:
-        outer: dict[int, list[Panel]] = {}
-        for panel in panels:
-            outer.setdefault(panel.points[0].ranks[axes[0]], []).append(panel)
+        outer = grouped(panels, lambda panel: panel.points[0].ranks[axes[0]])
         for group in outer.values():
             yield from pages(plot, group, axes[1:], [*fixed, axes[0]])
     else:

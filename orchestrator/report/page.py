@@ -27,19 +27,7 @@ from orchestrator.store.folder import replacing
 from orchestrator.version import VERSION
 
 ASSETS = Path(__file__).parent / "assets"
-SCRIPTS = (
-    "cells",
-    "constraint",
-    "filter",
-    "rows",
-    "csv",
-    "address",
-    "print",
-    "table",
-    "narrow",
-    "figures",
-    "main",
-)
+SCRIPTS = [*sorted(set(ASSETS.glob("*.js")) - {ASSETS / "main.js"}), ASSETS / "main.js"]  # it starts the rest
 # It runs before anything is painted. A preview may block scripts and still hide <noscript>.
 FIRST_SCRIPT = 'document.documentElement.className = "scripted";'
 MOST_VARIANTS = 12
@@ -63,11 +51,11 @@ def template(name: str) -> jinja2.Template:
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
     templates.filters |= {"factor": factor, "plural": words.plural}
-    return templates.get_template(name)
+    return templates.get_template(name, globals={"style": Markup((ASSETS / "page.css").read_text("utf-8"))})
 
 
 def render(run_data: RunData, conclusion: Conclusion, figures: Sequence[Figure], path: Path) -> str:
-    script = "\n".join((ASSETS / f"{name}.js").read_text("utf-8") for name in SCRIPTS)
+    script = "\n".join(file.read_text("utf-8") for file in SCRIPTS)
     # Nothing in an inline script may look like the end of it, or like the start of a comment.
     vega = export.script().replace("</script", "<\\/script").replace("<!--", "\\x3c!--")
     variants = conclusion.variants
@@ -100,7 +88,6 @@ def render(run_data: RunData, conclusion: Conclusion, figures: Sequence[Figure],
         facts=provenance.facts(run_data),
         versions=provenance.versions(run_data),
         version=VERSION,
-        style=Markup((ASSETS / "page.css").read_text("utf-8")),
         first_script=Markup(FIRST_SCRIPT),
         scripts=[Markup(vega), Markup(script)],
         digests=Markup(" ".join(map(digest, [FIRST_SCRIPT, vega, script]))),

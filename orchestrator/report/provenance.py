@@ -1,14 +1,13 @@
 """The hardware, versions and command behind a run."""
 
-import json
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import PurePath
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.run_data import RunData, libraries
 from orchestrator.analysis.words import and_more, plural
 from orchestrator.model.columns import CUDA_BUILDS
 from orchestrator.model.plan import Plan
@@ -95,9 +94,6 @@ def repeats(plan: Plan) -> str:
 
 
 def versions(run_data: RunData) -> dict[str, str]:
-    found = defaultdict(set)
-    for text in distinct(run_data.counted_trials, "trial__versions"):
-        for name, version in json.loads(text).items():
-            found[name].add(version)
+    found = libraries(distinct(run_data.counted_trials, "trial__versions"))
     names = [*(name for name in FIRST_VERSIONS if name in found), *sorted(found, key=str.lower)]
     return {name: " and ".join(sorted(found[name])) for name in names}

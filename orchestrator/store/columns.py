@@ -40,13 +40,9 @@ def array(values: Sequence[Any]) -> pa.Array:
 
 
 def as_text(value: Any) -> str | None:
-    if value is None:
-        return None
-    return (
-        value.encode(errors="replace").decode()
-        if isinstance(value, str)
-        else json.dumps(value, sort_keys=True)
-    )
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    return None if value is None else json.dumps(value, sort_keys=True)
 
 
 def table(rows: Sequence[Row], axes: Sequence[str], fixed: Mapping[str, pa.DataType]) -> pa.Table:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 
+from orchestrator.store import schema
 from orchestrator.store.folder import Folder, replacing
 
 SILENT_S = 60.0  # a driver on another machine is taken for dead after this long
@@ -62,9 +63,8 @@ def write(folder: Folder, snapshot: Snapshot) -> None:
 
 def read(folder: Folder) -> Snapshot | None:
     """Return the last snapshot. The file is not synced, so a crash of the machine can leave it damaged."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        data = json.loads(folder.running.read_bytes())
-        return Snapshot(**data | {"trials": [RunningTrial(**trial) for trial in data["trials"]]})
+    with suppress(OSError, ValueError):
+        return schema.load(Snapshot, json.loads(folder.running.read_bytes()))
     return None
 
 

@@ -1,7 +1,6 @@
 """A run's results on the terminal: the table first, and the answer last."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -12,6 +11,7 @@ from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import plural
+from orchestrator.model.config import grouped
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
@@ -80,11 +80,9 @@ def details(
 
 
 def failures(out: Console, run_data: RunData, results: Sequence[ConfigResult], limit: int | None) -> None:
-    causes = defaultdict(list)
-    for result in results:
-        if result.status.is_failure:
-            # Messages about memory differ in their numbers alone.
-            causes[result.status, "" if result.status is Status.OOM else result.error].append(result)
+    failed = [result for result in results if result.status.is_failure]
+    # Messages about memory differ in their numbers alone.
+    causes = grouped(failed, lambda r: (r.status, "" if r.status is Status.OOM else r.error))
     if not causes:
         return
     out.print()

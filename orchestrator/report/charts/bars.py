@@ -10,8 +10,8 @@ from orchestrator.report.charts.common import (
     Categories,
     Drawing,
     Spec,
-    heading,
     interval,
+    layer,
     quantity,
     reach,
     value_text,
@@ -40,25 +40,14 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
             bar |= {"fill": f"{BASELINE}77" if point.is_baseline else f"{PALETTE[0]}aa", "tip": point.index}
             data.append(bar | {"low": low, "high": high} if value is not None else bar)
         fill = {"field": "fill", "type": "nominal", "scale": None}
-        panels.append(
-            {
-                **heading(panel.title, [], width + labels - 80),
-                "width": width,
-                "height": {"step": 28},
-                "data": drawing.data(data),
-                "encoding": {"y": rows.position(drawing, "y"), "tooltip": TOOLTIP},
-                "layer": [
-                    {"mark": {"type": "bar", "height": 18}, "encoding": {"x": x, "fill": fill}},
-                    {
-                        "transform": [{"filter": "datum.low != null"}],
-                        "mark": {"type": "rule", "color": INK, "strokeWidth": 1.5},
-                        "encoding": {"x": x | {"field": "low"}, "x2": {"field": "high"}},
-                    },
-                    {
-                        "mark": {"type": "text", "align": "left", "dx": 6, "color": INK, "fontSize": 12},
-                        "encoding": {"x": x | {"field": "end"}, "text": {"field": "text"}},
-                    },
-                ],
-            }
-        )
+        rule = {"type": "rule", "color": INK, "strokeWidth": 1.5}
+        label = {"type": "text", "align": "left", "dx": 6, "color": INK, "fontSize": 12}
+        layers = [
+            layer({"type": "bar", "height": 18}, {"x": x, "fill": fill}),
+            layer(rule, {"x": x | {"field": "low"}, "x2": {"field": "high"}}, "datum.low != null"),
+            layer(label, {"x": x | {"field": "end"}, "text": {"field": "text"}}),
+        ]
+        frame = drawing.panel(panel.title, [], width + labels - 80, {"step": 28}, data) | {"width": width}
+        encoding = {"y": rows.position(drawing, "y"), "tooltip": TOOLTIP}
+        panels.append(frame | {"encoding": encoding, "layer": layers})
     return {"concat": panels, "columns": columns}

@@ -68,15 +68,12 @@ class Drawing:
         name = self.labels.setdefault(tuple(labels), f"labels{len(self.labels)}")
         return f"split({name}[{index}], '\\n')"
 
-    def data(self, values: list[Spec]) -> Spec:
-        self.marks += len(values)
-        return {"values": values}
-
     def panel(
         self, title: str, missing: Iterable[tuple[str, str]], width: float, height: Any, values: list[Spec]
     ) -> Spec:
         """A panel without its layers. `missing` has the configs that have no mark, as (reason, name)."""
-        return heading(title, missing, width) | {"width": width, "height": height, "data": self.data(values)}
+        self.marks += len(values)
+        return heading(title, missing, width) | {"width": width, "height": height, "data": {"values": values}}
 
     def grid(self, panels: int, narrowest: float) -> tuple[int, int]:
         """The number of columns, and the width of a panel that has an axis beside it."""
@@ -158,7 +155,7 @@ def spelled_out(point: Point, axes: Sequence[str]) -> list[str]:
 def colours(sheet: Sheet, lines: Categories) -> list[str]:
     """A line keeps its colour throughout the report, where the palette is large enough for that."""
     axes = sheet.plot.by
-    everywhere = sheet.space.variant_keys(axes)
+    everywhere = sheet.space.variant_keys(tuple(axes))
     keys = [group[0].key(axes) for group in lines.groups]
     grey = [key for key, group in zip(keys, lines.groups, strict=True) if all(p.is_baseline for p in group)]
     if len(grey) > 1:  # one grey could not tell several baselines apart
@@ -179,6 +176,11 @@ def colouring(sheet: Sheet, lines: Categories, drawing: Drawing) -> Spec:
     }
     scale = {"domain": list(range(len(lines))), "range": palette}
     return {"field": "line", "type": "nominal", "scale": scale, "legend": legend if sheet.plot.by else None}
+
+
+def layer(mark: Spec, encoding: Spec, only: str | None = None) -> Spec:
+    """A layer of marks. With `only`, it draws just the data for which that expression holds."""
+    return ({"transform": [{"filter": only}]} if only else {}) | {"mark": mark, "encoding": encoding}
 
 
 def varied(colour: Spec, options: Sequence[Any]) -> Spec:
@@ -207,12 +209,8 @@ def quantity(name: str, title: str, values: Sequence[float], log: bool, zero: bo
         domain = [min(low, 0), max(high, 0)] if zero else [low, high]
         if domain[0] == domain[1]:
             domain = [low - abs(low) / 10, high + (abs(high) / 10 or 1)]
-        return {
-            "field": name,
-            "type": "quantitative",
-            "axis": axis,
-            "scale": {"domain": domain, "nice": True},
-        }
+        scale: Spec = {"domain": domain, "nice": True}
+        return {"field": name, "type": "quantitative", "axis": axis, "scale": scale}
     low, high = low / 1.15, high * 1.15
     powers = range(math.floor(math.log10(low)), min(307, math.ceil(math.log10(high))) + 1)
     factors = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else range(1, 10)
@@ -235,10 +233,8 @@ def reach(points: Iterable[Point], metric: str, log: bool = False) -> list[float
     found = []
     for point in points:
         if (value := point.value(metric)) is not None:
-            found += [
-                value,
-                *(end for end in interval(point, metric, log) if end is not None and end != FLOOR),
-            ]
+            ends = interval(point, metric, log)
+            found += [value, *(end for end in ends if end is not None and end != FLOOR)]
     return found
 
 

@@ -11,6 +11,7 @@ from orchestrator.report.charts.common import (
     colouring,
     interval,
     is_wide,
+    layer,
     quantity,
     reach,
     scale_is_log,
@@ -38,10 +39,8 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
     means = [value for point in sheet.on_one_scale if (value := point.value(metric)) is not None]
     log = scale_is_log(sheet.plot.log, means, 100)
     columns, width = drawing.grid(len(sheet.panels), 340)
-    x, y = (
-        along(sheet, drawing),
-        quantity("y", sheet.titled(metric), reach(sheet.on_one_scale, metric, log), log),
-    )
+    x = along(sheet, drawing)
+    y = quantity("y", sheet.titled(metric), reach(sheet.on_one_scale, metric, log), log)
     panels = []
     for panel in sheet.panels:
         data = list(dots(panel.points, sheet, lines, log))
@@ -51,14 +50,13 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
             if point.value(metric) is None
         ]
         band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
-        sure = {"transform": [{"filter": "datum.low != null"}]}
         size = 60 if len(data) <= MOST_DOTS * len(lines) else 6
         dot = {"type": "point", "size": size, "opacity": 1, "strokeWidth": 1.5}
         layers = [
-            sure | {"mark": {"type": "area", "opacity": 0.1}, "encoding": band | SEGMENT},
-            sure | {"mark": {"type": "rule", "strokeWidth": 1.5, "opacity": 0.7}, "encoding": band},
-            {"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": {"y": y} | SEGMENT},
-            {"mark": dot, "encoding": {"y": y, "shape": varied(colour, SHAPES), "tooltip": TOOLTIP}},
+            layer({"type": "area", "opacity": 0.1}, band | SEGMENT, "datum.low != null"),
+            layer({"type": "rule", "strokeWidth": 1.5, "opacity": 0.7}, band, "datum.low != null"),
+            layer({"type": "line", "strokeWidth": 1.6}, {"y": y} | SEGMENT),
+            layer(dot, {"y": y, "shape": varied(colour, SHAPES), "tooltip": TOOLTIP}),
         ]
         frame = drawing.panel(panel.title, missing, width, 230 if columns > 2 else 270, data)
         panels.append(frame | {"encoding": {"x": x, "color": colour}, "layer": layers})

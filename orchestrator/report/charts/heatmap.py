@@ -13,8 +13,8 @@ from orchestrator.report.charts.common import (
     Categories,
     Drawing,
     Spec,
-    heading,
     is_wide,
+    layer,
     why_missing,
 )
 from orchestrator.report.layout import Panel, Sheet
@@ -67,22 +67,11 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
         slant = (
             {"labelAngle": -30, "labelAlign": "right"} if xs.label_width > step + 12 else {"labelAngle": 0}
         )
-        panels.append(
-            {
-                **heading(panel.title, [], max(step * len(xs), 240)),
-                "width": {"step": step},
-                "height": {"step": HEIGHT},
-                "data": drawing.data(cells(sheet, panel, xs, rows)),
-                "encoding": {
-                    "x": xs.position(
-                        drawing, "x", title=xs.title or None, labels=bool(sheet.plot.x), **slant
-                    ),
-                    "y": rows.position(drawing, "y"),
-                    "tooltip": TOOLTIP,
-                },
-                "layer": layers(step),
-            }
-        )
+        data = cells(sheet, panel, xs, rows)
+        frame = drawing.panel(panel.title, [], max(step * len(xs), 240), {"step": HEIGHT}, data)
+        x = xs.position(drawing, "x", title=xs.title or None, labels=bool(sheet.plot.x), **slant)
+        encoding = {"x": x, "y": rows.position(drawing, "y"), "tooltip": TOOLTIP}
+        panels.append(frame | {"width": {"step": step}, "encoding": encoding, "layer": layers(step)})
     return {"concat": panels, "columns": columns}
 
 
@@ -110,12 +99,11 @@ def layers(step: float) -> list[Spec]:
     text = {"text": {"field": "text"}, "fill": {"field": "ink", "type": "nominal", "scale": None}}
     lift = {"expr": "indexof(datum.text, '\\n') < 0 ? 0 : -6"}  # so that two lines are centred
     lines = {"type": "text", "fontSize": 12, "lineBreak": "\n", "lineHeight": 12, "dy": lift}
-    clear, unclear = ({"transform": [{"filter": test}]} for test in ("!datum.unclear", "datum.unclear"))
     return [
-        clear | {"mark": box | {"stroke": None}, "encoding": fill},
-        unclear | {"mark": box | {"stroke": FAINT, "strokeDash": [3, 3]}, "encoding": fill},
-        clear | {"mark": lines, "encoding": text},
-        unclear | {"mark": lines | {"fontStyle": "italic"}, "encoding": text},
+        layer(box | {"stroke": None}, fill, "!datum.unclear"),
+        layer(box | {"stroke": FAINT, "strokeDash": [3, 3]}, fill, "datum.unclear"),
+        layer(lines, text, "!datum.unclear"),
+        layer(lines | {"fontStyle": "italic"}, text, "datum.unclear"),
     ]
 
 

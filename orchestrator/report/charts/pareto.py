@@ -18,6 +18,7 @@ from orchestrator.report.charts.common import (
     colouring,
     interval,
     is_wide,
+    layer,
     quantity,
     why_missing,
 )
@@ -97,27 +98,22 @@ def number_front(front: list[Spec], channels: Spec, width: int) -> None:
 
 
 def layers(channels: Spec, colour: Spec, named: bool, maximize_x: bool) -> list[Spec]:
-    front, rest = ({"transform": [{"filter": test}]} for test in ("datum.front", "!datum.front"))
     dot, shown = {"type": "point", "filled": True}, {"color": colour, "tooltip": TOOLTIP}
     # The steps bound what the front's configs achieve. A straight line would promise configs in between.
-    steps = {"type": "line", "interpolate": "step-before" if maximize_x else "step-after", "color": MUTED}
-    found: list[Spec] = [front | {"mark": steps | {"strokeWidth": 1, "strokeDash": [4, 3]}}]
+    steps: Spec = {"type": "line", "color": MUTED, "strokeWidth": 1, "strokeDash": [4, 3]}
+    steps["interpolate"] = "step-before" if maximize_x else "step-after"
+    found: list[Spec] = [{"transform": [{"filter": "datum.front"}], "mark": steps}]
     for name in "xy":
         ends = {name: channels[name] | {"field": f"{name}_low"}, f"{name}2": {"field": f"{name}_high"}}
         found.append(
-            {
-                "transform": [{"filter": f"datum.{name}_low != null"}],
-                "mark": {"type": "rule", "opacity": 0.55},
-                "encoding": ends | {"color": colour},
-            }
+            layer({"type": "rule", "opacity": 0.55}, ends | {"color": colour}, f"datum.{name}_low != null")
         )
-    found.append(rest | {"mark": dot | {"size": 34, "opacity": 0.55}, "encoding": shown})
+    found.append(layer(dot | {"size": 34, "opacity": 0.55}, shown, "!datum.front"))
     ring = {"size": 230 if named else 90, "opacity": 1, "stroke": "white" if named else INK, "strokeWidth": 1}
-    found.append(front | {"mark": dot | ring, "encoding": shown})
+    found.append(layer(dot | ring, shown, "datum.front"))
     if named:
         text = {"type": "text", "color": "white", "fontSize": 10, "fontWeight": "bold"}
-        numbers = {"mark": text, "encoding": {"text": {"field": "place"}, "tooltip": TOOLTIP}}
-        found.append({"transform": [{"filter": "datum.shown"}]} | numbers)
+        found.append(layer(text, {"text": {"field": "place"}, "tooltip": TOOLTIP}, "datum.shown"))
     return found
 
 

@@ -12,6 +12,7 @@ from orchestrator.report.charts.common import (
     Drawing,
     Spec,
     colouring,
+    layer,
     quantity,
     scale_is_log,
     varied,
@@ -74,9 +75,9 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: SampleSeries) -> Sp
         dot = {"type": "point", "filled": True, "size": 36, "opacity": int(kind.longest <= FEW_STEPS)}
         band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
         layers = [
-            {"mark": {"type": "area", "opacity": 0.14}, "encoding": band | SEGMENT},
-            {"mark": {"type": "line"}, "encoding": {"y": y} | SEGMENT | stroke},
-            {"mark": dot, "encoding": {"y": y, "tooltip": TOOLTIP}},
+            layer({"type": "area", "opacity": 0.14}, band | SEGMENT),
+            layer({"type": "line"}, {"y": y} | SEGMENT | stroke),
+            layer(dot, {"y": y, "tooltip": TOOLTIP}),
         ]
         frame = drawing.panel(panel.title, missing, width, 230 if columns > 2 else 270, data)
         panels.append(frame | {"encoding": {"x": x, "color": colour}, "layer": layers})

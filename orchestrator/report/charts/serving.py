@@ -12,6 +12,7 @@ from orchestrator.analysis import words
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, Space, groups
 from orchestrator.model import constraint
+from orchestrator.model.config import grouped
 from orchestrator.model.plots import Plot
 from orchestrator.model.serving import (
     CAPACITY,
@@ -31,9 +32,11 @@ from orchestrator.report.charts.common import (
     Spec,
     colouring,
     is_wide,
+    layer,
     quantity,
     why_missing,
 )
+from orchestrator.report.charts.curves import SEGMENT
 from orchestrator.report.layout import Panel, Sheet
 from orchestrator.store.samples import flat
 
@@ -63,11 +66,10 @@ def probes(run_data: RunData) -> dict[str, list[Probe]]:
             name = row["sample__name"].removeprefix(PROBE)
             loads[row["trial__id"], row["sample__step"]][name] = row["sample__value"]
 
-    by_rate = defaultdict(list)
-    for (trial, _), load in loads.items():
-        by_rate[configs[trial], load[PROBE_RATE]].append(load)
+    by_rate = grouped(loads, lambda step: (configs[step[0]], loads[step][PROBE_RATE]))
     found = defaultdict(list)
-    for (key, rate), repeats in sorted(by_rate.items()):
+    for (key, rate), steps in sorted(by_rate.items()):
+        repeats = [loads[step] for step in steps]
         whole = [name for name in repeats[0] if all(is_number(load[name]) for load in repeats)]
         means = {name: fmean(load[name] for load in repeats) for name in whole}
         found[key].append(Probe(rate, len(repeats), sum(bool(load[PROBE_PASSED]) for load in repeats), means))
@@ -221,21 +223,14 @@ def load_layers(x: Spec, y: Spec, colour: Spec, labelled: bool) -> list[Spec]:
     layers: list[Spec] = []
     for name in "xy":
         ends = {name: place[name] | {"field": f"{name}__low"}, f"{name}2": {"field": f"{name}__high"}}
-        has_ends = [{"filter": f"isValid(datum.{name}__low) && isValid(datum.{name}__high)"}]
-        layers.append(
-            {"transform": has_ends, "mark": {"type": "rule", "opacity": 0.55}, "encoding": place | ends}
-        )
-    path = {
-        "order": {"field": "order", "type": "quantitative"},
-        "detail": {"field": "segment", "type": "nominal"},
-    }
-    layers.append({"mark": {"type": "line", "strokeWidth": 1.6}, "encoding": place | path})
+        has_ends = f"isValid(datum.{name}__low) && isValid(datum.{name}__high)"
+        layers.append(layer({"type": "rule", "opacity": 0.55}, place | ends, has_ends))
+    path = SEGMENT | {"order": {"field": "order", "type": "quantitative"}}
+    layers.append(layer({"type": "line", "strokeWidth": 1.6}, place | path))
     dot = {"type": "point", "size": 70, "opacity": 1, "strokeWidth": 1.8}
     for test, style in (("datum.within", {"filled": True}), ("!datum.within", {"fill": "white"})):
-        layers.append(
-            {"transform": [{"filter": test}], "mark": dot | style, "encoding": place | {"tooltip": TOOLTIP}}
-        )
+        layers.append(layer(dot | style, place | {"tooltip": TOOLTIP}, test))
     if labelled:
         text = {"type": "text", "align": "left", "dx": 7, "dy": -8, "fontSize": 10}
-        layers.append({"mark": text, "encoding": place | {"text": {"field": "label"}}})
+        layers.append(layer(text, place | {"text": {"field": "label"}}))
     return layers
