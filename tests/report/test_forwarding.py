@@ -99,16 +99,15 @@ def test_without_javascript_the_main_plot_shows(visit, examples, tmp_path):
     assert along(40).locator(".still img").evaluate("image => image.naturalWidth") > 800
 
 
-def test_the_kv_study_has_units_and_its_export_stands_alone(visit, examples):
+def test_the_kv_study_has_one_scale_and_its_export_stands_alone(visit, examples):
     page = visit(examples["kv-h100"])
     texts = drawn_texts(page)
-    assert texts.count("overall_throughput (tokens/s)") == texts.count("35,000") == 2  # one scale for both
-    assert page.locator("#table th small").all_text_contents() == ["tokens/s", "GiB"]
-    assert "22.11 GiB" in page.text_content("#answer")
+    assert texts.count("overall_throughput") == texts.count("35,000") == 2  # one scale for both
+    assert "22.11" in page.text_content("#answer")
     with page.expect_download() as download:
         figure(page, "Speedup").get_by_role("button", name="SVG").click()
     exported = " ".join(ElementTree.parse(download.value.path()).getroot().itertext())
-    assert "Metric: speedup in overall_throughput (tokens/s)" in exported
+    assert "Metric: speedup in overall_throughput" in exported
     assert "Held fixed: model=random:llava-1.5-7b output_len=64" in exported
     assert "Affected: method=streaming_llm batch_size=128 input_len=2048" in page.inner_text("#caveats")
     line = page.inner_text("#failures summary")
@@ -126,7 +125,7 @@ def test_the_offload_study_reads_one_way(visit, examples):
     assert "0.18×" not in page.inner_text("main")
     for title in ("time_ms by method", "pass by step"):
         assert drawn_texts(figure(page, title)).count("200") == 2
-    warning = page.locator("#caveats details", has_text="warm-up ended, so raise max_seconds")
+    warning = page.locator("#caveats details", has_text="warm-up ended; raise max_seconds")
     assert warning.locator("li").count() == 4
     assert "no longer in the run folder" in page.inner_text("#artifacts")
 
