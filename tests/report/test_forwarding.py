@@ -167,3 +167,10 @@ def test_what_ran_out_of_memory_draws_no_empty_plot(visit, tmp_path):
     own = next(one for one in figures(run_data, conclude(run_data)) if one.title == "Own")
     assert len(own.pictures) == 4
     assert "Not drawn, since no config there has a result: batch=16." in own.caption
+
+
+def test_a_unit_stands_in_the_answer_the_table_and_the_plots(visit, tmp_path):
+    page = visit(finished(tmp_path / "run", study(units={"ms": "CPU ms"}), study_outcome)[0].report)
+    assert page.locator("#table th small").all_text_contents() == ["CPU ms"]
+    assert " CPU ms" in page.text_content("#answer")
+    assert any(text.startswith("ms (CPU ms)") for text in drawn_texts(page))
