@@ -19,7 +19,7 @@ MOST_AHEAD = 64  # blocks that may wait for nodes that do not exist yet
 
 
 @dataclass
-class Assignment:
+class AssignedBlock:
     """A block that has been handed to Tune, and has not ended."""
 
     block: Block
@@ -46,7 +46,7 @@ class ClusterState:
     ) -> None:
         """`exchange` publishes this sweep's claim on the cluster, and returns those of other sweeps."""
         self.max_parallel, self._is_private, self.exchange = max_parallel, is_private, exchange
-        self.assignments: dict[str, Assignment] = {}
+        self.assignments: dict[str, AssignedBlock] = {}
         self.reserved: dict[Resources, Resources] = {}
         self.models: dict[str, str] = {}  # the hardware that this run's trials ran on, by their kind
         self.set_aside: dict[str, str] = {}  # why, by place
@@ -124,10 +124,10 @@ class ClusterState:
         return sum(self._holding[held] * share(held) for held in rivals) < 1 - 1e-9
 
     def assign(self, block: Block) -> None:
-        self.assignments[block.id] = Assignment(block)
+        self.assignments[block.id] = AssignedBlock(block)
         self._holding[self.reserved[block.resources]] += 1
 
-    def remove(self, block: str) -> Assignment:
+    def remove(self, block: str) -> AssignedBlock:
         assignment = self.assignments.pop(block)
         self._holding[self.reserved[assignment.block.resources]] -= 1
         for other in self.assignments.values():

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from orchestrator.driver.cluster_state import Assignment, ClusterState
+from orchestrator.driver.cluster_state import AssignedBlock, ClusterState
 from orchestrator.driver.guards.guard import (
     Actions,
     Guard,
@@ -133,7 +133,7 @@ class Dispatcher:
             self._progress.plan = plan
             self._planner.add(self._job.demands(new))
 
-    def _save(self, assignment: Assignment, finished: Finished) -> Finished:
+    def _save(self, assignment: AssignedBlock, finished: Finished) -> Finished:
         """Return the event as it was saved."""
         trial = finished.trial
         exclusion = self._ask(lambda guard: guard.arriving(trial), trial) or finished.exclusion
@@ -151,7 +151,7 @@ class Dispatcher:
             assignment.done = assignment.block.specs.index(TrialSpec(trial.key, trial.repeat)) + 1
         return replace(finished, trial=trial, exclusion=exclusion)
 
-    def _release(self, assignment: Assignment, loss: SlotLoss | None) -> None:
+    def _release(self, assignment: AssignedBlock, loss: SlotLoss | None) -> None:
         """Take note that a block runs no further. What it has left undone is wanted again."""
         self._ask(lambda guard: guard.ended(assignment, loss))
         self._planner.release(assignment.block)

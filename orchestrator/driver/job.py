@@ -4,7 +4,6 @@ import os
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
 from orchestrator.environments.git import GitFailed
@@ -49,6 +48,7 @@ class Job:
     strategy: Strategy = field(compare=False)
     options: Options = field(compare=False)
     is_revised: IsRevised = field(compare=False)
+    guesses: dict[str, float] = field(compare=False)  # seconds, by config
 
     def admit(self, configs: Mapping[str, Config]) -> bool:
         """Take on more configs, unless they need what the slots were not told of. Return whether it has."""
@@ -85,15 +85,15 @@ class Job:
             setup = settings.setup.call(self.subject.setup.subject.arguments(config), need.setup)
         return replace(settings.task.call(self.subject.arguments(config), need.environment), setup=setup)
 
-    @cached_property
-    def guesses(self) -> dict[str, float]:
-        """The task's own guess at each config's time; nothing unless it has one for all."""
-        found = {}
-        for key, config in self.plan.configs.items():
-            if (seconds := self.subject.seconds(config)) is None:
-                return {}
-            found[key] = seconds
-        return found
+
+def guessed_seconds(subject: Subject, configs: Mapping[str, Config]) -> dict[str, float]:
+    """Return the task's own guess at each config's time; nothing unless it has one for all."""
+    found = {}
+    for key, config in configs.items():
+        if (seconds := subject.seconds(config)) is None:
+            return {}
+        found[key] = seconds
+    return found
 
 
 def expand(sweep: SweepDefinition, options: Options, name: str) -> Plan:
@@ -156,7 +156,8 @@ def compile_sweep(
         start_id=secrets.token_hex(8),
     )
     is_revised = shipping.is_revised if shipping else source.never
-    job = Job(plan, recipe_of(settings, options), needs, subject, settings, strategy, options, is_revised)
+    recipe, guesses = recipe_of(settings, options), guessed_seconds(subject, plan.configs)
+    job = Job(plan, recipe, needs, subject, settings, strategy, options, is_revised, guesses)
     job.add_to_recipe(configs)
     return job
 

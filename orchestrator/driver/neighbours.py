@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 
-from orchestrator.driver.cluster_state import Assignment, ClusterState
+from orchestrator.driver.cluster_state import AssignedBlock, ClusterState
 
 POST_S = 1.0
 STALE_S = 30.0  # a claim that has not changed for so long is that of a driver that has died
@@ -47,21 +47,16 @@ class Neighbours:
         self._posted = self._gave_way = -math.inf
         self._turn_began: float | None = None
 
-    def _kind(self, assignment: Assignment) -> str:
+    def _kind(self, assignment: AssignedBlock) -> str:
         return "gpu" if self._cluster.reserved[assignment.block.resources].gpus else "cpu"
 
-    def _share(self, assignment: Assignment) -> float:
+    def _share(self, assignment: AssignedBlock) -> float:
         return self._cluster.capacity.share(self._cluster.reserved[assignment.block.resources])
 
     def _claim(self, kind: str) -> Claim:
-        assignments = [
-            f for f in self._cluster.assignments.values() if self._kind(f) == kind and not f.gives_way
-        ]
-        waiting = [self._share(assignment) for assignment in assignments if not assignment.started]
-        return Claim(
-            sum(self._share(assignment) for assignment in assignments if assignment.started),
-            min(waiting, default=0),
-        )
+        ours = [one for one in self._cluster.assignments.values() if self._kind(one) == kind]
+        held = sum(self._share(one) for one in ours if one.started and not one.gives_way)
+        return Claim(held, min((self._share(one) for one in ours if not one.started), default=0))
 
     def update(self) -> None:
         now = time.monotonic()
@@ -83,7 +78,7 @@ class Neighbours:
         """Whether a new block would take back what has just been freed."""
         return time.monotonic() - self._gave_way < HANDOVER_S
 
-    def give_way(self, assignment: Assignment, turn_s: float) -> bool:
+    def give_way(self, assignment: AssignedBlock, turn_s: float) -> bool:
         """After a trial, return whether its block is to end and free its slot. A turn lasts `turn_s`."""
         if not self._others or 0 < len(assignment.block.specs) - assignment.done <= FEW_TRIALS:
             return False

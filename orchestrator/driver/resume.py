@@ -42,7 +42,7 @@ def continued(plan: Plan, earlier: Plan | None, options: Options) -> Plan:
 
 @dataclass
 class Resumption:
-    """How a folder's trials stand to the job that is about to run."""
+    """What a folder's trials mean for the job that is about to run."""
 
     changes: list[str] = field(default_factory=list)  # with these, its trials and new ones must not be pooled
     reruns: dict[str, list[Trial]] = field(default_factory=dict)  # trials that stop counting, by the reason

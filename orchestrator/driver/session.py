@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -152,10 +151,9 @@ class Session:
             stack.enter_context(self._interruption.watched(save))
             stack.enter_context(last_poll)  # for a signal that comes while Ray shuts down
             joined = stack.enter_context(connected(options.address, options.verbose, notice, start_imports))
-            from orchestrator.cluster import claims, tuner
+            from orchestrator.cluster import tuner
 
-            exchange = stack.enter_context(closing(claims.SharedClaims())).exchange
-            cluster = self._cluster(state.history.counted(), joined, exchange)
+            cluster = self._cluster(stack, joined, state.history.counted())
             self._announce(cluster)
             if not self.folder.manifest.exists():  # so that `show` works before the first trial ends
                 self._write_plan(state.plan)
@@ -184,19 +182,17 @@ class Session:
             ids=earlier.ids if earlier else {},
         )
 
-    def _cluster(
-        self, earlier: list[Trial], joined: bool, exchange: Callable[[str], list[str]]
-    ) -> ClusterState:
+    def _cluster(self, stack: ExitStack, joined: bool, earlier: list[Trial]) -> ClusterState:
         """Return the cluster, once it is decided what each trial holds of it."""
-        from orchestrator.cluster import autoscaler, inventory
+        from orchestrator.cluster import autoscaler, claims, inventory
 
         stock, demands = inventory.Inventory(joined), {need.resources for need in self.job.needs.values()}
         autoscaler.grow_for(demands, stock, self._notice)
         if shared := self.job.subject.shared_file:  # a trial could read another's
             self._notice(f"Trials run one at a time: {shared} is not under {{trial__dir}}.")
-        cluster = ClusterState(
-            stock, self._notice, 1 if shared else self.options.max_parallel, not joined, exchange
-        )
+        max_parallel = 1 if shared else self.options.max_parallel
+        exchange = stack.enter_context(closing(claims.SharedClaims())).exchange
+        cluster = ClusterState(stock, self._notice, max_parallel, not joined, exchange)
         cluster.note_hardware(earlier)
         cluster.reserve(demands)
         return cluster
@@ -212,13 +208,11 @@ class Session:
             )
         notice(f"{self.job.strategy.announcement(self.plan)} on {cluster.capacity}.")
         tested = self.job.settings.launchables[-1]
-        if fixed := tested.shipment and list(
-            dict.fromkeys([*tested.shipment.fixed_paths, *tested.source.beside])
-        ):
-            notice(f"Every revision runs with the working tree's {and_more(fixed)}.")
+        fixed = [*tested.shipment.fixed_paths, *tested.source.beside] if tested.shipment else []
+        if fixed:
+            notice(f"Every revision runs with the working tree's {and_more(list(dict.fromkeys(fixed)))}.")
         if on_cpu:
             notice("There is no GPU, so trials run on the CPU.")
-        for model in {
-            held.accelerator for s, held in cluster.reserved.items() if held.accelerator != s.accelerator
-        }:
+        picked = [held for asked, held in cluster.reserved.items() if held.accelerator != asked.accelerator]
+        for model in {held.accelerator for held in picked}:
             notice(f"Using only the {model} GPUs, so that models are not mixed; accelerator= picks others.")

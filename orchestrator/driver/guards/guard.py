@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.analysis.run_data import RunData
-from orchestrator.driver.cluster_state import Assignment, ClusterState
+from orchestrator.driver.cluster_state import AssignedBlock, ClusterState
 from orchestrator.driver.interruption import Interruption
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.trial import Trial
@@ -94,7 +94,7 @@ class Guard:
         """A slot has sent something, which has been saved."""
         return ()
 
-    def ended(self, assignment: Assignment, loss: SlotLoss | None) -> Actions:
+    def ended(self, assignment: AssignedBlock, loss: SlotLoss | None) -> Actions:
         """A block runs no further."""
         return ()
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from orchestrator.driver.cluster_state import Assignment
+from orchestrator.driver.cluster_state import AssignedBlock
 from orchestrator.driver.guards.guard import Actions, Guard, Notify, Record, Rerun, Stop
 from orchestrator.errors import SweepStopped, unknown
 from orchestrator.model.output import Agreement, OutputCheck
@@ -85,7 +85,7 @@ class UncomparedOutputs(Guard):
     def __post_init__(self) -> None:
         self._attempts: Counter[TrialSpec] = Counter()
 
-    def ended(self, assignment: Assignment, loss: SlotLoss | None) -> Actions:
+    def ended(self, assignment: AssignedBlock, loss: SlotLoss | None) -> Actions:
         block, plan = assignment.block, self.state.plan
         for trial in awaiting_comparison(self.state, {spec.key for spec in block.specs}):
             if trial.block != block.id:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from orchestrator.driver.cluster_state import Assignment
+from orchestrator.driver.cluster_state import AssignedBlock
 from orchestrator.driver.guards.guard import Actions, Guard, Notify, Record, Rerun, Rest, SetAside, Stop
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.status import Status
@@ -139,7 +139,7 @@ class LostSlots(Guard):
     def __post_init__(self) -> None:
         self._losses: Counter[TrialSpec] = Counter()
 
-    def ended(self, assignment: Assignment, loss: SlotLoss | None) -> Actions:
+    def ended(self, assignment: AssignedBlock, loss: SlotLoss | None) -> Actions:
         block, plan = assignment.block, self.state.plan
         if loss and not assignment.started:
             if self.cluster.failed_starts > FAILED_STARTS + 2 * self.cluster.slots(block.resources):
