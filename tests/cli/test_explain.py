@@ -153,4 +153,4 @@ def test_explain_adds_traces_to_the_report_and_no_trial_to_the_run(tmp_path):
     assert len(links) == 4 and all((out / link).exists() for link in links)
     assert (out / "journal.jsonl").read_bytes() == journal and load(out).trials.num_rows == 6
     file.write_text(file.read_text().replace("200_000", "100_000"))
-    assert "code has changed" in raysweep("explain", out, "kind=slow").stderr
+    assert "this run: the task's code" in raysweep("explain", out, "kind=slow").stderr
