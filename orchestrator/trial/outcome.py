@@ -10,13 +10,9 @@ from typing import Any
 from orchestrator.errors import Unsupported
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.status import Status
+from orchestrator.trial import no_memory
 
 LONGEST_TEXT = 10_000
-OUT_OF_MEMORY = re.compile(
-    r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|_STATUS_ALLOC_FAILED"
-    r"|\[CUDA\]: out of memory|can't allocate memory|Cannot allocate memory|RESOURCE_EXHAUSTED: Out of memory"
-    r"|ResourceExhaustedError|std::bad_alloc"
-)
 
 
 class LacksObjective(Exception):
@@ -54,7 +50,7 @@ def out_of_memory(error: BaseException | None) -> bool:
         seen.add(id(error))
         if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
             return True
-        if OUT_OF_MEMORY.search(str(error)):
+        if no_memory.cause(f"{type(error).__name__}: {error}".splitlines(), is_raised=True):
             return True
         error = error.__cause__
     return False

@@ -3,14 +3,8 @@
 import re
 
 from orchestrator.model.values import COLOURS
-from orchestrator.trial.outcome import OUT_OF_MEMORY
+from orchestrator.trial import no_memory
 
-# How llama.cpp, vLLM and SGLang say that the model or its cache does not fit.
-NO_ROOM = re.compile(
-    r"\bMemoryError|OutOfMemoryError|cudaMalloc failed: out of memory|(failed|unable) to allocate .*buffer"
-    r"|No available memory for the cache blocks|larger than the available KV cache memory"
-    r"|is less than desired GPU memory utilization|Not enough memory\. Please try to increase"
-)
 EXCEPTION = re.compile(r"\b\w+(Error|Exception): ")
 COMPLAINT = re.compile(r"\b(error|fatal|failed|invalid|panic)\b", re.IGNORECASE)
 LAST_LINES = 400  # earlier complaints are those that the server has survived
@@ -23,9 +17,9 @@ def last_lines(log: bytes) -> list[str]:
 
 
 def out_of_memory(log: bytes) -> str | None:
-    """Return the first line that tells of a lack of memory."""
-    lines = (line for line in last_lines(log) if NO_ROOM.search(line) or OUT_OF_MEMORY.search(line))
-    return next((line[:LONGEST_LINE] for line in lines), None)
+    """Return the line that tells of a lack of memory, if the server failed of that."""
+    line = no_memory.cause(last_lines(log))
+    return line and line[:LONGEST_LINE]
 
 
 def cause(log: bytes) -> str | None:

@@ -18,8 +18,8 @@ from orchestrator.subjects.command import checked_output, child, gathering, metr
 from orchestrator.subjects.command.readers.parts import Unreadable
 from orchestrator.subjects.command.result_file import Results, Watch
 from orchestrator.subjects.command.template import Template
-from orchestrator.trial import loading, own
-from orchestrator.trial.outcome import OUT_OF_MEMORY, LacksObjective, flatten
+from orchestrator.trial import loading, no_memory, own
+from orchestrator.trial.outcome import LacksObjective, flatten
 
 WALL_TIME = "wall_s"
 
@@ -120,8 +120,8 @@ def without_wall_time(found: Mapping[str, Any]) -> dict[str, Any]:
 
 def failure(code: int, stdout: str, stderr: str, hint: str) -> Exception:
     lines = [line.strip() for text in (stdout, stderr) for line in text[-20_000:].split("\n") if line.strip()]
-    if about_memory := [line for line in lines if OUT_OF_MEMORY.search(line) or "MemoryError" in line]:
-        return MemoryError(about_memory[-1])
+    if about_memory := no_memory.cause(lines):
+        return MemoryError(about_memory)
     if code < 0 and loading.home:  # under --debug this process is the user's own
         child.die_of(-code)
     return CommandFailed(f"exit status {code}" + (f": {lines[-1]}" if lines else "") + hint)
