@@ -20,9 +20,13 @@ OF_TASKS = (
     "SLURM_NPROCS",
     "SLURM_PROCID",
     "SLURM_LOCALID",
+    "SLURM_STEP_ID",
+    "SLURM_STEPID",
     "SLURM_STEP_NODELIST",
     "SLURM_STEP_NUM_TASKS",
 )
+# Other ids, which may be printed as negative, stand for the batch script or for the shell of salloc.
+STEP_IDS = range(0xFFFFFFF0)
 SCONTROL_S = 120
 
 
@@ -49,7 +53,8 @@ class SlurmJob:
     @property
     def is_task(self) -> bool:
         """Whether srun has given this process a part of the job. An interactive shell has all of it."""
-        return "SLURM_STEP_ID" in self._variables and "SLURM_PTY_PORT" not in self._variables
+        step = self._variables.get("SLURM_STEP_ID", "")
+        return step.isdecimal() and int(step) in STEP_IDS and "SLURM_PTY_PORT" not in self._variables
 
     @property
     def has_other_nodes(self) -> bool:
@@ -101,9 +106,10 @@ class SlurmJob:
         """Return the command that runs `command` once on a node, with all that the job has there.
 
         The GPUs are counted out, since a task would otherwise get only those of --gpus-per-task. Slurm
-        refuses --gres for that if the job's --gpus are spread unevenly.
+        refuses --gres for that if the job's --gpus are spread unevenly. A site's default binding would
+        leave the task one core.
         """
-        where = [f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--whole", "--overlap"]
+        where = [f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--whole", "--overlap", "--cpu-bind=none"]
         gres = f"--gpus={gpus}" if gpus else "--gres=none"
         return ["srun", *where, gres, "--job-name=raysweep", "--mpi=none", "--export=ALL", *command]
 

@@ -24,6 +24,9 @@ TASK = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_CPUS_PER_TASK"
         ({"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, Share(8, 0), True),
         ({"SLURM_GPUS_ON_NODE": "3"}, Share(8, 3), True),
         ({"SLURM_CPUS_ON_NODE": "128", "SLURM_JOB_NUM_NODES": "1"}, Share(64, 0), False),
+        ({"SLURM_STEP_ID": "-5"}, Share(8, 0), True),
+        (TASK | {"SLURM_STEP_ID": "4294967291"}, Share(8, 0), True),
+        (TASK | {"SLURM_STEP_ID": "-6"}, Share(8, 0), True),
         (TASK, Share(2, 0), False),
         (TASK | {"SLURM_PTY_PORT": "40000"}, Share(8, 0), True),
         ({"SLURMD_NODENAME": "", "SLURM_JOB_NUM_NODES": "1", "CUDA_VISIBLE_DEVICES": "0"}, Share(0, 0), True),
@@ -52,6 +55,12 @@ def test_the_gpus_of_other_nodes(gres, gpus):
         for job, hosts in (("70", "other"), ("7", "n[1-2,5]"))
     )
     assert gpus_by_hosts(details, "7") == [("n[1-2,5]", gpus)]
+
+
+def test_another_nodes_ray_is_bound_to_no_core(monkeypatch):
+    monkeypatch.setenv("SLURM_CPU_BIND", "cores")
+    job = SlurmJob(BATCH)
+    assert "--cpu-bind=none" in job.srun("n2", 0, ["true"]) and "SLURM_CPU_BIND" not in job.srun_variables()
 
 
 def test_without_slurms_commands_it_names_the_way_out(monkeypatch):
