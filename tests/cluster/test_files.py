@@ -26,11 +26,12 @@ def test_the_spot_example_tells_what_may_be_added():
 
 
 def kuberay_job():
-    """Return the file's claim, its job, and the job's pods, of which the first is the head."""
-    claim, job = yaml.safe_load_all((ROOT / "examples/kuberay-job.yaml").read_text())
+    """Return the claim, the job, and the job's pods, of which the first is the head."""
+    files = (ROOT / f"examples/kuberay-{name}.yaml" for name in ("volume", "job"))
+    claim, job = (yaml.safe_load(file.read_text()) for file in files)  # so deleting the job spares the claim
     cluster = job["spec"]["rayClusterSpec"]
     groups = [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
-    templates = [*(group["template"] for group in groups), job["spec"]["submitterPodTemplate"]]
+    templates = [group["template"] for group in groups]
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}}
     return claim, job, [pod | template for template in templates]
 
@@ -44,13 +45,13 @@ def test_the_kuberay_jobs_pods_meet_the_schema_of_kubernetes(tmp_path):
 
     claim, _, pods = kuberay_job()
     said = validate(claim, *pods, pods[0] | {"spec": pods[0]["spec"] | {"volums": []}})
-    assert (said.count("passed for resource"), "volums" in said) == (4, True), said
+    assert (said.count("passed for resource"), "volums" in said) == (3, True), said
 
 
 def test_the_kuberay_job_keeps_its_results_and_demands_a_token():
     claim, job, pods = kuberay_job()
-    for pod in pods:
-        assert {"name": "RAY_AUTH_MODE", "value": "token"} in pod["spec"]["containers"][0]["env"]
+    assert job["spec"]["rayClusterSpec"]["authOptions"] == {"mode": "token"}
+    assert "RAY_AUTH" not in yaml.safe_dump(job)  # the operator would not know that token
     head = pods[0]
     (mount,), (volume,) = head["spec"]["containers"][0]["volumeMounts"], head["spec"]["volumes"]
     assert volume == {

@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+import yaml
 
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver.session import open_session
@@ -17,6 +18,7 @@ EXAMPLES = ROOT / "examples" / "serving"
 def test_each_example_is_a_valid_sweep_with_a_baseline(file, tmp_path):
     plan = open_session(load_sweep(str(file)), Options.checked(out=tmp_path)).plan
     assert plan.pairs and plan.setup_axes
+    assert "python" not in yaml.safe_load(file.read_text())["server"]["command"]  # ./run's has no server
 
 
 @pytest.mark.slow  # needs llama.cpp
