@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.environments.git import GitFailed
+from orchestrator.environments.builder import check_python_flags
 from orchestrator.errors import BadInput
 from orchestrator.model import variables
 from orchestrator.model.config import Config, identity
@@ -180,6 +181,7 @@ def launchable(
     subject: Subject, plan: Plan, runs: Sequence[tuple[Config, Environment]], shipping: Shipping | None
 ) -> Launchable:
     """Return what a slot needs to start the subject's process for each of these configs."""
+    check_python_flags(subject.words, bool(shipping), any(one.packages for _, one in runs))
     packed = subject.pack(plan, [one for one, _ in runs], shipping.is_revised if shipping else source.never)
     packed, shipment = shipping.shipped(packed) if shipping else (packed, None)
     calls: dict[Environment, dict[str, Config]] = {}

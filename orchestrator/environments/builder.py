@@ -2,20 +2,21 @@
 
 import json
 import os
+import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.environments import checkout
+from orchestrator.environments import build_inputs, checkout
 from orchestrator.environments.cache import BuildFailed, Cache
 from orchestrator.environments.checkout import Shipment
 from orchestrator.environments.git import GitFailed
 from orchestrator.environments.locks import no_trials
 from orchestrator.environments.step import Steps
-from orchestrator.model.config import identity
+from orchestrator.errors import BadInput
 from orchestrator.model.needs import Environment
 
 STARTUP = Path(__file__).with_name("startup")
@@ -42,7 +43,10 @@ class Builder:
             folder = self._packages(environment.packages, python, env, steps)
             built = Built(folder, installed_in(folder))
         if environment.commit:
-            built = replace(built, checkout=self._checkout(environment.commit, built, python, env, steps))
+            assert self._shipment
+            command = self._shipment.build
+            folder = self._checkout(environment.commit, command, built, python, env, steps)
+            built = replace(built, checkout=folder)
         return built
 
     def variables(self, built: Built, env: Mapping[str, str]) -> dict[str, str]:
@@ -68,32 +72,43 @@ class Builder:
             if not uv:
                 raise BuildFailed("packages are installed with uv, which this node lacks: pip install uv")
             words = [uv, "pip", "install", "--python", python, "--target", str(folder), "--compile-bytecode"]
+            what = f"installing {' '.join(wanted)}"
             with no_trials(steps.waiting):
-                steps.run(f"installing {' '.join(wanted)}", [*words, "--", *wanted], folder, env)
+                output = steps.run(what, [*words, "--", *wanted], folder, env)
+                if compiled_earlier(folder, output):
+                    shutil.rmtree(folder)
+                    folder.mkdir()
+                    steps.run(what, [*words, "--no-cache", "--", *wanted], folder, env)
 
-        name = f"packages-{identity([wanted, python, os.path.realpath(python)])}"
-        return self._cache.entry(name, install, steps.waiting)
+        text = " ".join(wanted)
+        name = self._cache.digest([wanted, build_inputs.of(text, python, env)])
+        return self._cache.entry(f"packages-{name}", install, steps.waiting, build_inputs.paths(text, env))
 
-    def _checkout(self, value: str, built: Built, python: str, env: Mapping[str, str], steps: Steps) -> Path:
+    def _checkout(
+        self, value: str, command: str | None, built: Built, python: str, env: Mapping[str, str], steps: Steps
+    ) -> Path:
+        """Return the checkout of a revision, in which `command` has run. Each command has its own."""
         shipment = self._shipment
         assert shipment
-        commit = shipment.commits[value]
+        packs = shipment.packs
+        tree = packs.trees[shipment.commits[value]]
 
         def unpack(store: Path) -> None:
             with no_trials(steps.waiting):
-                checkout.unpack(shipment, store)
+                checkout.unpack(packs, store)
 
         def make(folder: Path) -> None:
             try:
-                store = self._cache.entry(f"objects-{shipment.packs_id}", unpack, steps.waiting)
+                store = self._cache.entry(f"objects-{packs.digest}", unpack, steps.waiting)
                 with no_trials(steps.waiting):
-                    checkout.check_out(commit, store, folder)
+                    checkout.check_out(tree, packs.contents, store, folder)
                     checkout.put_fixed(shipment.fixed_paths, shipment.fixed, folder)
                     (folder / shipment.home).mkdir(parents=True, exist_ok=True)
-                    if shipment.build:
+                    if command:
                         inside = self.variables(replace(built, checkout=folder), env)
-                        words = ["/bin/sh", "-c", shipment.build]
-                        steps.run(f"building {value}", words, folder / shipment.home, inside)
+                        steps.run(
+                            f"building {value}", ["/bin/sh", "-c", command], folder / shipment.home, inside
+                        )
                     # Otherwise the revision's first trial would pay for it. Not every file need compile.
                     with suppress(BuildFailed):
                         steps.run(
@@ -102,15 +117,47 @@ class Builder:
             except GitFailed as error:
                 raise BuildFailed(f"checking out {value} failed: {error}") from None
 
-        built_with = [python, built.installed] if shipment.build else None
-        return self._cache.entry(
-            f"{value}-{identity([commit, shipment.recipe, built_with])}", make, steps.waiting
-        )
+        key: list[object] = [
+            asdict(tree),
+            shipment.fixed_paths,
+            shipment.fixed_digests,
+            shipment.home,
+            python,
+        ]
+        inputs = []
+        if command:
+            key += [command, str(built.packages), built.installed, build_inputs.of(command, python, env)]
+            inputs = build_inputs.paths(command, env) + ([str(built.packages)] if built.packages else [])
+        return self._cache.entry(f"{value}-{self._cache.digest(key)}", make, steps.waiting, inputs)
 
     def close(self) -> None:
         self._cache.close()
 
 
+def check_python_flags(words: Sequence[str], has_revisions: bool, has_packages: bool) -> None:
+    """Refuse a command whose Python ignores PYTHONPATH, and so would import the same code in every config."""
+    for options in re.findall(
+        r"(?:^|[\s/])python[\d.]*((?:\s+-(?:[XW]\s*\S+|[bBdEiIOPqsSuvx]+))+)", " ".join(words)
+    ):
+        flags = "".join(re.findall(r"-([^XW\s]+)", re.sub(r"-[XW]\s*\S+", "", options)))
+        sees_installed = "S" not in flags
+        if (flag := re.search("[IE]", flags)) and (has_packages or (has_revisions and sees_installed)):
+            raise BadInput(
+                f"python -{flag[0]} ignores PYTHONPATH, so it would import what is installed, whatever "
+                f"{'--with' if has_packages else '--git'} says. Leave that flag out"
+            )
+
+
 def installed_in(folder: Path) -> dict[str, str]:
     names = (info.stem.partition("-") for info in sorted(folder.glob("*.dist-info")))
     return {name.lower(): version for name, _, version in names}
+
+
+def compiled_earlier(folder: Path, output: str) -> bool:
+    """Return whether uv took a package from its own cache of what it has compiled, with whatever flags."""
+    just_built = {re.sub(r"[-.]", "_", name) for name in re.findall(r"Built ([\w.-]+)", output)}
+    return any(
+        re.search(r"^Tag: .*-linux_", wheel.read_text(errors="replace"), re.MULTILINE)  # not manylinux
+        and wheel.parent.name.partition("-")[0].lower() not in just_built
+        for wheel in folder.glob("*.dist-info/WHEEL")
+    )

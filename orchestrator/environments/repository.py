@@ -1,18 +1,18 @@
-"""The user's repository, as the driver reads it. Nothing here writes to it."""
+"""The user's repository, as the driver reads it. Nothing here changes its files, index or branches."""
 
-import os
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.environments import working_tree
+from orchestrator.environments.checkout import Packs
 from orchestrator.environments.git import Git, GitFailed
+from orchestrator.environments.packer import Packer
 from orchestrator.errors import BadInput
 from orchestrator.model.revisions import HASH_LENGTH, Revision
 
 WORKING_TREE = "."
-LARGEST_UNTRACKED = 2**20  # a larger file is data, and no part of the working tree's revision
 FORMAT = "--format=%H%x00%P%x00%ct%x00%s"
 
 
@@ -32,14 +32,14 @@ class Repository:
     def revision(self, name: str) -> Revision:
         """Return what a name stands for now."""
         if name == WORKING_TREE:
-            with self._snapshot() as (_, commit):
-                head = self.revision("HEAD")
-                return Revision(commit, "the working tree", head.time, name, (value_of(head),), True)
+            head = self.revision("HEAD")
+            with tempfile.TemporaryDirectory(prefix="raysweep-") as scratch:
+                commit = working_tree.commit(self.root, Path(scratch))[self.root].commit
+            return Revision(commit, "the working tree", head.time, name, (value_of(head),), True)
         try:
             commit = self.git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
         except GitFailed:
-            is_shallow = self.git("rev-parse", "--is-shallow-repository") == "true"
-            hint = "; the clone is shallow, so fetch more of it" if is_shallow else ""
+            hint = f"; {self._shallow_hint()}" if self.git.shallow_commits() else ""
             raise BadInput(f"--git: {self.root} has no commit {name!r}{hint}") from None
         return replace(self._listed("--max-count=1", commit)[0], name=name)
 
@@ -48,6 +48,10 @@ class Repository:
         try:
             self.git("merge-base", "--is-ancestor", old.commit, new.commit)
         except GitFailed:
+            if self._is_cut(old, new):
+                raise BadInput(
+                    f"--git: no history leads from {old.name} to {new.name}; {self._shallow_hint()}"
+                ) from None
             raise BadInput(
                 f"--git: {old.name} is not an ancestor of {new.name}. To compare the two, write "
                 f"{old.name},{new.name}; a range can start at `git merge-base {old.name} {new.name}`"
@@ -55,6 +59,19 @@ class Repository:
         named = {old.commit: old, new.commit: new}
         found = self._listed("--boundary", "--topo-order", "--reverse", f"{old.commit}..{new.commit}")
         return [named.get(revision.commit, revision) for revision in found]
+
+    def check_whole(self, old: Revision, new: Revision) -> None:
+        """Refuse a range of which a shallow clone has cut off a part, such as a merged branch."""
+        if self._is_cut(old, new):
+            raise BadInput(f"--git: commits of {old.name}..{new.name} are missing; {self._shallow_hint()}")
+
+    def _is_cut(self, old: Revision, new: Revision) -> bool:
+        cut = self.git.shallow_commits()
+        return bool(cut and cut.intersection(self.git("rev-list", f"{old.commit}..{new.commit}").split()))
+
+    def _shallow_hint(self) -> str:
+        command = self.git.advice("fetch", "--unshallow", "--tags", self.git.remote())
+        return f"the clone is shallow, and {command} fetches the rest"
 
     def _listed(self, *arguments: str) -> list[Revision]:
         found = []
@@ -66,73 +83,35 @@ class Repository:
 
     def untracked(self) -> set[Path]:
         """Return the files that git neither tracks nor ignores."""
-        names = self.git.entries("ls-files", "-z", "--others", "--exclude-standard")
-        return {self.root / name for name in names}
+        return working_tree.untracked(self.git)
 
-    @contextmanager
-    def _snapshot(self) -> Iterator[tuple[Git, str]]:
-        """Commit the working tree into a temporary store. Yield a git that sees it, and the commit.
-
-        Equal files give an equal commit, so a sweep resumes until one is edited.
-        """
-        head = self.revision("HEAD")
-        with tempfile.TemporaryDirectory(prefix="raysweep-") as folder:
-            store = Path(folder, "objects")
-            (store / "info").mkdir(parents=True)
-            (store / "info" / "alternates").write_text(
-                str(self.root / self.git("rev-parse", "--git-path", "objects"))
+    def files_in(self, path: str) -> list[Path]:
+        """Return a file, or a folder's files, without those that git ignores unless that leaves none."""
+        start = self.root / path
+        if not start.is_dir():
+            return [start]
+        listing, git = ("ls-files", "-z", "--cached", "--others"), Git(start)
+        names = git.entries(*listing, "--exclude-standard") or git.entries(*listing)
+        files = []
+        for file in (start / name for name in names):  # a folder among them is a repository of its own
+            files += (
+                self.files_in(str(file)) if (file / ".git").exists() and not file.is_symlink() else [file]
             )
-            variables = {"GIT_OBJECT_DIRECTORY": str(store), "GIT_INDEX_FILE": f"{folder}/index"}
-            for role in ("AUTHOR", "COMMITTER"):
-                variables |= {f"GIT_{role}_NAME": "raysweep", f"GIT_{role}_EMAIL": ""}
-                variables[f"GIT_{role}_DATE"] = f"@{head.time} +0000"
-            git = Git(self.root, variables)
-            tracked = self.git.bytes_of("ls-files", "-z", "--cached")
-            new = b"".join(os.fsencode(file) + b"\0" for file in self._new_files())
-            settings = ("-c", "core.splitIndex=false", "-c", "core.hooksPath=/dev/null")
-            git(*settings, "read-tree", "HEAD")
-            update = (*settings, "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-            git(*update, stdin=git.bytes_of("ls-files", "-z") + tracked + new)
-            tree = git(*settings, "write-tree")
-            yield git, git("commit-tree", "--no-gpg-sign", "-p", head.commit, "-m", "The working tree", tree)
+        return files
 
-    def _new_files(self) -> list[Path]:
-        """Return the untracked files that belong to the working tree's revision, from the root."""
-        files = self.untracked()
-        runs = {file.parent for file in files if file.name in ("run.json", "journal.jsonl", ".lock")}
-        runs.discard(self.root)
-        found = []
-        for file in sorted(files):
-            is_output = "__pycache__" in file.parts or not runs.isdisjoint(file.parents)
-            if not is_output and file.is_file() and file.stat().st_size <= LARGEST_UNTRACKED:
-                found.append(file.relative_to(self.root))
-        return found
-
-    def packs(self, revisions: Collection[Revision]) -> list[bytes]:
-        """Return git packs with the files of these revisions and of their submodules, without history."""
+    def packs(self, revisions: Collection[Revision]) -> Packs:
+        """Return what a node needs to check these revisions out."""
         commits = [revision.commit for revision in revisions]
-        if not any(revision.is_working_tree for revision in revisions):
-            return packs_of(self.git, commits)
-        with self._snapshot() as (git, commit):
-            if commit not in commits:
-                raise BadInput("--git: the working tree has changed since the sweep resolved it")
-            return packs_of(git, commits)
-
-
-def packs_of(git: Git, commits: Sequence[str]) -> list[bytes]:
-    objects = git.bytes_of("rev-list", "--objects", "--no-walk", "--stdin", stdin="\n".join(commits).encode())
-    found = [git.bytes_of("pack-objects", "--stdout", "--quiet", stdin=objects)]
-    wanted: dict[str, set[str]] = {}
-    for commit in commits if (git.folder / ".gitmodules").exists() else ():
-        for path, target in git.submodules(commit).items():
-            wanted.setdefault(path, set()).add(target)
-    for path, targets in sorted(wanted.items()):
-        if (git.folder / path / ".git").exists():  # otherwise it is empty in the user's checkout too
+        with tempfile.TemporaryDirectory(prefix="raysweep-") as scratch:
             try:
-                found += packs_of(Git(git.folder / path), sorted(targets))
+                snapshots = {}
+                if any(revision.is_working_tree for revision in revisions):
+                    snapshots = working_tree.commit(self.root, Path(scratch))
+                    if snapshots[self.root].commit not in commits:
+                        raise BadInput("--git: the working tree has changed since the sweep resolved it")
+                return Packer(Path(scratch), snapshots).pack(self.root, commits)
             except GitFailed as error:
-                raise BadInput(f"--git: fetch more of the submodule {path} ({error})") from None
-    return found
+                raise BadInput(f"--git: {error}") from None
 
 
 def value_of(revision: Revision) -> str:

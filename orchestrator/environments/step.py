@@ -28,8 +28,8 @@ class Steps:
     waiting: Waiting
     mask: Callable[[str], str]  # takes secrets out of their output
 
-    def run(self, what: str, words: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
-        """Raise `BuildFailed`, with its output, unless it exits with 0. `what` is as in "building 1a2b3c"."""
+    def run(self, what: str, words: Sequence[str], folder: Path, env: Mapping[str, str]) -> str:
+        """Return its output, or raise `BuildFailed` unless it exits with 0. `what` is as in "building 1a"."""
         with tempfile.TemporaryFile() as log:
             with subprocess.Popen(
                 ["/bin/sh", "-c", GUARD, "sh", *words],
@@ -41,10 +41,10 @@ class Steps:
                 start_new_session=True,
             ) as process:
                 status = self._wait(what, process)
-            if status == 0:
-                return
             log.seek(max(0, log.seek(0, os.SEEK_END) - KEPT_BYTES))
             output = self.mask(log.read().decode(errors="replace"))
+        if status == 0:
+            return output
         if status is None:
             raise BuildFailed(f"{what} took more than {self.timeout:g} s", output)
         raise BuildFailed(f"{what} failed with status {status}: {cause(output)}", output)

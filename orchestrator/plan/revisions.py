@@ -142,13 +142,7 @@ class Shipping:
 
     def _read(self, paths: Iterable[str]) -> dict[str, FixedFile]:
         """Read these files and folders. What git ignores in a folder is left out, unless that is all."""
-        files = []
-        for path in paths:
-            listing = ("--literal-pathspecs", "ls-files", "-z", "--cached", "--others")
-            names = self._repository.git.entries(*listing, "--exclude-standard", "--", path)
-            files += [
-                self._root / name for name in names or self._repository.git.entries(*listing, "--", path)
-            ]
+        files = [file for path in paths for file in self._repository.files_in(path)]
         files = [file for file in files if file.is_file() and "__pycache__" not in file.parts]
         if sum(file.stat().st_size for file in files) > LARGEST_BUNDLE:
             raise BadInput(

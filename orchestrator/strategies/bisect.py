@@ -81,7 +81,9 @@ class BisectStrategy(Strategy):
         name, *others = names_of(self.options)
         if others or ".." not in name:
             raise BadInput("--bisect needs a range, such as --git v1.0..HEAD")
-        commits, good, bad = in_range(repository_of(sweep), name)
+        repository = repository_of(sweep)
+        commits, good, bad = in_range(repository, name)
+        repository.check_whole(commits[good], commits[bad])
         self._ends = Bisection(good, bad)
         return Revisions(commits, {COMMIT: [good, bad], STEP: [self._ends.first_step.name]})
 

@@ -13,8 +13,9 @@ from tests.kit import Bench
 class Repo:
     def __init__(self, path):
         self.path = path
-        path.mkdir()
-        self.git("init", "-b", "main")
+        if not path.exists():
+            path.mkdir()
+            self.git("init", "-b", "main")
 
     def git(self, *arguments):
         who = [

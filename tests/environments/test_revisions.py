@@ -172,6 +172,15 @@ def test_submodules_are_at_each_revisions_commit(repo, tmp_path):
     assert values("s.yaml", git="HEAD~1,HEAD") == [1, 2]
 
 
+@pytest.mark.parametrize("flags", ["-I", "-u -X dev -BE"])
+def test_a_python_that_would_import_the_installed_code_is_refused(repo, flags):
+    two_commits(repo)
+    repo.write({"s.yaml": f"command: python3 {flags} bench.py", "t.yaml": "command: python3 -u bench.py -I"})
+    assert digest_of("s.yaml") and digest_of("t.yaml", git="HEAD")
+    with pytest.raises(BadInput, match="ignores PYTHONPATH"):
+        digest_of("s.yaml", git="HEAD")
+
+
 def test_ranks_run_the_revision(repo):
     two_commits(repo)
     repo.write({"s.yaml": COMMAND + "ranks: 2"})

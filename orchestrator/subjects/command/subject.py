@@ -58,7 +58,7 @@ class CommandSubject(Subject):
         self._template = line = template.parse(command.line, grid.texts, grid.optional)
         patterns = {name: metrics.pattern(name, text) for name, text in command.metrics.items()}
         self.function = kind(line, str(folder), patterns, objective, command.check_output, command.results)
-        self.name, self.program = short_name(line), line.words[0]
+        self.name, self.program, self.words = short_name(line), line.words[0], tuple(line.words)
 
         wanted = {name: str(value) for name in HARDWARE if (value := getattr(command, name)) is not None}
         named = {name: placeholders.alone(text) or text for name, text in wanted.items()}
