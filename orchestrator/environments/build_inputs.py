@@ -31,8 +31,9 @@ OF_SESSIONS = re.compile(
     # slots
     r"|.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|_RAY_.*|TUNE_ORIG_WORKING_DIR"
 )
-# Variables whose folders a compiler or an installer reads. Others, such as HOME, hold much that it does not.
+# Variables whose folders a compiler reads, and those whose folders fill up as programs run.
 NAMES_FOLDERS = re.compile(r"FLAGS|_ARGS|^CPATH|INCLUDE|LIBRARY_PATH|PREFIX_PATH|PKG_CONFIG")
+NAMES_OUTPUT = re.compile(r"^(HF_)?HOME$|^XDG_|^PYTHONPATH$|CACHE|TMP|SCRATCH|LOG|OUTPUT|RESULT|^WANDB_")
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 # A whole path: in quotes, or up to the next space. It may follow an option such as -I, or be a file's URL.
 PATH = re.compile(
@@ -57,6 +58,7 @@ OF_HARDWARE = ("/proc/cpuinfo", "/proc/driver/nvidia/version", "/proc/driver/nvi
 MODEL = re.compile(r"^(?:model name|flags|Features|CPU part|Model|NVRM version)\s*:.*", re.MULTILINE)
 LARGEST_READ = 2**20  # a larger file is known by its size and time
 MOST_FILES = 50_000  # of one folder
+MOST_FILES_OF_OTHERS = 2_000  # a larger folder in any other variable is an installation, or data
 
 
 def of(command: str, python: str, env: Mapping[str, str]) -> list[object]:
@@ -101,11 +103,18 @@ def paths(command: str, env: Mapping[str, str]) -> list[str]:
     text = VARIABLE.sub(lambda match: counted.get(match[1], "unknown"), command)
     found = paths_in(re.sub(r"(?<![\w/])~(?=/)", lambda _: env.get("HOME", "~"), text))
     for name, value in counted.items():
-        found += [
-            path for path in [value, *paths_in(value)] if NAMES_FOLDERS.search(name) or os.path.isfile(path)
-        ]
+        found += [path for path in [value, *paths_in(value)] if name != "PATH" and may_be_read(name, path)]
     found = [path for path in found if os.path.isabs(path) and os.path.exists(path)]
     return sorted({path for path in found if not re.match(r"/+(dev|proc|sys|$)(/|$)", path)})
+
+
+def may_be_read(name: str, path: str) -> bool:
+    """Return whether to watch a path that a variable names."""
+    if NAMES_FOLDERS.search(name) or os.path.isfile(path):
+        return True
+    if NAMES_OUTPUT.search(name) or not os.path.isabs(path):
+        return False
+    return not list(islice(files_in(path), MOST_FILES_OF_OTHERS, MOST_FILES_OF_OTHERS + 1))
 
 
 def paths_in(text: str) -> list[str]:
@@ -136,5 +145,8 @@ def state(path: str) -> str:
 
 def files_in(folder: str) -> Iterator[str]:
     for parent, folders, files in os.walk(folder):
+        if "journal.jsonl" in files:  # a run folder
+            folders.clear()
+            continue
         folders[:] = sorted(set(folders) - {".git", "__pycache__"})
         yield from (os.path.join(parent, name) for name in sorted(files))

@@ -52,6 +52,7 @@ def test_a_session_variable_counts_if_the_command_names_it(build, monkeypatch):
         ("cat {}/level", {}),
         ("cd {} && cat level", {}),
         ("cat $OUTSIDE/level", {"OUTSIDE": "{}"}),
+        ("cd `printenv LIBRARY_DIR` && cat level", {"LIBRARY_DIR": "{}"}),
         ("printenv TOOLCHAIN | xargs cat", {"TOOLCHAIN": "{}/level"}),
         ("printenv CFLAGS | sed 's/.*-I//; s,$,/level,' | xargs cat", {"CFLAGS": "-O2 -I{}"}),
     ],
