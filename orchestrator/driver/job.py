@@ -14,6 +14,7 @@ from orchestrator.model.config import Config, identity
 from orchestrator.model.needs import Environment, Needs, Resources
 from orchestrator.model.plan import Plan
 from orchestrator.model.revisions import COMMIT
+from orchestrator.model.secrets import Secrets, is_secret
 from orchestrator.plan import source
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.expand import Expansion
@@ -24,7 +25,6 @@ from orchestrator.plan.source import IsRevised
 from orchestrator.plan.subject import Subject
 from orchestrator.results.state import RunState
 from orchestrator.slot import gpus
-from orchestrator.slot.masking import Secrets, is_secret
 from orchestrator.slot.settings import Call, Launchable, SlotSettings
 from orchestrator.steer.planner import Planner
 from orchestrator.store.schema import RunManifest

@@ -12,9 +12,9 @@ import cloudpickle
 
 from orchestrator.model.needs import Environment
 from orchestrator.model.output import Output, Outputs
+from orchestrator.model.secrets import Secrets
 from orchestrator.outputs.saved import Saved
 from orchestrator.slot.launcher import Launcher
-from orchestrator.slot.masking import Secrets
 from orchestrator.slot.pool import Pool
 from orchestrator.slot.settings import SlotSettings
 

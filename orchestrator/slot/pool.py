@@ -18,12 +18,12 @@ from orchestrator.environments.step import Steps
 from orchestrator.model import variables
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
+from orchestrator.model.secrets import Secrets
 from orchestrator.model.status import Status
 from orchestrator.plan.source import Source
 from orchestrator.slot import handover
 from orchestrator.slot.cores import node_lock
 from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
-from orchestrator.slot.masking import Secrets
 from orchestrator.slot.settings import Launchable, SlotSettings
 from orchestrator.slot.supervise import Observer, supervise
 from orchestrator.trial.seeding import IMPORT_SEED

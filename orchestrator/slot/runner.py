@@ -14,11 +14,11 @@ from orchestrator.model.columns import PACKAGES, metric_column
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.readout import Readout
+from orchestrator.model.secrets import Secrets
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Activity, Trial, TrialSpec
 from orchestrator.slot import cores, gpus, host, ranks, topology
 from orchestrator.slot.events import Finished, Refusal
-from orchestrator.slot.masking import Secrets
 from orchestrator.slot.observer import TrialObserver
 from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.pool import Pool, waiting

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.model.secrets import Secrets
 from orchestrator.model.status import Status
 from orchestrator.slot.launcher import IMPORT_LIMIT_S, Launcher, LauncherDied, Stopped
-from orchestrator.slot.masking import Secrets
 from orchestrator.trial import wire
 from orchestrator.trial.process_tree import DUMP_STACK
 

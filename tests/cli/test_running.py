@@ -14,9 +14,9 @@ from orchestrator.cli.main import main
 from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.model.capacity import Capacity, Node
 from orchestrator.model.needs import Resources
+from orchestrator.model.secrets import Secrets
 from orchestrator.model.trial import Block
 from orchestrator.slot import supervise
-from orchestrator.slot.masking import Secrets
 from orchestrator.store import running
 from orchestrator.store.folder import Folder
 from orchestrator.terminal.progress import tally

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.cli.run import load_sweep
+from orchestrator.model.secrets import is_secret
 from orchestrator.slot.code_copy import CodeCopy
-from orchestrator.slot.masking import is_secret
 from tests.kit import on_a_slot, sweep_of, write_sweep
 
 

@@ -11,12 +11,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from orchestrator.errors import BadInput
 from orchestrator.model.config import Config
 from orchestrator.model.placeholders import PORT, SEED
+from orchestrator.model.secrets import Secrets
 from orchestrator.model.status import Status
 from orchestrator.model.values import COLOURS
 from orchestrator.slot import gpus
 from orchestrator.slot.host import kill_trial
 from orchestrator.slot.launcher import Stopped
-from orchestrator.slot.masking import Secrets
 from orchestrator.slot.pool import CannotPrepare, Pool
 from orchestrator.slot.server import cause
 from orchestrator.slot.settings import Call, SlotSettings

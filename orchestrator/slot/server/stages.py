@@ -8,11 +8,11 @@ from secrets import token_hex
 
 from orchestrator.model.columns import PROCESS, SETUP_START
 from orchestrator.model.needs import Environment, Resources
+from orchestrator.model.secrets import Secrets
 from orchestrator.slot import topology
 from orchestrator.slot.cores import CoreAllocator, Pinning
 from orchestrator.slot.events import Disturbed
 from orchestrator.slot.gpus import Gpu
-from orchestrator.slot.masking import Secrets
 from orchestrator.slot.pool import Pool
 from orchestrator.slot.server.process import RunningServer
 from orchestrator.slot.settings import Call, SlotSettings
