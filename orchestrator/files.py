@@ -6,14 +6,16 @@ No encoding or dialect is guessed from statistics, since a wrong guess loses row
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.errors import BadInput
 
-__all__ = ["Line", "decode", "read_table"]
+__all__ = ["Line", "decode", "read_table", "read_text"]
 
 
 class Line(NamedTuple):
@@ -32,6 +34,26 @@ def decode(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"line {line} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_text(file: Path, limit_mib: int) -> str:
+    """Return a file's text. Raise `BadInput` if it cannot be read, or is larger than the limit."""
+    try:
+        with file.open("rb") as stream:
+            is_too_large = os.fstat(stream.fileno()).st_size > limit_mib << 20
+            data = b"" if is_too_large else stream.read((limit_mib << 20) + 1)  # a pipe has no size
+    except OSError as error:
+        raise BadInput(error.strerror) from None
+    if is_too_large or len(data) > limit_mib << 20:
+        raise BadInput(f"it is larger than the limit of {limit_mib:,} MiB")
+    return decode(data)
+
+
+def local_path(text: str | os.PathLike[str]) -> Path:
+    """Return a path that the user gave. Refuse a URL, which would become a folder called `s3:`."""
+    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(text)):
+        raise BadInput(f"{text} is a URL, and raysweep reads and writes only folders. Give a mounted folder")
+    return Path(text).expanduser().absolute()
 
 
 def read_table(text: str, delimiters: str, is_header: Callable[[Line, list[str]], bool]) -> list[Line]:

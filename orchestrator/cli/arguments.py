@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from orchestrator.errors import BadInput, unknown
-from orchestrator.files import decode
+from orchestrator.files import read_text
 
+LARGEST_MIB = 1  # of a file of arguments
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # The hardware that a command can ask for, as a flag or as a YAML key.
 NEEDS = {
@@ -52,12 +53,10 @@ def expand_files(argv: Iterable[str]) -> list[str]:
             expanded.append(argument)
             continue
         try:
-            lines = decode(Path(argument[1:]).expanduser().read_bytes()).splitlines()
-        except OSError as error:
-            hint = "on a cluster, list it under file_mounts"
-            raise BadInput(f"cannot read {argument[1:]}: {error.strerror} ({hint})") from None
+            lines = read_text(file := Path(argument[1:]).expanduser(), LARGEST_MIB).splitlines()
         except BadInput as error:
-            raise BadInput(f"{argument[1:]}: {error}") from None
+            hint = "" if file.exists() else " (on a cluster, list it under file_mounts)"
+            raise BadInput(f"cannot read {argument[1:]}: {error}{hint}") from None
         if not "".join(lines).strip():
             print(f"raysweep: {argument[1:]} is empty, so it adds no arguments", file=sys.stderr)
         for number, line in enumerate(lines, 1):

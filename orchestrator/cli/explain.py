@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import BadInput, unknown
+from orchestrator.model.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from orchestrator.analysis.run_data import RunData
@@ -47,7 +47,7 @@ def main(argv: Sequence[str]) -> int:
             raise BadInput(f"{run_data.plan.label(one.config)} is {one.status}, so it has no time to explain")
     extra = {"allow_changes": given.allow_changes} | ({"address": given.address} if given.address else {})
     sweep, options = restarted(run_data, given.sweep, extra)
-    with tempfile.TemporaryDirectory(prefix="raysweep-") as scratch:
+    with scratch_folder("raysweep-") as scratch:
         explain(sweep, options, run_data, result, given.region, Path(scratch))
     return 0
 

@@ -1,10 +1,10 @@
 """`raysweep history`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import BadInput
+from orchestrator.files import local_path
 
 
 def main(argv: Sequence[str]) -> int:
@@ -27,7 +27,7 @@ def main(argv: Sequence[str]) -> int:
     found = history(
         [RunData.read(Folder(path)) for path in paths], given.minimize, given.maximize, given.ignore
     )
-    out, target = console(), Path(given.out).expanduser().absolute()
+    out, target = console(), local_path(given.out)
     try:
         write(found, target)
     except OSError as error:

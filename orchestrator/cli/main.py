@@ -2,12 +2,14 @@
 
 import importlib
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from orchestrator.cli.arguments import expand_files
 from orchestrator.errors import INTERRUPTED, INTERRUPTED_STATUS, BadInput, SweepStopped, unknown
+from orchestrator.model.secrets import Secrets, secrets_in
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.version import VERSION
 
@@ -63,7 +65,9 @@ def exit_status(command: Callable[[], int]) -> int:
 
         if loading.importing:
             raise
-        print(f"raysweep: {error}", file=sys.stderr)
+        known = Secrets(os.environ.items())
+        known.add(secrets_in(shlex.join(sys.argv)))
+        print(f"raysweep: {known.mask_output(str(error))}", file=sys.stderr)
         if hint := missing_module_hint(str(error)):
             print(hint, file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1

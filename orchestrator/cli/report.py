@@ -2,9 +2,9 @@
 
 import gc
 from collections.abc import Sequence
-from pathlib import Path
 
 from orchestrator.cli.arguments import Parser
+from orchestrator.files import local_path
 from orchestrator.model.constraint import joined
 
 FORMATS = ("png", "svg")
@@ -37,7 +37,7 @@ def rebuild(folder: str, elsewhere: str | None, formats: Sequence[str], where: s
     from orchestrator.terminal.text import console, say
 
     run_data, out = RunData.read(Folder(folder)), console()
-    target = Path(elsewhere).expanduser().absolute() if elsewhere else run_data.folder.path
+    target = local_path(elsewhere) if elsewhere else run_data.folder.path
     run_data.matching(where)  # a mistake in it is bad input, unlike one that was stored with the run
     conclusion = conclude(run_data, where=where)
     drawn = figures(run_data, conclusion)

@@ -15,10 +15,10 @@ from typing import Any
 import yaml
 
 from orchestrator.errors import BadInput, Misplaced, unknown
-from orchestrator.files import decode
+from orchestrator.files import read_text
 from orchestrator.plan.axes import Text, blamed, readings
 
-LARGEST_FILE = 2**20
+LARGEST_MIB = 1
 DEEPEST = 20
 MOST_VALUES = 100_000  # with every alias expanded
 TAGS = {None, "!", *(f"tag:yaml.org,2002:{n}" for n in ("str", "int", "float", "bool", "null", "seq", "map"))}
@@ -81,14 +81,7 @@ class YamlNode:
 
 
 def read(path: Path) -> YamlNode:
-    try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise BadInput(f"it is larger than the limit of {LARGEST_FILE // 2**20} MiB")
-        text = decode(data)
-    except OSError as error:
-        raise BadInput(error.strerror) from None
+    text = read_text(path, LARGEST_MIB)
     try:
         documents = Reader(text).documents()
     except yaml.YAMLError as error:

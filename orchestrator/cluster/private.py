@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +11,7 @@ from typing import Any
 from orchestrator.cluster import compat
 from orchestrator.cluster.slurm import Share
 from orchestrator.errors import SweepStopped
-from orchestrator.slot.socket_folder import socket_folder
+from orchestrator.model.scratch import scratch_folder
 
 SETTINGS = {
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill the slot; the kernel kills just the trial
@@ -100,9 +99,5 @@ def ending_with_this_process() -> Iterator[None]:
 @contextmanager
 def ray_folder(keep: bool) -> Iterator[str]:
     """Give a folder for Ray's sockets and logs. Ray's usual one is open to all of a machine's users."""
-    folder = socket_folder("ray-", LONGEST_SOCKET)
-    try:
+    with scratch_folder("ray-", LONGEST_SOCKET, keep) as folder:
         yield os.path.join(folder, "r")  # Ray opens the one that it is given to everybody
-    finally:
-        if not keep:
-            shutil.rmtree(folder, ignore_errors=True)

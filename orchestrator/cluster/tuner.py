@@ -2,8 +2,6 @@
 
 import logging
 import os
-import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +17,7 @@ from typing_extensions import Self
 from orchestrator.cluster import compat
 from orchestrator.cluster.actor import SlotActor
 from orchestrator.cluster.settings_ref import SettingsRef
+from orchestrator.model.scratch import scratch_folder
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Activity, Trial
 from orchestrator.slot.events import Event, Finished, SlotLoss
@@ -215,8 +214,7 @@ def fit(dispatcher: BlockSource, settings: SlotSettings, joined: bool, verbose: 
 def tune_folder(verbose: bool) -> Iterator[str]:
     """A folder for Tune's own files, with raysweep's settings in force."""
     with ExitStack() as stack:
-        storage = tempfile.mkdtemp(prefix="raysweep-tune-")
-        stack.callback(shutil.rmtree, storage, ignore_errors=True)
+        storage = stack.enter_context(scratch_folder("raysweep-tune-"))
         stack.enter_context(compat.variables_set(SETTINGS))
         if not verbose:
             stack.enter_context(silence())

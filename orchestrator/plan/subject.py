@@ -157,8 +157,6 @@ def texts_in(value: Any) -> Iterator[str]:
 
 def requirement(template: str, config: Config) -> str:
     """Return a config's requirement, such as "numpy=={version}", once it is known to be well formed."""
-    from urllib.parse import urlsplit
-
     from packaging.requirements import InvalidRequirement, Requirement
 
     for axis in placeholders.names(template, config):
@@ -170,9 +168,7 @@ def requirement(template: str, config: Config) -> str:
             )
     text = placeholders.fill(template, config)
     try:
-        url = Requirement(text).url
+        Requirement(text)
     except InvalidRequirement:
         raise BadInput(f"{text!r} is not a requirement, such as numpy==2.1 or 'name @ URL'") from None
-    if url and urlsplit(url).password:
-        raise BadInput("a requirement is saved with the run, so its URL may hold no password; use ~/.netrc")
     return text

@@ -2,14 +2,13 @@
 
 import base64
 import pickle
-import shutil
 import socket
 import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from orchestrator.model.scratch import scratch_folder
 from orchestrator.slot.launcher import Launcher
-from orchestrator.slot.socket_folder import socket_folder
 from orchestrator.trial import wire
 
 PATIENCE_S = 60
@@ -25,8 +24,7 @@ class EarlyLaunchers:
         self._waiting: list[tuple[str, Launcher]] = []
         self._lock = threading.Lock()
         self._cleanup = ExitStack()
-        folder = socket_folder("raysweep-", "launchers")
-        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        folder = self._cleanup.enter_context(scratch_folder("raysweep-", "launchers"))
         self.address = str(Path(folder, "launchers"))
         self._listener = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
         self._listener.bind(self.address)

@@ -18,7 +18,6 @@ from orchestrator.environments.step import Steps
 from orchestrator.model import variables
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
-from orchestrator.model.secrets import Secrets
 from orchestrator.model.status import Status
 from orchestrator.plan.source import Source
 from orchestrator.slot import handover
@@ -86,7 +85,9 @@ class Pool:
         env = self.env(Environment())  # no config's own variables, since configs share the build
         env.pop("OMP_NUM_THREADS", None)  # `nproc` would report it
         steps = Steps(
-            max(BUILD_LIMIT_S, self._settings.timeout), waiting(say, self._stop), Secrets(env.items()).mask
+            max(BUILD_LIMIT_S, self._settings.timeout),
+            waiting(say, self._stop),
+            self._settings.secrets.with_variables(env.items()).mask_output,
         )
         self._built[environment] = self._builder.build(environment, self._python(environment), env, steps)
 
@@ -212,7 +213,7 @@ class Pool:
     ) -> dict[str, Any]:
         return {
             "role": role,
-            "calls": calls,
+            "calls": self._settings.secrets.reveal(calls),
             "cores": cores,
             "device": self.device,
             "seed": seed,

@@ -1,5 +1,6 @@
 """Running one trial's process on this node, and putting together its record."""
 
+import re
 import shutil
 import socket
 import threading
@@ -14,7 +15,6 @@ from orchestrator.model.columns import PACKAGES, metric_column
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.readout import Readout
-from orchestrator.model.secrets import Secrets
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Activity, Trial, TrialSpec
 from orchestrator.slot import cores, gpus, host, ranks, topology
@@ -73,12 +73,12 @@ class Runner:
         variables = self.pool.variables()
         if settings.setup:
             setups = Pool(settings, settings.setup, visible, threads, self.stop)
-            self.secrets = Secrets(variables + setups.variables())
+            self.secrets = settings.secrets.with_variables(variables + setups.variables())
             self.stages: Stages = ServedStages(
                 settings, self._gpus, self._cores, self.stop, setups, self.secrets
             )
         else:
-            self.secrets = Secrets(variables)
+            self.secrets = settings.secrets.with_variables(variables)
             self.stages = Stages(settings, self._gpus, self._cores, self.stop)
         self._hardware = (
             ", ".join(sorted({gpu.name or "" for gpu in self._gpus})) if visible else cores.cpu_name()
@@ -139,7 +139,7 @@ class Runner:
         except StageFailed as failure:
             block_request, spec, place = launch.block_request, launch.spec, launch.place
             failed = self.bare_trial(
-                block_request, spec, place, failure.status, self.secrets.mask(str(failure))
+                block_request, spec, place, failure.status, self.secrets.mask_output(str(failure))
             )
             finished, ending = Finished(failed, b""), failure.ending
         is_disturbed = (
@@ -199,12 +199,12 @@ class Runner:
         warnings = [*result.get("warnings", ()), *stage.pinning.warnings, host.priority_warning()]
         warnings.append(observer.host.thread_warning(config, None if stage.setup_launcher else threads))
         warnings += [text for one in self._settings.launchables for text in one.source.warnings]
-        warnings += [ending.warning, self.secrets.mask(launcher.keep_outputs())]
+        warnings += [ending.warning, launcher.keep_outputs()]
         if self._load.is_busy():
             warnings.append("other work kept its CPU cores busy")
             self._cores.look_again()
         artifacts = self._collect(Path(request["artifacts"]), warnings.append)
-        bare = self.bare_trial(block_request, spec, launch.place, status, self.secrets.mask(error))
+        bare = self.bare_trial(block_request, spec, launch.place, status, self.secrets.mask_output(error))
         trial = replace(
             bare,
             metrics={metric_column(k, bare.config): v for k, v in result.get("metrics", {}).items()},
@@ -213,7 +213,7 @@ class Runner:
             versions=versions,
             outputs=launch.outputs.summaries,
             columns=bare.columns | columns,
-            warnings=list(dict.fromkeys(filter(None, warnings))),
+            warnings=self.secrets.mask_output(list(dict.fromkeys(filter(None, warnings)))),
         )
         finished = Finished(trial, ending.log.read(self.secrets), artifacts, written=written)
         if not ending.exit:
@@ -222,7 +222,7 @@ class Runner:
 
     def say(self, text: str | None) -> None:
         if self._current:
-            self._current.said = text and self.secrets.mask(text)[:500]
+            self._current.said = text and self.secrets.mask_output(text)[:500]
 
     def environment(self, block_request: BlockRequest, spec: TrialSpec) -> Environment:
         return self._settings.task.environment(block_request.calls[spec.key])
@@ -230,10 +230,10 @@ class Runner:
     def _environment_id(self, call: Call) -> str:
         """Return a digest that trials share if their libraries must have equal versions."""
         environment, setup = self._settings.task.environment(call), self._settings.setup
-        parts = [environment.python, self.secrets.mask(dict(environment.env))]
+        parts = [environment.python, dict(environment.env)]
         setups = [setup.environment(call.setup)] if setup and call.setup else []
         parts += [[one.packages, one.commit] for one in [environment, *setups] if one.needs_building]
-        return identity(parts)
+        return identity(re.sub(r"\*+", "*", repr(self.secrets.mask_output(parts))))
 
     def bare_trial(
         self, block_request: BlockRequest, spec: TrialSpec, place: str, status: Status, error: str | None

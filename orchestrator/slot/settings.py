@@ -8,6 +8,7 @@ from orchestrator.environments.checkout import Shipment
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Environment, Resources
 from orchestrator.model.output import Pairing
+from orchestrator.model.secrets import Secrets
 from orchestrator.model.trial import Block, TrialSpec
 from orchestrator.plan.source import Source
 
@@ -53,6 +54,7 @@ class SlotSettings:
     setup: Launchable | None  # what the slot starts before trials, and keeps for several
     setup_control: Any
     forwarded: dict[str, str]
+    secrets: Secrets
     cwd: str
     driver_on_gpus: dict[str, set[int]]  # its pid, under the UUID of each GPU that it uses itself
     timeout: float

@@ -84,7 +84,7 @@ class Slot:
                 for finished in self._attempts(block_request, spec, place, outputs):
                     yield finished
             except CANNOT_LOAD as error:
-                message = self._runner.secrets.mask(str(error))
+                message = self._runner.secrets.mask_output(str(error))
                 if isinstance(error, CannotImport) and (install := self._settings.task.install):
                     message += f". On {socket.gethostname()}, run: {setup_command(install)}"
                 is_sweeps_fault = (
@@ -112,7 +112,7 @@ class Slot:
         try:
             finished, ending = self._once(Launch(block_request, spec, place, seed, outputs))
         except CANNOT_LOAD as error:
-            reason = self._runner.secrets.mask(str(error))
+            reason = self._runner.secrets.mask_output(str(error))
         else:
             if finished.trial.status is Status.OK:
                 return TrialWithOutputs(finished.trial, outputs)

@@ -45,10 +45,13 @@ class Log:
     def read(self, secrets: Secrets) -> bytes:
         self._trim(max(0, len(self._data) - HEAD - TAIL))
         if not self._dropped:
-            return secrets.mask(bytes(self._data))
+            return secrets.mask_output(bytes(self._data))
         # A secret that the cut has split would not be recognised, so the edges go too.
         margin = secrets.longest
-        head, tail = secrets.mask(bytes(self._data[:HEAD])), secrets.mask(bytes(self._data[HEAD:]))
+        head, tail = (
+            secrets.mask_output(bytes(self._data[:HEAD])),
+            secrets.mask_output(bytes(self._data[HEAD:])),
+        )
         note = f"\n[{self._dropped + 2 * margin:,} bytes left out]\n".encode()
         return head[: HEAD - margin] + note + tail[margin:]
 

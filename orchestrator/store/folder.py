@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import BadInput
+from orchestrator.files import local_path
 from orchestrator.model.config import identity
 from orchestrator.model.plan import Plan
 from orchestrator.store import migrate, schema
@@ -24,7 +25,7 @@ HARMLESS = {LOCK, ".run.json.part", "running.json", ".running.json.part", ".DS_S
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = local_path(path)
         self.manifest = self.path / "run.json"
         self.journal = self.path / "journal.jsonl"
         self.summary = self.path / "summary.txt"

@@ -10,7 +10,8 @@ import pytest
 from orchestrator.cluster import connect
 from orchestrator.cluster.slurm import Share, SlurmJob, gpus_by_hosts
 from orchestrator.errors import BadInput
-from orchestrator.slot import socket_folder, topology
+from orchestrator.model import scratch
+from orchestrator.slot import topology
 
 BATCH = {"SLURM_JOB_ID": "7", "SLURMD_NODENAME": "n1", "SLURM_JOB_NUM_NODES": "2", "SLURM_CPUS_ON_NODE": "8"}
 TASK = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_CPUS_PER_TASK": "2"}
@@ -88,8 +89,8 @@ def test_sockets_leave_a_long_tmpdir(tmp_path, monkeypatch):
     short, long = tempfile.gettempdir(), str(tmp_path / ("é" * 40))
     monkeypatch.setenv("RAY_TMPDIR", long)
     monkeypatch.setattr(tempfile, "tempdir", long)
-    monkeypatch.setattr(socket_folder, "USUAL", ("/proc/none", short))
-    folder = Path(socket_folder.socket_folder("x-", "s" * 40))
-    assert (str(folder.parent), folder.stat().st_mode & 0o777) == (short, 0o700)
-    with pytest.raises(BadInput, match="set RAY_TMPDIR"):
-        socket_folder.socket_folder("x-", "s" * 90)
+    monkeypatch.setattr(scratch, "USUAL", ("/proc/none", short))
+    with scratch.scratch_folder("x-", "s" * 40) as folder:
+        assert (str(Path(folder).parent), Path(folder).stat().st_mode & 0o777) == (short, 0o700)
+    with pytest.raises(BadInput, match="RAY_TMPDIR"), scratch.scratch_folder("x-", "s" * 90):
+        pass

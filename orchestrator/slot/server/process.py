@@ -181,7 +181,9 @@ def running(settings: SlotSettings, call: Call, say: Callable[[str], None]) -> I
     stop = threading.Event()
     with closing(Pool(settings, settings.setup, ",".join(gpus.visible_ids()), 1, stop)) as pool:
         try:
-            server = RunningServer(settings, pool, call, Secrets(pool.variables()), stop)
+            server = RunningServer(
+                settings, pool, call, settings.secrets.with_variables(pool.variables()), stop
+            )
         except CannotPrepare as error:
             raise BadInput(str(error)) from None
         try:

@@ -9,6 +9,7 @@ from tasks.common.texts.records import Column, Record, plain_name
 
 # JSONL under another name would otherwise be tokenised with its braces and escapes.
 _JSON_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:')
+_LARGEST_MIB = 1024
 _HEADER_WITHIN = 20  # lines, since exports put titles and notes above it
 
 
@@ -18,11 +19,9 @@ def read_records(path: Path, column: Column, split_lines: bool) -> list[Record]:
     A plain text file is one record, or with `split_lines` one for each line.
     """
     try:
-        records = _parse(files.decode(path.read_bytes()), path.suffix.lower(), column, split_lines)
-    except OSError as error:
-        raise ValueError(f"cannot read texts from {path}: {error.strerror}") from None
+        records = _parse(files.read_text(path, _LARGEST_MIB), path.suffix.lower(), column, split_lines)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"cannot read texts from {path}: {error}") from None
     records = [record for record in records if record.text.strip()]
     if not records:
         raise ValueError(f"{path}: it holds no text")

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
-from orchestrator.files import decode
+from orchestrator.files import read_text
 
 Messages = list[dict[str, Any]]
+LARGEST_MIB = 256
 FORM = 'a line is {"prompt": TEXT} or {"messages": [...]}, and may have "output_tokens"'
 
 
@@ -24,9 +25,7 @@ def read_prompts(file: Path, api: str) -> list[Entry]:
     if suffix not in (".txt", ".jsonl"):
         raise BadInput(f"the prompts in {file} must be a .txt file with one on each line, or a .jsonl file")
     try:
-        text = decode(file.read_bytes())
-    except OSError as error:
-        raise BadInput(f"cannot read the prompts in {file}: {error.strerror}") from None
+        text = read_text(file, LARGEST_MIB)
     except BadInput as error:
         raise BadInput(f"cannot read the prompts in {file}: {error}") from None
     entries = []
