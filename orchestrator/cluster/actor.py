@@ -13,7 +13,7 @@ from orchestrator.cluster.partner import start_partners
 from orchestrator.cluster.settings_ref import SettingsRef
 from orchestrator.model.needs import Resources
 from orchestrator.model.trial import Activity
-from orchestrator.slot.events import Event, Refusal
+from orchestrator.slot.events import Event, Refusal, in_parts
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
 
@@ -53,7 +53,7 @@ class SlotActor(tune.Trainable):
         ):  # the same hardware can be divided in several ways
             self._slot.close()
             self._open_slot(reserved)
-        self._events: Generator[Event] = self._slot.run(new_config["block_request"], self._place)
+        self._events: Generator[Event] = in_parts(self._slot.run(new_config["block_request"], self._place))
         self._next: Future[Event | None] | None = None
         self._parked = False
         self._reported: Activity | None = None

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.driver.job import compile_sweep, expand
+from orchestrator.driver.job import compile_sweep, expand, secrets_of
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import recorder
 from orchestrator.measure.team import Meeting
@@ -28,7 +28,8 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
     if options.git is not None or options.packages or subject.declaration.packages:
         raise BadInput(f"{refusal} other revisions or packages")
     plan = expand(sweep, options, "debug")
-    key, config = next(iter(plan.configs.items()))
+    key, stored = next(iter(plan.configs.items()))
+    config = secrets_of(sweep, options, plan).known.reveal(stored)
     environment = subject.environment(config)
     if environment.python and os.path.abspath(os.path.expanduser(environment.python)) != sys.executable:
         raise BadInput(
@@ -41,7 +42,7 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
         with own.free_port() as port:
             os.environ.update(rank.variables(Meeting("127.0.0.1", 0, port, ""), [1], 0, 0))
     os.environ.update(variables.expand(dict(environment.env), os.environ))
-    say(console(stderr=True), f"Running in this process, unpinned and unsaved: {label(config, plan.axes)}")
+    say(console(stderr=True), f"Running in this process, unpinned and unsaved: {label(stored, plan.axes)}")
 
     if (prepare := subject.declaration.prepare) and (wanted := subject.preparation(config)) is not None:
         prepare(**loading.arguments(prepare, wanted))
@@ -50,7 +51,7 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
         with ExitStack() as stack:
             function, arguments = subject.function, subject.arguments(config)
             if subject.setup:
-                job = compile_sweep(sweep, options, plan=replace(plan, configs={key: config}))
+                job = compile_sweep(sweep, options, plan=replace(plan, configs={key: stored}))
                 source, tell = job.settings.task.source, partial(say, console(stderr=True))
                 os.chdir(source.home)
                 function = loading.find(source.task, [source.home])

@@ -22,7 +22,7 @@ from orchestrator.driver.run_writer import RunWriter
 from orchestrator.model.output import OutputCheck, Pairing
 from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
 from orchestrator.results.state import RunState
-from orchestrator.slot.events import Disturbed, Event, Finished, Refusal, SlotLoss
+from orchestrator.slot.events import ArtifactPart, Disturbed, Event, Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.steer.forecast import Forecast
 from orchestrator.terminal.progress import Progress, Remaining
@@ -75,6 +75,8 @@ class Dispatcher:
         cluster, assignment = self._cluster, self._cluster.assignments[block]
         if isinstance(event, Finished):
             event = self._save(assignment, event)
+        elif isinstance(event, ArtifactPart):
+            self._writer.folder.append(f"artifacts/{event.trial}/{event.name}", event.data)
         elif isinstance(event, OutputCheck):
             self._writer.check(event)
         elif isinstance(event, Disturbed):

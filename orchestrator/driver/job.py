@@ -1,28 +1,28 @@
 """Compiling a sweep into a `Job`: all that is to run, checked, with nothing written or started."""
 
 import os
-import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from secrets import randbits, token_hex
 
-from orchestrator.environments.git import GitFailed
 from orchestrator.environments.builder import check_python_flags
+from orchestrator.environments.git import GitFailed
 from orchestrator.errors import BadInput
 from orchestrator.model import variables
 from orchestrator.model.config import Config, identity
 from orchestrator.model.needs import Environment, Needs, Resources
 from orchestrator.model.plan import Plan
 from orchestrator.model.revisions import COMMIT
-from orchestrator.model.secrets import Secrets, is_secret
-from orchestrator.plan import source
+from orchestrator.plan import code, source
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.expand import Expansion
 from orchestrator.plan.options import Options
 from orchestrator.plan.recipe import Recipe
-from orchestrator.plan.revisions import Shipping
+from orchestrator.plan.revisions import Shipping, build_line
+from orchestrator.plan.secrets import SweepSecrets
 from orchestrator.plan.source import IsRevised
-from orchestrator.plan.subject import Subject
+from orchestrator.plan.subject import Subject, texts_in
 from orchestrator.results.state import RunState
 from orchestrator.slot import gpus
 from orchestrator.slot.settings import Call, Launchable, SlotSettings
@@ -49,11 +49,13 @@ class Job:
     strategy: Strategy = field(compare=False)
     options: Options = field(compare=False)
     is_revised: IsRevised = field(compare=False)
+    secrets: SweepSecrets = field(compare=False)
     guesses: dict[str, float] = field(compare=False)  # seconds, by config
 
     def admit(self, configs: Mapping[str, Config]) -> bool:
         """Take on more configs, unless they need what the slots were not told of. Return whether it has."""
-        wanted = {key: needs_of(self.subject, one, self.options.packages) for key, one in configs.items()}
+        configs = self.secrets.known.reveal(dict(configs))
+        wanted = {key: needs_of(self.subject, one, self.options) for key, one in configs.items()}
         known = set(map(at_any_revision, self.needs.values()))
         preparations = self.settings.task.preparations
         for key, need in wanted.items():
@@ -99,7 +101,9 @@ def guessed_seconds(subject: Subject, configs: Mapping[str, Config]) -> dict[str
 
 def expand(sweep: SweepDefinition, options: Options, name: str) -> Plan:
     """Return only a sweep's plan, which is quick, since nothing is packed."""
-    return first_plan(sweep, subject_of(sweep, options), strategy_of(options), name)
+    return first_plan(
+        sweep, subject_of(sweep, options), strategy_of(options), name, secrets_of(sweep, options)
+    )
 
 
 def first_plan(
@@ -107,13 +111,16 @@ def first_plan(
     subject: Subject,
     strategy: Strategy,
     name: str,
+    secrets: SweepSecrets,
     earlier: RunManifest | None = None,
 ) -> Plan:
     try:
         revisions = strategy.revisions(sweep)
     except GitFailed as error:
         raise BadInput(f"--git: {error}") from None
-    expansion = Expansion(sweep, subject, strategy.options, name, revisions, earlier.ids if earlier else {})
+    expansion = Expansion(
+        sweep, subject, strategy.options, name, revisions, secrets, earlier.ids if earlier else {}
+    )
     return strategy.first_plan(expansion, earlier.plan if earlier else None)
 
 
@@ -128,10 +135,16 @@ def compile_sweep(
     """`earlier` is what last ran in the sweep's folder. A `plan` takes the place of the sweep's own grid."""
     subject = subject_of(sweep, options)
     strategy = Strategy(options) if plan else strategy_of(options)
-    plan = plan or first_plan(sweep, subject, strategy, name_of(sweep, options), earlier)
+    secrets = secrets_of(sweep, options, plan or (earlier.plan if earlier else None))
+    if plan:
+        secrets.check_known([plan.configs, options.build, options.packages])
+        reveal = secrets.known.reveal
+        options = replace(options, build=reveal(options.build), packages=reveal(options.packages))
+    plan = plan or first_plan(sweep, subject, strategy, name_of(sweep, options), secrets, earlier)
     configs = strategy.possible | plan.configs
+    configs = secrets.known.reveal(configs) if secrets.known.values else configs
     shared: dict[Needs, Needs] = {}  # a large grid has few distinct ones
-    found = ((key, needs_of(subject, config, options.packages)) for key, config in configs.items())
+    found = ((key, needs_of(subject, config, options)) for key, config in configs.items())
     needs = {key: shared.setdefault(need, need) for key, need in found}
 
     tested = subject.setup.subject if subject.setup else subject
@@ -147,6 +160,7 @@ def compile_sweep(
         setup=setup,
         setup_control=subject.setup and subject.setup.control,
         forwarded=forwarded(options.forward_env),
+        secrets=secrets.known,
         cwd=os.getcwd(),
         driver_on_gpus={uuid: {os.getpid()} for uuid in gpus.used_by_this_process()},
         timeout=options.timeout,
@@ -154,19 +168,24 @@ def compile_sweep(
         grows=plan.grows if plan.policy.skip_larger else [],
         keep_contaminated=options.keep_contaminated,
         is_profiled=options.profiled,
-        start_id=secrets.token_hex(8),
+        start_id=token_hex(8),
     )
     is_revised = shipping.is_revised if shipping else source.never
-    recipe, guesses = recipe_of(settings, options), guessed_seconds(subject, plan.configs)
-    job = Job(plan, recipe, needs, subject, settings, strategy, options, is_revised, guesses)
+    recipe, guesses = (
+        recipe_of(settings, options, secrets),
+        guessed_seconds(subject, {k: configs[k] for k in plan.configs}),
+    )
+    job = Job(plan, recipe, needs, subject, settings, strategy, options, is_revised, secrets, guesses)
     job.add_to_recipe(configs)
     return job
 
 
-def needs_of(subject: Subject, config: Config, requirements: Sequence[str]) -> Needs:
-    """Return what a config needs. Its revision and the `requirements` of `--with` are for what is tested."""
+def needs_of(subject: Subject, config: Config, options: Options) -> Needs:
+    """Return what a config needs. Its revision, its build and `--with` are for what is tested."""
     tested = subject.setup.subject if subject.setup else subject
-    environment = tested.environment(config, requirements).at(config.get(COMMIT))
+    environment = tested.environment(config, options.packages).at(config.get(COMMIT))
+    if options.build:
+        environment = replace(environment, build=build_line(options.build, config | tested.arguments(config)))
     if subject.setup:
         return Needs(subject.resources(config), subject.environment(config), setup=environment)
     return Needs(subject.resources(config), environment)
@@ -183,6 +202,9 @@ def launchable(
     """Return what a slot needs to start the subject's process for each of these configs."""
     check_python_flags(subject.words, bool(shipping), any(one.packages for _, one in runs))
     packed = subject.pack(plan, [one for one, _ in runs], shipping.is_revised if shipping else source.never)
+    if shipping:
+        values = {text for config, _ in runs for text in texts_in(subject.arguments(config))}
+        shipping.refuse_own_checkout([*subject.words, *subject.assigned, *values])
     packed, shipment = shipping.shipped(packed) if shipping else (packed, None)
     calls: dict[Environment, dict[str, Config]] = {}
     for config, environment in runs:
@@ -193,21 +215,24 @@ def launchable(
     return Launchable(packed, preparations, subject.declaration.setup, subject.program, shipment)
 
 
-def recipe_of(settings: SlotSettings, options: Options) -> Recipe:
+def recipe_of(settings: SlotSettings, options: Options, secrets: SweepSecrets) -> Recipe:
+    for environment in (environment for one in settings.launchables for environment in one.environments):
+        for name, text in variables.expand(dict(environment.env), os.environ).items():
+            secrets.known.add_variable(name, text)
     sources = [one.source for one in settings.launchables]
     facts = {name: text for one in sources for name, text in one.code.items()}
     facts |= {"--with": " ".join(options.packages)} if options.packages else {}
     for name, text in settings.forwarded.items():  # the others say only where this machine keeps its models
-        if name in ("OMP_NUM_THREADS", *options.forward_env) and not is_secret(name):
+        if name in ("OMP_NUM_THREADS", *options.forward_env):
             facts[f"${name}"] = text
-    inputs = frozenset().union(*(one.inputs for one in sources))
-    return Recipe(secrets_of(settings).mask(facts), Path(sources[0].home), inputs)
+    for name, text in facts.items():  # before any digest is taken, or that would let one guess a secret
+        masked = secrets.for_recipe(text)
+        facts[name] = code.digest([masked]) if text.startswith(code.DIGEST) else masked
+    return Recipe(facts, Path(sources[0].home), frozenset().union(*(one.inputs for one in sources)))
 
 
-def secrets_of(settings: SlotSettings) -> Secrets:
-    environments = [environment for one in settings.launchables for environment in one.environments]
-    assigned = [pair for one in environments for pair in variables.expand(dict(one.env), os.environ).items()]
-    return Secrets([*settings.forwarded.items(), *assigned])
+def secrets_of(sweep: SweepDefinition, options: Options, earlier: Plan | None = None) -> SweepSecrets:
+    return SweepSecrets(sweep, options, (earlier.seed if earlier else 0) or randbits(63))
 
 
 def forwarded(named: Sequence[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from orchestrator.driver.finish import finish, judged
 from orchestrator.driver.guards import GUARDS
 from orchestrator.driver.head_start import head_start
 from orchestrator.driver.interruption import Interruption
-from orchestrator.driver.job import compile_sweep, name_of, secrets_of
+from orchestrator.driver.job import compile_sweep, name_of
 from orchestrator.driver.resume import Resumption, continued, resumption
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.errors import NOTHING_LOST, BadInput, SweepStopped
@@ -40,7 +40,11 @@ def open_session(sweep: SweepDefinition, options: Options) -> "Session":
         raise BadInput(
             "importing the sweep file starts the sweep; put that under `if __name__ == '__main__':`"
         )
-    return Session(sweep, options, Folder(options.out or Path("runs", name_of(sweep, options))))
+    out = options.out or Path("runs", name_of(sweep, options))
+    folder = Folder(out)
+    if "runtime_resources" in Path.cwd().parts and folder.path.is_relative_to(Path.cwd()):
+        folder = Folder(Path.home() / folder.path.relative_to(Path.cwd()))  # Ray deletes a job's own folder
+    return Session(sweep, options, folder)
 
 
 def run(sweep: SweepDefinition, options: Options) -> RunData:
@@ -72,7 +76,10 @@ class Session:
         self.job = compile_sweep(sweep, options, earlier, plan)
         self.plan = continued(self.job.plan, earlier.plan if earlier else None, options)
         self.progress = Progress(self.plan)
-        self._notice, self._interruption = self.progress.notice, Interruption()
+        self._interruption = Interruption()
+
+    def _notice(self, text: str) -> None:
+        self.progress.notice(self.job.secrets.known.mask_output(text))
 
     def open(self) -> tuple[RunWriter, Resumption]:
         """Read the folder's trials, and refuse what must not be mixed with them. Nothing is written."""
@@ -172,12 +179,12 @@ class Session:
     def _write_plan(self, plan: Plan) -> None:
         file, earlier = self.sweep.origin.file, self._earlier
         options = {name: getattr(self.options, name) for name in sorted(HOW_TRIALS_RUN & self.options.given)}
-        start = {"folder": self.job.settings.cwd, "file": file and str(file), "options": options}
-        mask = secrets_of(self.job.settings).mask
+        secrets = self.job.secrets
+        options = {name: secrets.hide("", value) for name, value in options.items()}
         self.folder.write_plan(
             plan,
-            command=mask(shlex.join(sys.argv)),
-            start=Start(**mask(start)),
+            command=shlex.join(secrets.known.mask(sys.argv, shortest=0)),
+            start=Start(self.job.settings.cwd, str(file) if file else None, options),
             recipes=(earlier.recipes if earlier else {}) | self.job.recipe.by_digest(),
             ids=earlier.ids if earlier else {},
         )

@@ -44,7 +44,7 @@ class Builder:
             built = Built(folder, installed_in(folder))
         if environment.commit:
             assert self._shipment
-            command = self._shipment.build
+            command = environment.build
             folder = self._checkout(environment.commit, command, built, python, env, steps)
             built = replace(built, checkout=folder)
         return built

@@ -68,7 +68,6 @@ class Shipment:
     import_roots: list[str]  # the folders from which Python imports the repository's modules
     commits: dict[str, str]  # the whole hash of each value of the axis
     packs: Packs
-    build: str | None
     fixed_paths: list[str]  # files and folders that are the working tree's in every revision
     fixed: dict[str, FixedFile]  # the files in those
     sweep_file: str | None  # it is the working tree's too, but no part of the build
@@ -80,7 +79,7 @@ class Shipment:
     @property
     def recipe(self) -> str:
         """A digest of what the sweep adds to each commit."""
-        return identity([self.build, self.build and self.home, self.fixed_paths, self.fixed_digests])
+        return identity([self.fixed_paths, self.fixed_digests])
 
 
 def plain_git(folder: Path, commit: str) -> Git:

@@ -48,6 +48,7 @@ class Environment:
     packages: tuple[str, ...] = ()  # requirements, which are installed in front of the interpreter's own
     preload: tuple[str, ...] = ()  # modules
     commit: str | None = None  # a value of `git__commit`
+    build: str | None = None  # the shell command that builds it, with the config's values
 
     @property
     def needs_building(self) -> bool:

@@ -1,18 +1,22 @@
-"""`{axis}` in a command, a load, a requirement or a reset.
+"""`{axis}` in a command, a build, a load, a requirement or a reset.
 
 `{{name}}` is the text `{name}`. `${name}`, and other braces such as JSON's, stay as they are. `{a.b}` is a
 placeholder only if there is such an axis, since code may hold that text.
 """
 
 import re
+import shlex
 from collections.abc import Container, Mapping
 from typing import Any
+
+from orchestrator.errors import BadInput
 
 FOLDER, PORT, SEED = "trial__dir", "trial__port", "trial__seed"  # the trial fills these, and not the grid
 NAME = r"[A-Za-z_]\w*(?:\.\w+)*"
 PLACEHOLDER = re.compile(rf"\{{\{{(?P<escaped>{NAME})\}}\}}|(?<!\$)\{{(?P<name>{NAME})\}}")
 # In a command, `{axis...}` and `{axis?--flag}` stand for any number of arguments.
 SEVERAL = re.compile(rf"\{{(?P<name>{NAME})(?:\.\.\.|\?(?P<switched>[^{{}}]+))\}}")
+ON, OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
 
 
 def names(text: str, axes: Container[str] = ()) -> list[str]:
@@ -37,3 +41,16 @@ def fill(text: str, values: Mapping[str, Any]) -> str:
         return f"{{{name}}}" if match["escaped"] else "" if values[name] is None else str(values[name])
 
     return PLACEHOLDER.sub(replacement, text)
+
+
+def several(axis: str, switched: str | None, value: Any) -> list[str]:
+    """Return what `{axis...}` or `{axis?--flag}` stands for. Quotes group words, and nothing is expanded."""
+    text = str(value)
+    if value is None or (switched and text.lower() in OFF):
+        return []
+    if switched and text.lower() not in ON:
+        raise BadInput(f"{axis} switches {switched}, so it is on or off, not {text!r}")
+    try:
+        return shlex.split(switched or text)
+    except ValueError as error:
+        raise BadInput(f"cannot split {switched or text!r} into arguments: {error}") from None

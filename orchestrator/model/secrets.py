@@ -117,10 +117,10 @@ class Secrets:
     def longest(self) -> int:
         return max((len(value.encode(errors="replace")) for value in self._values), default=0)
 
-    def mask(self, data: Any) -> Any:
+    def mask(self, data: Any, shortest: int = SHORTEST) -> Any:
         """Return data with each known secret as stars of its length, so that files keep their layout."""
         values = [
-            value for value in self._values if len(value) >= SHORTEST
+            value for value in self._values if len(value) >= shortest
         ]  # a binary file may hold any other
         return each_text(data, lambda text: starred(text, values)) if values else data
 

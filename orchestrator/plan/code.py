@@ -103,6 +103,11 @@ def digest(parts: Iterable[str | bytes]) -> str:
     return DIGEST + hashlib.sha256(b"\0".join(raw)).hexdigest()[:12]
 
 
+def to_digest(parts: Iterable[str]) -> str:
+    """Return a fact that may hold a secret. The recipe takes its digest, once that is masked."""
+    return DIGEST + "\0".join(parts)
+
+
 def code_digest(code: Iterable[ast.stmt]) -> str:
     """Return a digest that ignores comments and layout."""
     return digest([ast.unparse(ast.Module(list(code), []))])

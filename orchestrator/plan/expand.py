@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import secrets
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,12 +21,13 @@ from orchestrator.model.revisions import COMMIT
 from orchestrator.model.task import as_list
 from orchestrator.model.values import is_number
 from orchestrator.plan import points
-from orchestrator.plan.axes import Axes, Axis
+from orchestrator.plan.axes import REQUIRED, Axes, Axis
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.grid import agreeing, as_values, grid, optional_axes, override, with_values
 from orchestrator.plan.options import ADAPTIVE, MOST_CONFIGS, Options, flag
 from orchestrator.plan.plot_checks import checked_plots
-from orchestrator.plan.revisions import Revisions
+from orchestrator.plan.revisions import Revisions, build_axes
+from orchestrator.plan.secrets import SweepSecrets
 from orchestrator.plan.subject import Subject, is_texts
 
 # Columns that the engine measures, which may decide a speedup like any metric.
@@ -47,21 +48,30 @@ class Expansion:
         options: Options,
         name: str,
         revisions: Revisions,
+        secrets: SweepSecrets,
         known_ids: Mapping[str, str] | None = None,
     ) -> None:
         """`known_ids` has the ids that the run's folder has given, by a digest of each config's values."""
         self._sweep, self._subject, self.options, self._name = sweep, subject, options, name
-        self._known_ids = known_ids or {}
+        self._known_ids, self._secrets = known_ids or {}, secrets
         written = sweep.chosen_grid(options.quick)
         self._revisions = revisions.commits
         given = {*written.axes(), *options.overrides}
         # These axes choose the environment, so the subject need not take them.
         self._of_environment = [a for text in options.packages for a in placeholders.names(text, given)]
+        self._of_environment += build_axes(options.build or "", given)
         engines = list(revisions.axes)
         self._of_environment += engines
+        optional = optional_axes(written)
         own = {axis.name: axis for axis in subject.axes}
         self._outside = [name for name in dict.fromkeys(self._of_environment) if name not in own]
-        self._axes = axes = Axes([*own.values(), *(Axis(name, str) for name in self._outside)], engines)
+        self._axes = axes = Axes(
+            [
+                *own.values(),
+                *(Axis(name, str, None if name in optional else REQUIRED) for name in self._outside),
+            ],
+            engines,
+        )
         if COMMIT in options.overrides:
             raise BadInput(f"{COMMIT} gets its values from --git")
         overrides = {
@@ -79,7 +89,6 @@ class Expansion:
             self._baseline = {COMMIT: revisions.axes[COMMIT][0]}
         self._has_uneven_parts = bool(optional_axes(self.grid))
         self._question = question(sweep, options, axes)
-        self._seed = secrets.randbits(63)
         self._commit, self._is_dirty = git.state_of(Path.cwd())
 
     def plan(self) -> Plan:
@@ -125,6 +134,10 @@ class Expansion:
         return known or identity(self._axes.as_typed(config))
 
     def _canonical(self, given: Config) -> Config:
+        """Return a config as the plan holds it: whole, in its normal form, and without its secrets."""
+        return {axis: self._secrets.hide(axis, value) for axis, value in self._normal(given).items()}
+
+    def _normal(self, given: Config) -> Config:
         config = self._axes.complete(given)
         own = {axis: config[axis] for axis in config if axis not in self._outside}
         try:
@@ -143,7 +156,7 @@ class Expansion:
 
         In a sum of grids, the baseline need agree with it only on the axes that its own part names.
         """
-        axes, wanted = self._axes, config | self._baseline
+        axes, wanted = self._axes, self._secrets.known.reveal(config) | self._baseline
         if not self._has_uneven_parts:
             return self._canonical(wanted)
         with suppress(BadInput):
@@ -165,6 +178,7 @@ class Expansion:
         for gate in ("fail_if_slower", "fail_if_unclear"):
             if getattr(self.options, gate) and not baselines:
                 raise BadInput(f"{flag(gate)} needs a baseline to compare with")
+        asked, hide = self._question, self._secrets.hide
         named = {column(name, axes): unit for name, unit in units(sweep).items()}
         of_setup = [axis.name for axis in subject.setup.subject.axes] if subject.setup else None
         plan = Plan(
@@ -173,15 +187,18 @@ class Expansion:
             axes=axes.names,
             configs=configs,
             baselines=baselines,
-            question=self._question,
+            question=replace(asked, require=hide("", asked.require), where=hide("", asked.where)),
             policy=policy(self.options),
             derives=bool(sweep.derive),
             metrics={name: Metric(name, unit) for name, unit in named.items()},
             grows=list(subject.declaration.grows),
             show=[column(metric, axes) for metric in sweep.show],
-            plots=checked_plots(sweep.plots, axes, configs.values()),
+            plots=[
+                replace(plot, only=hide("", plot.only))
+                for plot in checked_plots(sweep.plots, axes, configs.values())
+            ],
             draw=draw,
-            seed=self._seed,
+            seed=self._secrets.run,
             commit=self._commit,
             is_dirty=self._is_dirty,
             names=axes.value_names(),
@@ -203,7 +220,10 @@ class Expansion:
         """Return the axis of numbers that the task's `ranks` function reads, and that decides its result."""
         if not callable(self._subject.declaration.ranks):
             return None
-        ranks = [(config, self._subject.resources(config).ranks) for config in configs.values()]
+        ranks = [
+            (config, self._subject.resources(self._secrets.known.reveal(config)).ranks)
+            for config in configs.values()
+        ]
         for axis in self._axes.names:
             lines = defaultdict(list)
             for config, count in ranks:

@@ -2,16 +2,19 @@
 
 import os
 import re
+import shlex
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.environments.checkout import FixedFile, Shipment
 from orchestrator.environments.repository import WORKING_TREE, Repository, value_of
 from orchestrator.errors import BadInput
+from orchestrator.model import placeholders, variables
+from orchestrator.model.placeholders import SEVERAL
 from orchestrator.model.plan import Plan
 from orchestrator.model.revisions import COMMIT, Revision, line_between
 from orchestrator.plan import code
@@ -21,6 +24,10 @@ from orchestrator.plan.source import LARGEST_BUNDLE, Source
 
 INSTALLS = re.compile(r"\bpip3? +install\b|\bsetup\.py +(install|develop)\b")
 INSTALLS_APART = re.compile(r"--target|--prefix| -t |venv")
+QUOTING: dict[str, Callable[[str], str]] = {  # for a value within each kind of quotes
+    "'": lambda text: text.replace("'", "'\\''"),
+    '"': lambda text: re.sub(r'[\\"$`]', r"\\\g<0>", text),
+}
 
 
 def repository_of(sweep: SweepDefinition) -> Repository:
@@ -83,6 +90,24 @@ def in_range(repository: Repository, text: str) -> tuple[dict[str, Revision], st
     return {value_of(one): one for one in repository.between(old, new)}, value_of(old), value_of(new)
 
 
+def build_axes(line: str, given: Container[str]) -> list[str]:
+    return [*placeholders.names(line, given), *(m["name"] for m in SEVERAL.finditer(line))]
+
+
+def build_line(line: str, values: Mapping[str, Any]) -> str:
+    """Return `--build` with a config's values. Each is quoted for its place, so none runs as code."""
+    filled = []
+    for piece in re.findall(rf"{variables.PIECE}|\s|.", line, re.DOTALL):
+        quote = QUOTING.get(piece[0], shlex.quote)
+        texts = {axis: None if value is None else quote(str(value)) for axis, value in values.items()}
+        first, *rest = SEVERAL.split(piece)
+        filled.append(placeholders.fill(first, texts))
+        for axis, switched, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+            words = placeholders.several(axis, switched, values[axis])
+            filled += [" ".join(map(quote, words)), placeholders.fill(after, texts)]
+    return "".join(filled)
+
+
 class Shipping:
     """Decides which of the user's files come from each revision, and packs the rest."""
 
@@ -97,6 +122,23 @@ class Shipping:
         """Return whether trials take a file from their revision. A script that git lacks is in none."""
         is_new_script = file in self._untracked and file.name.endswith(code.SCRIPTS)
         return file.is_relative_to(self._root) and file != self._sweep_file and not is_new_script
+
+    def refuse_own_checkout(self, texts: Iterable[str]) -> None:
+        """Refuse a whole path to code or a program in the user's checkout, which all revisions would run."""
+        fixed = [Path(name).resolve() for name in self._options.fixed]
+        for text in {path for word in texts for path in re.findall(r"(?<![^\s=:'\"])[/~][^\s:'\"]+", word)}:
+            path = code.path_of(text, self._root)
+            if not self.is_revised(path) or any(map(path.is_relative_to, fixed)):
+                continue
+            in_venv = any((folder / "pyvenv.cfg").exists() for folder in path.parents)
+            is_program = path.is_file() and os.access(path, os.X_OK) and not in_venv
+            if is_program or self._repository.git.entries(
+                "--literal-pathspecs", "ls-files", "-z", "--", str(path)
+            ):
+                raise BadInput(
+                    f"{text} is your own checkout's at every revision. Write it as a relative path to get "
+                    "the revision's, or name it with --fixed"
+                )
 
     def shipped(self, source: Source) -> tuple[Source, Shipment]:
         """Return what nodes need, with a source whose files are named from the repository's root."""
@@ -113,13 +155,13 @@ class Shipping:
             import_roots=list(dict.fromkeys([*on_path, "src", "."])),
             commits={value: revision.commit for value, revision in plan.revisions.items()},
             packs=self._repository.packs(plan.revisions.values()),
-            build=self._options.build,
             fixed_paths=paths,
             fixed=self._read(paths),
             sweep_file=os.path.normpath(Path(home, self._sweep_file.name)) if self._sweep_file else None,
         )
         beside = {os.path.normpath(Path(home, name)): content for name, content in source.beside.items()}
-        facts = source.code | {"--build or --fixed": code.digest([shipment.recipe])}
+        facts = source.code | {"--fixed": code.digest([shipment.recipe])}
+        facts |= {"--build": f"{self._options.build} in {home}"} if self._options.build else {}
         warnings = source.warnings + [
             f"{'.'.join([setting['module'], *setting['path']])} has the driver's value at every revision"
             for setting in source.settings

@@ -36,6 +36,7 @@ class Subject(ABC):
     declaration: Declaration  # what that process needs
     program: str | None = None  # the outside program that `function` runs, if any
     words: tuple[str, ...] = ()  # that program and its arguments, with the axes unfilled
+    assigned: tuple[str, ...] = ()  # the values of the variables that its line sets
     rank_axis: str | None = None  # the axis that sets the number of ranks, if that was declared
     shared_file: str | None = None  # one that its trials all write and read, so that they must take turns
     takes_any = False  # whether `function` takes arguments of any name

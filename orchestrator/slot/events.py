@@ -1,10 +1,14 @@
 """What the driver hears from slots, and about them."""
 
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, Trial
+
+PART_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,15 @@ class Finished:
     written: dict[str, int] | None = (
         None  # for a command, the files that changed in its folder, with their times
     )
+
+
+@dataclass(frozen=True)
+class ArtifactPart:
+    """The next piece of a large artifact, ahead of its trial. Tune copies a result many times."""
+
+    trial: str  # its id
+    name: str
+    data: bytes
 
 
 @dataclass(frozen=True)
@@ -37,7 +50,7 @@ class Disturbed:
     reason: str
 
 
-Event = Finished | OutputCheck | Disturbed | Refusal  # what a slot sends
+Event = Finished | ArtifactPart | OutputCheck | Disturbed | Refusal  # what a slot sends
 
 
 @dataclass(frozen=True)
@@ -46,3 +59,19 @@ class SlotLoss:
 
     status: Status  # what its trial gets if this keeps happening
     reason: str
+
+
+def in_parts(events: Generator[Event]) -> Generator[Event]:
+    """Yield the events, with none that has more than `PART_BYTES` of artifacts."""
+    with closing(events):
+        for event in events:
+            room = PART_BYTES
+            for name in list(event.artifacts) if isinstance(event, Finished) else ():
+                assert isinstance(event, Finished)
+                if len(event.artifacts[name]) <= room:
+                    room -= len(event.artifacts[name])
+                    continue
+                data, event.artifacts[name] = event.artifacts[name], b""
+                for start in range(0, len(data), PART_BYTES):
+                    yield ArtifactPart(event.trial.id, name, data[start : start + PART_BYTES])
+            yield event

@@ -230,9 +230,11 @@ class Runner:
     def _environment_id(self, call: Call) -> str:
         """Return a digest that trials share if their libraries must have equal versions."""
         environment, setup = self._settings.task.environment(call), self._settings.setup
-        parts = [environment.python, dict(environment.env)]
+        parts: list[object] = [environment.python, dict(environment.env)]
         setups = [setup.environment(call.setup)] if setup and call.setup else []
-        parts += [[one.packages, one.commit] for one in [environment, *setups] if one.needs_building]
+        parts += [
+            [one.packages, one.commit, one.build] for one in [environment, *setups] if one.needs_building
+        ]
         return identity(re.sub(r"\*+", "*", repr(self.secrets.mask_output(parts))))
 
     def bare_trial(

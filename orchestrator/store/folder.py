@@ -101,13 +101,18 @@ class Folder:
         with replacing(self.manifest) as part:
             part.write_bytes(schema.dump(RunManifest(plan=plan, **notes)))
 
+    def append(self, name: str, content: bytes) -> None:
+        """Add to one of a trial's files, which may come in parts."""
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with (self.path / name).open("ab") as file:
+            file.write(content)
+
     def keep(self, trial_id: str, log: bytes, artifacts: dict[str, bytes]) -> dict[str, str | None]:
         """Write a trial's files, and return the columns that hold their paths."""
         log_path, artifacts_path = f"logs/{trial_id}.log", f"artifacts/{trial_id}"
         files = {f"{artifacts_path}/{name}": content for name, content in artifacts.items()}
         for name, content in (files | {log_path: log}).items():
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.path / name).write_bytes(content)
+            self.append(name, content)
         return {"trial__log": log_path, "trial__artifacts": artifacts_path if artifacts else None}
 
 

@@ -66,7 +66,6 @@ def test_a_requirement_that_resolves_differently_is_noticed(repo, wheels):
         ("gadget=={w}", "1", "unknown axis"),
         ("gadget=={v}", 1.1, "as text"),
         ("{v}", "--index-url=x", "is not a requirement"),
-        ("gadget @ https://me:{v}@example.com/g.whl", "word", "no password"),
     ],
 )
 def test_bad_requirements(template, value, message):

@@ -59,6 +59,7 @@ class CommandSubject(Subject):
         patterns = {name: metrics.pattern(name, text) for name, text in command.metrics.items()}
         self.function = kind(line, str(folder), patterns, objective, command.check_output, command.results)
         self.name, self.program, self.words = short_name(line), line.words[0], tuple(line.words)
+        self.assigned = tuple(line.stored.values())
 
         wanted = {name: str(value) for name in HARDWARE if (value := getattr(command, name)) is not None}
         named = {name: placeholders.alone(text) or text for name, text in wanted.items()}
@@ -151,19 +152,8 @@ class CommandSubject(Subject):
             code=facts,
             inputs=frozenset(fixed.paths(is_revised) - fixed.code - fixed.modules.keys()),
             prepare=source.pickled(self.function.check),
-            warnings=line.warnings + self._checkout_warnings(is_revised),
+            warnings=line.warnings,
         )
-
-    def _checkout_warnings(self, is_revised: IsRevised) -> list[str]:
-        """Return a warning for each path into the user's own checkout, in which no revision is."""
-        words = [*self._template.words, *self._template.stored.values()]
-        return [
-            f"{path} is your own checkout's at every revision; a relative path would be the revision's"
-            for word in words
-            for path in re.findall(r"(?<![^\s=:'\"])[/~][^\s:'\"]+", word)
-            if is_revised(code.path_of(path, self._folder) / "any")
-            and not Path(path).name.startswith("python")
-        ]
 
 
 def count(name: str, text: str) -> int | str:

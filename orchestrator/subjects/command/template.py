@@ -14,7 +14,6 @@ from orchestrator.model.placeholders import FOLDER, PORT, SEVERAL
 
 UNKNOWN = "\0"  # no argument can hold it
 OF_TRIAL = (FOLDER, PORT)
-ON, OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 OPERATOR = re.compile(r"[|&;<>`]+|\$\(")
@@ -56,7 +55,9 @@ class Template:
         words: list[str] = []
         for before, word in pairwise(["", *self.words]):
             if several := SEVERAL.fullmatch(word):
-                words += arguments_for(several, values.get(several["name"]))
+                words += placeholders.several(
+                    several["name"], several["switched"], values.get(several["name"])
+                )
             elif not self._is_absent(word, values):
                 words.append(self.filled(word, values))
             elif not re.match(r"-|[^=]+=", word):
@@ -82,19 +83,6 @@ class Template:
         assigned = variables.expand(self.assignments(filled), os.environ)
         words = [re.sub(rf"\S*{UNKNOWN}\S*", "", word) for word in self.arguments(filled)]
         return words, {name: text for name, text in assigned.items() if UNKNOWN not in text}
-
-
-def arguments_for(several: re.Match[str], value: Any) -> list[str]:
-    """Return what `{axis...}` or `{axis?--flag}` stands for. Quotes group words, and nothing is expanded."""
-    switched, text = several["switched"], str(value)
-    if value is None or (switched and text.lower() in OFF):
-        return []
-    if switched and text.lower() not in ON:
-        raise BadInput(f"{several['name']} switches {switched}, so it is on or off, not {text!r}")
-    try:
-        return shlex.split(switched or text)
-    except ValueError as error:
-        raise BadInput(f"cannot split {switched or text!r} into arguments: {error}") from None
 
 
 def parse(line: str, given: Collection[str] = (), optional: Collection[str] = ()) -> Template:

@@ -77,14 +77,14 @@ class FunctionSubject(Subject):
         used = code.closure(wanted, list(dict.fromkeys(folders)), is_anywhere=True)
         used = {file: root for file, root in sorted(used.items()) if file != sweep_file}
 
-        facts, state = {"the task's code": code.digest(parts)}, driver_state.DriverState()
+        facts, state = {"the task's code": code.to_digest(parts)}, driver_state.DriverState()
         for file in (file for file in used if not is_revised(file)):
             name = f"the task's code in {file.relative_to(used[file])}"  # two folders may have this name
             facts[name] = code.digest([facts.get(name, ""), code.code_digest(code.parse(file).body)])
         if place:
             state = driver_state.find(sys.modules[place.module], place.name, used.keys() - {place.file})
         for name, value in state.values.items():
-            facts[f"the task's setting {name}"] = code.digest(Description(value, sweep_file).parts)
+            facts[f"the task's setting {name}"] = code.to_digest(Description(value, sweep_file).parts)
 
         packages: dict[str, bytes] = {}
         for other in (one for one in places if one.root != home):
