@@ -95,7 +95,7 @@ def users_roots(top: str) -> list[Path]:
     if not spec:
         return []
     places = spec.submodule_search_locations or [spec.origin or ""] * spec.has_location
-    return [Path(place).resolve().parent for place in places if place and is_users(place)]
+    return [Path(place).resolve().parent for place in places if place and is_users(str(place))]
 
 
 def digest(parts: Iterable[str | bytes]) -> str:

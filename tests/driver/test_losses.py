@@ -30,7 +30,7 @@ def test_a_ray_jobs_results_go_outside_the_folder_that_ray_deletes(tmp_path, mon
     copy = tmp_path / "runtime_resources" / "working_dir_files" / "_ray_pkg_1"
     copy.mkdir(parents=True)
     monkeypatch.chdir(copy)
-    folder = open_session(Sweep(dict, grid()), Options.checked(out="runs/mine")).folder
+    folder = open_session(Sweep(lambda n: {}, grid(n=1)), Options.checked(out="runs/mine")).folder
     assert folder.path == Path.home() / "runs" / "mine"
 
 
@@ -63,7 +63,8 @@ def test_the_next_start_removes_a_killed_ones_folders_and_no_other(tmp_path, mon
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     (tmp_path / "ray-of-somebody-else").mkdir()
-    code = "from orchestrator.model.scratch import *\nwith scratch_folder('raysweep-') as f: print(f, flush=True); input()"
+    code = "from orchestrator.model.scratch import *\n"
+    code += "with scratch_folder('raysweep-') as f: print(f, flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as owner:
         theirs = Path(owner.stdout.readline().strip())

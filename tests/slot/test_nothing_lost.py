@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.cli.run import load_sweep
-from orchestrator.model.secrets import is_secret
+from orchestrator.model.secrets import is_secret_variable
 from orchestrator.slot.code_copy import CodeCopy
 from tests.kit import on_a_slot, sweep_of, write_sweep
 
@@ -156,8 +156,8 @@ def test_an_output_that_has_no_home_is_named_once(tmp_path):
 
 def test_which_names_are_secret():
     secret = "HF_TOKEN API_KEYS AUTHORIZATION DB_PASSWORD2 GITHUB_TOKENS SECRETSTRING apikey TOKENIZER_KEY"
-    assert all(map(is_secret, secret.split()))
-    assert not any(map(is_secret, ["TOKENIZER", "GIT_AUTHOR_NAME", "SSH_AUTH_SOCK", "HOME"]))
+    assert all(map(is_secret_variable, secret.split()))
+    assert not any(map(is_secret_variable, ["TOKENIZER", "GIT_AUTHOR_NAME", "SSH_AUTH_SOCK", "HOME"]))
 
 
 def test_a_secret_in_an_artifacts_name_is_masked_and_loses_no_file(tmp_path, monkeypatch):
