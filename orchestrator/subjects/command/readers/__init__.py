@@ -7,11 +7,11 @@ from orchestrator.model.readout import Readout
 from orchestrator.subjects.command.readers import (
     aiperf,
     any_tool,
+    bench_serving,
     google_benchmark,
     llama_bench,
     nvbench,
     pytest_benchmark,
-    vllm,
 )
 from orchestrator.subjects.command.readers.formats import parse
 from orchestrator.subjects.command.readers.parts import Unreadable
@@ -20,7 +20,7 @@ TOOLS = {
     "llama-bench": llama_bench,
     "Google Benchmark": google_benchmark,
     "pytest-benchmark": pytest_benchmark,
-    "vllm bench serve": vllm,
+    "vllm bench serve": bench_serving,
     "aiperf": aiperf,
     "nvbench": nvbench,
 }
