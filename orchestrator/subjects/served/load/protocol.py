@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.subjects.served.load.pace import Stream
 from orchestrator.subjects.served.load.prompts import Prompt
 from orchestrator.subjects.served.load.request import Request
 from orchestrator.subjects.served.load.settings import Load
@@ -61,6 +62,7 @@ class Answer:
         self._request = request
         self._unfinished_line = b""
         self._has_events = False
+        self._stream = Stream()
         self._finish_reason: str | None = None
         self._ended: float | None = None  # when the server said that the answer was over
 
@@ -71,6 +73,8 @@ class Answer:
             if line.startswith(b"data:"):
                 if self._request.first is None or NEWS.search(line):
                     self._read_event(line[5:].strip(), now)
+                else:
+                    self._keep(line, now)
             elif line.startswith(b"error:"):
                 self._fail(f"the server reported an error: {server_message(line[6:])}")
 
@@ -91,6 +95,12 @@ class Answer:
             self._fail("the answer had no tokens")
         elif request.output_tokens < request.asked_tokens and self._finish_reason in ("length", None):
             self._fail("the answer was cut off before output_tokens, as when the server's context is full")
+        else:
+            later = self._stream.later_tokens(request)
+            request.early_tokens = request.output_tokens - later if later else None
+
+    def _keep(self, event: bytes, now: float) -> None:
+        (self._stream.first if now == self._request.first else self._stream.later).append(event)
 
     def _fail(self, cause: str) -> None:
         self._request.error = self._request.error or cause
@@ -105,17 +115,19 @@ class Answer:
             if event.get("error") or event.get("object") == "error":
                 self._fail(f"the server reported an error: {server_message(data)}")
             for choice in event.get("choices") or ():
-                self._read_choice(choice, now)
+                self._read_choice(choice, data, now)
             if usage := event.get("usage"):
                 self._read_usage(usage)
         except (ValueError, AttributeError, TypeError, KeyError):
             self._fail(f"the server sent an event outside the protocol: {server_message(data)}")
 
-    def _read_choice(self, choice: dict[str, Any], now: float) -> None:
-        if self._request.first is None:
-            delta = choice.get("delta") or {}
-            if choice.get("text") or any(delta.get(name) for name in TEXT_FIELDS):
-                self._request.first = now
+    def _read_choice(self, choice: dict[str, Any], event: bytes, now: float) -> None:
+        delta = choice.get("delta") or {}
+        has_text = choice.get("text") or any(delta.get(name) for name in TEXT_FIELDS)
+        if has_text and self._request.first is None:
+            self._request.first = now
+        if self._request.first is not None and (has_text or not choice.get("finish_reason")):
+            self._keep(event, now)
         # The last tokens may have no text, so the end is the finish and not the last text.
         if reason := choice.get("finish_reason"):
             self._finish_reason, self._ended = reason, now
@@ -125,3 +137,5 @@ class Answer:
         request.input_tokens = int(usage["prompt_tokens"])
         request.output_tokens = int(usage["completion_tokens"])
         request.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        details = usage.get("completion_tokens_details") or usage  # SGLang has it beside the other counts
+        self._stream.reasoning_tokens = int(details.get("reasoning_tokens") or 0)

@@ -16,6 +16,7 @@ class Request:
     end: float = math.nan
     input_tokens: int | None = None
     output_tokens: int | None = None
+    early_tokens: float | None = 1  # those made by the time of the first text, if the stream shows how many
     cached_tokens: int | None = None
     error: str | None = None
 
@@ -26,7 +27,7 @@ class Request:
     def milliseconds(self, latency: str) -> float | None:
         """Return its "ttft", "tpot" or "latency". For a failed request all are infinite.
 
-        An answer of one token has no TPOT. Nor has one without any text, whose TTFT is its whole latency.
+        An answer that came all at once has no TPOT. The TTFT of one without any text is its whole latency.
         """
         if self.error:
             return math.inf
@@ -34,9 +35,14 @@ class Request:
             return 1e3 * self.latency_s
         if latency == "ttft":
             return 1e3 * ((self.end if self.first is None else self.first) - self.start)
-        if self.first is None or not self.output_tokens or self.output_tokens == 1:
+        if (
+            self.first is None
+            or self.early_tokens is None
+            or not self.output_tokens
+            or self.output_tokens == 1
+        ):
             return None
-        return 1e3 * (self.end - self.first) / (self.output_tokens - 1)
+        return 1e3 * (self.end - self.first) / (self.output_tokens - self.early_tokens)
 
 
 # It gets a request that has just ended and all that have been sent, and tells whether to send no more.
