@@ -30,6 +30,10 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     text = "for a tool that is not known: where in its JSON the rows are, such as data.runs"
     own.add_argument("--results-rows", metavar="PATH", help=text)
     own.add_argument("--results-key", metavar="FIELD,...", help="and the fields that name a row's case")
+    text = "what to make of several matches or rows: median, mean, p95, min, max, sum or last"
+    own.add_argument("--take", metavar="HOW|NAME=HOW", action="append", default=[], help=text)
+    own.add_argument("--skip", metavar="N", help="first drop this many, such as the steps that warm up")
+    own.add_argument("--decimal", metavar="point|comma", help="the decimal mark, for numbers such as 1,500")
     text = "compare each config with the one that has this value"
     own.add_argument("--baseline", metavar="AXIS=VALUE", action="append", default=[], help=text)
     text = "compare this file, or stdout, with the baseline's; a config that differs is `wrong`"
@@ -38,7 +42,7 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     goal.add_argument(
         "--minimize",
         metavar="METRIC",
-        help="the metric that decides (default: the main one in --results, or wall_s)",
+        help="the metric that decides (default: the main one in --results, or without that wall_s)",
     )
     goal.add_argument("--maximize", metavar="METRIC", help="the same, if more is better")
     text = "state this metric beside the winner, such as kl=lower or accuracy=higher"
@@ -53,7 +57,7 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     run.add_options(parser)
     given = vars(parser.read(argv))
 
-    from orchestrator.subjects.command import result_file
+    from orchestrator.subjects.command import reading, result_file
     from orchestrator.subjects.command.subject import Command
 
     hardware = {name: text for name in NEEDS if (text := given.pop(name)) is not None}
@@ -68,6 +72,7 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
         metrics=pairs("--metric", given.pop("metric")),
         check_output=given.pop("check_output"),
         results=result_file.wanted(*map(given.pop, ("results", "results_rows", "results_key"))),
+        reading=reading.wanted(*map(given.pop, ("take", "skip", "decimal"))),
         **hardware,
     )
     baseline = {axis: Text(text) for axis, text in pairs("--baseline", given.pop("baseline")).items()}

@@ -18,19 +18,21 @@ from orchestrator.plan.definition import Origin, SweepDefinition
 from orchestrator.plan.grid import Exclude, Grid, grid, zipped
 from orchestrator.plan.options import Options, valid
 from orchestrator.strategies import strategy_of
-from orchestrator.subjects.command import metrics, result_file
+from orchestrator.subjects.command import metrics, reading, result_file
 from orchestrator.subjects.command.subject import Command
 from orchestrator.subjects.served.load.settings import Load
 from orchestrator.subjects.served.settings import NO_RANKS, Server
 
 GOALS = ("minimize", "maximize")
 RESULTS = ("results", "results_rows", "results_key")
+READING = ("take", "skip", "decimal")
 KEYS = (
     *("task", "command", "metrics", "check_output", "grid", "zipped", "exclude", "baseline", *GOALS),
     *("server", "load"),
     *("git", "bisect", "build", "fixed", "with"),
     *("each", "require", "costs", "units", "limits", "show", "needs_gpu", *NEEDS),
     *RESULTS,
+    *READING,
 )
 LIMITS = (
     "timeout",
@@ -227,7 +229,7 @@ def of_load(load: YamlNode) -> Load:
 
 
 def refuse_commands_keys(keys: Mapping[str, YamlNode], why: str) -> None:
-    for key in ("metrics", "check_output", *RESULTS, *NEEDS):
+    for key in ("metrics", "check_output", *RESULTS, *READING, *NEEDS):
         if key in keys:
             raise keys[key].error(f"{key} is for a command; {why}")
 
@@ -250,7 +252,29 @@ def of_command(keys: Mapping[str, YamlNode]) -> Command:
             metrics.pattern(name, patterns[name])
     needs = {name: keys[name].text_or_axis(name) for name in NEEDS if name in keys}
     checked = keys["check_output"].text("check_output") if "check_output" in keys else None
-    return Command(line, metrics=patterns, check_output=checked, results=results_of(keys), **needs)
+    return Command(
+        line,
+        metrics=patterns,
+        check_output=checked,
+        results=results_of(keys),
+        reading=reading_of(keys),
+        **needs,
+    )
+
+
+def reading_of(keys: Mapping[str, YamlNode]) -> reading.Reading:
+    """`take` is a way, a way for each name, or a list of those."""
+    given: dict[str, Any] = {name: keys[name].text(name) for name in READING[1:] if name in keys}
+    for node in keys["take"].items() if "take" in keys else ():
+        if isinstance(node.value, dict):
+            ways = [f"{name}={way.text(name)}" for name, way in node.mapping("take").items()]
+        else:
+            ways = [node.text("take")]
+        given.setdefault("take", []).extend(ways)
+    for name, value in given.items():
+        with keys[name].blamed():
+            reading.wanted(**{name: value})
+    return reading.wanted(**given)
 
 
 def results_of(keys: Mapping[str, YamlNode]) -> result_file.Results | None:

@@ -4,10 +4,11 @@ import socket
 from dataclasses import dataclass, field, replace
 
 from orchestrator.analysis.words import and_more, plural
-from orchestrator.driver.guards.outputs import NEVER_COMPARED, awaiting_comparison
+from orchestrator.driver.guards.outputs import NEVER_COMPARED, awaiting_comparison, open_choice
 from orchestrator.driver.guards.places import REMEDY, changed, versions_of
 from orchestrator.driver.job import Job
 from orchestrator.errors import BadInput
+from orchestrator.model.columns import CODE
 from orchestrator.model.plan import Plan, VerdictRule
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
@@ -63,6 +64,16 @@ def resumption(state: RunState, job: Job, earlier: RunManifest | None) -> Resump
     then = Earlier(state.history.counted(), earlier.recipes)
     found.rerun(awaiting_comparison(state, plan.configs), NEVER_COMPARED)
     good = [trial for trial in state.history.counted() if trial.status is Status.OK]
+    # Whoever was asked for a choice had to change the command, and the choice may change what was read.
+    last = next(reversed(state.history.trials.values()), None)
+    was_asked = last and open_choice(last) and not options.allow_changes
+    outdated = {last.columns.get(CODE)} - {recipe.code_id} if last and was_asked else set()
+    found.rerun(
+        [trial for trial in good if trial.columns.get(CODE) in outdated],
+        "run again, as its output is now read in another way",
+        "The output is now read in another way, so the earlier trials run again.",
+    )
+    good = [trial for trial in good if trial.columns.get(CODE) not in outdated]
     changes = then.code_changes(good[-1], recipe) if good else {}
     own_files: dict[str, list[str]] = {}  # by config
     for key, trial in {trial.key: trial for trial in good if trial.key in plan.configs}.items():

@@ -178,6 +178,12 @@ class Plan:
     def is_search(self) -> bool:
         return bool(self.draw and self.draw.points)
 
+    def rivalry_of(self, key: str) -> str:
+        """Return an id that configs share if one winner is chosen among them."""
+        if self.question.each is None and self.baselines:
+            return self.workload_of(key)
+        return self.values_of(key, [*(self.question.each or []), *self.apart])
+
     def race_of(self, key: str) -> str:
         """Return an id that configs share if they race each other. Without a race, the workload's."""
         if self.policy.race and self.question.each is not None:

@@ -38,6 +38,8 @@ class Question:
     each: list[str] | None = None  # the axes that make a workload. With None, a baseline's configs make one
     require: str | None = None  # a config that fails this never wins
     implied: list[str] = field(default_factory=list)  # clauses that hold unless `require` limits their column
+    # The metrics that say how much work was done, each with the least share of any rival's that can win.
+    amounts: dict[str, float] = field(default_factory=dict)
     where: str | None = None  # the last start asked for the best config that meets this
     costs: dict[str, Better | None] = field(default_factory=dict)  # the metrics to state beside a winner
 

@@ -1,6 +1,6 @@
 """What a program's output holds beyond one set of metrics: its cases, its units and its main metric."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator.model.question import Objective
@@ -26,6 +26,8 @@ class Readout:
     units: dict[str, str] = field(default_factory=dict)  # by metric
     objective: Objective | None = None  # the tool's main metric
     require: str | None = None  # a clause that this process fails, and that a winner should meet
+    amounts: dict[str, float] = field(default_factory=dict)  # see `Question`
+    open_choice: str | None = None  # what the user must say before this output can be read
 
     @staticmethod
     def from_message(data: dict[str, Any] | None) -> "Readout | None":
@@ -34,4 +36,4 @@ class Readout:
             return None
         cases = [Case(**case | {"status": Status(case["status"])}) for case in data["cases"]]
         objective = data["objective"] and Objective(**data["objective"])
-        return Readout(cases, data["units"], objective, data["require"])
+        return replace(Readout(**data), cases=cases, objective=objective)

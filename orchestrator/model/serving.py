@@ -12,6 +12,8 @@ REQUEST_RATE = "requests_per_s"
 TOKEN_RATE = "output_tokens_per_s"
 INPUT_TOKENS = "mean_input_tokens"
 OUTPUT_TOKENS = "mean_output_tokens"
+ANSWER_SHARE, PROMPT_SHARE = "answer_share", "prompt_share"  # of the tokens that a load asked for
+SHORTEST_SHARE = 0.9  # of a rival's tokens, for a config to win. Answers that end by themselves vary a little
 
 UNITS = {
     CAPACITY: "requests/s",

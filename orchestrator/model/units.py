@@ -1,5 +1,6 @@
 """Units: converting times, sizes and a few rates, and printing them beside names."""
 
+import re
 from collections.abc import Mapping
 from fractions import Fraction
 
@@ -13,6 +14,7 @@ TIMES = {
     Fraction(60): "min mins minute minutes",
     Fraction(3600): "h hour hours",
 }
+TIME_WORDS = ("time", "latency", "duration", "elapsed", "runtime")  # at the end of a name
 DECIMAL = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15}
 BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 PREFIXES = {
@@ -46,6 +48,17 @@ ENDINGS = {"ns": "ns", "us": "us", "ms": "ms", "s": "s", "kib": "KiB", "mib": "M
 
 OF_TELEMETRY = {name: "GiB" for name in TELEMETRY if name.endswith("_gb")}
 OF_TELEMETRY |= {"gpu__energy_j": "J", "gpu__temperature_c": "°C"}
+
+
+def is_time(metric: str, unit: str | None) -> bool:
+    """Return whether a metric is a duration: by its unit, or without one by its name."""
+    if unit:
+        return can_convert(unit, "s")
+    words = re.split(r"[\W_]+", metric.lower())
+    is_rate = words[-2:-1] == ["per"] or "/" in metric
+    return not is_rate and (
+        (can_convert(words[-1], "s") and words[-1] not in ("min", "h")) or words[-1] in TIME_WORDS
+    )
 
 
 def can_convert(unit: str, wanted: str) -> bool:

@@ -11,7 +11,7 @@ from orchestrator.model.plan import FIRST_REPEATS
 from orchestrator.model.question import Question
 from orchestrator.model.values import is_number, is_positive
 from orchestrator.results.config_result import RaceRole, estimates
-from orchestrator.results.requirements import Requirement
+from orchestrator.results.requirements import Requirement, did_less
 from orchestrator.results.state import RunState
 from orchestrator.stats.verdict import survivors
 
@@ -75,7 +75,7 @@ def eligible(state: RunState, keys: list[str], rounds: int) -> list[str] | None:
     sweep's `derive`, and its driver has not yet journalled this round.
     """
     plan, question = state.plan, state.plan.question
-    if not (question.require or question.where or question.implied):
+    if not (question.require or question.where or question.implied or question.amounts):
         return keys
     needed = list(dict.fromkeys([*keys, *(plan.pairs[key] for key in keys if key in plan.pairs)]))
     rows = {key: early_values(state, key, rounds) for key in needed}
@@ -85,9 +85,12 @@ def eligible(state: RunState, keys: list[str], rounds: int) -> list[str] | None:
         rows = {key: row | derived[key] for key, row in rows.items()}
     columns = {name for row in rows.values() for name in row}
     wanted = [Requirement(question, columns), Requirement(Question(require=question.where), columns)]
+    less = did_less(plan, rows)
 
     def passes(key: str) -> bool:
-        return not any(one.why_not(rows[key], rows.get(plan.workload_of(key), {})) for one in wanted)
+        return key not in less and not any(
+            one.why_not(rows[key], rows.get(plan.workload_of(key), {})) for one in wanted
+        )
 
     try:
         return list(filter(passes, keys))

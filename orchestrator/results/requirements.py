@@ -5,7 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from orchestrator.errors import BadInput
 from orchestrator.model import constraint
 from orchestrator.model.columns import Row
+from orchestrator.model.plan import Plan
 from orchestrator.model.question import Question
+from orchestrator.model.status import Status
+from orchestrator.model.values import is_number
 
 
 class Requirement:
@@ -40,12 +43,35 @@ def breaks(clause: constraint.Clause, values: Row) -> bool:
     return values.get(clause.column) is not None and bool(clause.why_not(values, {}))
 
 
-def unmet(question: Question, rows: Sequence[Row], kinds: Mapping[str, type]) -> list[str | None]:
+def did_less(plan: Plan, rows: Mapping[str, Row]) -> dict[str, str]:
+    """Return why each config that did less work than a rival cannot win. `rows` go by the config's id."""
+    stated, found = Requirement(plan.question, ()).stated, {}
+    for column, share in plan.question.amounts.items():
+        if stated.bounds(column):
+            continue
+        done = {key: row[column] for key, row in rows.items() if is_number(row.get(column))}
+        sound = [key for key in done if not Status(rows[key].get("status", Status.OK)).is_failure]
+        most = {plan.rivalry_of(key): key for key in sorted(sound, key=done.__getitem__)}
+        for key, own in done.items():
+            rival = most.get(plan.rivalry_of(key), key)
+            if own < share * done[rival]:
+                found[key] = (
+                    f"it did less: {column} is {own:.6g}, against {done[rival]:.6g} for "
+                    f"{plan.label(plan.configs[rival])} (to allow that, limit {column} in require)"
+                )
+    return found
+
+
+def unmet(plan: Plan, rows: Sequence[Row], kinds: Mapping[str, type]) -> list[str | None]:
     """Return why each row of the results fails, or None where it passes. `kinds` has each column's type."""
-    requirement = Requirement(question, kinds)
+    requirement = Requirement(plan.question, kinds)
     try:
         requirement.stated.check(kinds)
     except BadInput as error:
         return [f"it cannot be checked: {error}"] * len(rows)
     by_id = {row["config__id"]: row for row in rows}
-    return [requirement.why_not(row, by_id.get(row.get("config__baseline"), {})) for row in rows]
+    less = did_less(plan, by_id)
+    return [
+        requirement.why_not(row, by_id.get(row.get("config__baseline"), {})) or less.get(row["config__id"])
+        for row in rows
+    ]

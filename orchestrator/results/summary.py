@@ -10,6 +10,7 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.ranks import EFFICIENCY, RANKS, SCALING_AXIS, WEAK_EFFICIENCY
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
+from orchestrator.model.values import is_number
 from orchestrator.results.config_result import ConfigResult, NoteCode, estimates
 from orchestrator.results.judge import Judge
 from orchestrator.results.requirements import breaks, implied
@@ -127,6 +128,11 @@ def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]
         for clause in implied(state.plan.question):
             if any(breaks(clause, trial.metrics) for trial in side.values()):
                 found.append(f"some of {whose} repeats fail {clause}")
+    for column, share in state.plan.question.amounts.items():
+        amounts = [(ours.value(column), base.value(column)) for ours, base in pairs]
+        own, other = (sum(pair[side] for pair in amounts if all(map(is_number, pair))) for side in (0, 1))
+        if min(own, other) < share * max(own, other):
+            found.append(f"{'it' if own < other else 'its baseline'} did less, by {column}")
     if failure := state.failure(baseline):
         found.append(f"it rests on the good repeats of a baseline that is {failure.status}")
     elif state.why_wrong(baseline):

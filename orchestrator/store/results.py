@@ -43,9 +43,9 @@ def results_table(plan: Plan, rows: Sequence[Row]) -> pa.Table:
         fixed |= WITH_OUTPUTS
     built = table(rows, plan.axes, fixed)
     built = built.select([name for name in built.column_names if name != "require__failed"])
-    if not (plan.question.require or plan.question.implied):
+    if not (plan.question.require or plan.question.implied or plan.question.amounts):
         return built
-    reasons = requirements.unmet(plan.question, built.to_pylist(), kinds(built.schema))
+    reasons = requirements.unmet(plan, built.to_pylist(), kinds(built.schema))
     is_worth_a_column = plan.question.require or any(reasons)
     return (
         built.append_column("require__failed", pa.array(reasons, pa.string())) if is_worth_a_column else built

@@ -13,6 +13,7 @@ from orchestrator.cli.main import main
 from orchestrator.plan import code
 from orchestrator.plan.axes import Text
 from orchestrator.subjects.command import child, metrics, printed_json
+from orchestrator.subjects.command.reading import Reading
 from tests.kit import command_sweep, job_of, on_a_slot, words_of
 
 PYTHON = shlex.quote(sys.executable)
@@ -83,11 +84,11 @@ def test_each_way_to_end_is_a_status(tmp_path):
     assert (silent.status, silent.error.startswith("nothing in the output matches")) == ("error", True)
 
 
-def test_metrics_come_from_the_last_match_and_the_last_json_line():
+def test_metrics_come_from_every_match_and_every_json_line():
     output = metrics.plain(b'{"a": 1}\r\n10 it/s\r\x1b[32m12.5 it/s\x1b[0m\n{"a": 2}\n{not json\nbye')
     patterns = {"rate": metrics.pattern("rate", r"(\S+) it/s"), "e": metrics.pattern("e", r"err=(\S+)")}
-    assert metrics.read(output, "err=1e-3", patterns) == ({"rate": 12.5, "e": 0.001}, {})
-    assert printed_json.metrics(output) == {"a": 2}
+    assert metrics.read(output, "err=1e-3", patterns) == ({"rate": [10, 12.5], "e": [0.001]}, {})
+    assert printed_json.columns(output, Reading()) == {"a": [1, 2]}
 
 
 def test_a_flood_of_output_keeps_its_first_and_last_lines(tmp_path, monkeypatch, capfd):

@@ -11,10 +11,13 @@ from hypothesis import strategies as st
 from orchestrator.model.question import Objective
 from orchestrator.subjects.command import readers
 from orchestrator.subjects.command.readers.parts import Unreadable
+from orchestrator.subjects.command.reading import NeedsChoice, Reading
 
 
-def read(data, path=None, key=()):
-    return readers.read(data if isinstance(data, str) else json.dumps(data, indent=2), path, key)
+def read(data, path=None, key=(), stdout=b"", **choices):
+    return readers.read(
+        data if isinstance(data, str) else json.dumps(data, indent=2), path, key, Reading(**choices), stdout
+    )
 
 
 def main_values(readout):
@@ -123,8 +126,66 @@ def test_vllm_counts_its_failed_requests():
     assert read(row | {"completed": 7}).require == "failed==0"
     none = read(row | {"completed": 0, "errors": ["refused"]})
     assert main_values(none) == {"": ("error", "every request failed. refused")}
-    with pytest.raises(Unreadable, match="2 runs"):
-        read(as_lines([row, row]))
+    runs = as_lines([row, row | {"completed": 7, "output_throughput": 1000.0}, row])
+    with pytest.raises(NeedsChoice, match=r"--take .*--results-key"):
+        read(runs)
+    assert read(runs, take={"": "median"}).cases[0].metrics["failed"] == 3
+
+
+SGLANG = {"dataset_name": "random", "completed": 3, "total_output_tokens": 48, "output_throughput": 9.0}
+
+
+@pytest.mark.parametrize("key", [(), ("dataset_name",)])
+def test_sglangs_failed_requests_are_counted_from_its_errors(key):
+    readout = read(SGLANG | {"errors": ["", "reset", "", "", ""], "p99_tpot_ms": 0.0}, key=key)
+    metrics = readout.cases[0].metrics
+    assert (metrics["failed"], metrics["mean_output_tokens"], metrics["p99_tpot_ms"]) == (2, 16, None)
+    assert (readout.require, list(readout.amounts)) == ("failed==0", ["mean_output_tokens"])
+
+
+def test_without_its_errors_sglangs_arguments_or_a_rival_show_failures():
+    printed = b"benchmark_args=Namespace(backend='sglang', num_prompts=10, seed=1)\n"
+    assert read(SGLANG, stdout=printed).cases[0].metrics["failed"] == 7
+    assert read(SGLANG).amounts["completed"] == 1
+
+
+def test_hyperfine_names_its_commands_only_if_there_are_several():
+    entry = {"command": "./new", "mean": 0.5, "user": 0.1, "system": 0.0}
+    whole = entry | {"times": [0.4, 0.6], "exit_codes": [0, 0]}
+    assert main_values(read({"results": [whole]})) == main_values(read(as_csv([entry]))) == {"": 0.5}
+    assert main_values(read({"results": [whole, whole | {"command": "b", "exit_codes": [0, 2]}]})) == {
+        "./new": 0.5,
+        "b": ("error", "1 of its 2 runs failed, the first with status 2"),
+    }
+    killed = {"results": [whole | {"exit_codes": [None]}]}
+    assert read(killed, "results", ("command",)).cases[0].status == "error"
+
+
+GO = """goos: linux
+pkg: example.org/m
+BenchmarkGet/size=8,hit=true-2 \t 400\t 250.0 ns/op\t 0.01 MB/s\t 32 B/op
+BenchmarkGet/size=8,hit=true-2 \t 400\t 350.0 ns/op\t 0.01 MB/s\t 32 B/op
+BenchmarkNoisy-2 \thello
+       3\t   1107346 ns/op
+--- BENCH: BenchmarkNoisy-2
+--- SKIP: BenchmarkAVX
+PASS
+"""
+
+
+def test_go_test_as_text_and_as_events():
+    events = [{"Action": "output", "Package": "m", "Output": GO[i : i + 20]} for i in range(0, len(GO), 20)]
+    get = "BenchmarkGet/size=8,hit=true"
+    expected = {get: 300, "BenchmarkNoisy": 1107346, "BenchmarkAVX": ("unsupported", "it was skipped")}
+    assert main_values(read(GO)) == main_values(read(as_lines(events))) == expected
+    best = read(GO, take={"": "min"}).cases[0]
+    assert (best.metrics["ns_per_op"], best.metrics["B_per_op"]) == (250, 32)
+    assert best.series["ns_per_op"] == [250, 350]
+    assert "BenchmarkNoisy-4" in main_values(read(GO.replace("Noisy-2", "Noisy-4")))
+    assert "example.org/n BenchmarkNoisy" in main_values(read(GO + GO.replace("org/m", "org/n")))
+    assert main_values(read(GO + "--- FAIL: BenchmarkNoisy-2\nFAIL"))["BenchmarkNoisy"][0] == "error"
+    with pytest.raises(Unreadable, match="did not finish: panic"):
+        read(GO.replace("PASS", "panic: test timed out"))
 
 
 def test_aiperf_gives_each_statistic_its_unit():
@@ -140,6 +201,7 @@ def test_aiperf_gives_each_statistic_its_unit():
     failing = export | {"error_request_count": {"unit": "requests", "avg": 2.0}}
     assert read(failing).require == "error_request_count.avg==0"
     assert read(export | {"was_cancelled": True}).cases[0].status == "error"
+    assert [read(export | {"is_complete": x}).cases[0].status for x in (True, False)] == ["ok", "error"]
 
 
 @given(
@@ -167,7 +229,7 @@ def test_rows_may_be_nested_and_have_several_keys():
 def test_csv_as_people_save_it():
     text = "Results, of today;;\r\n\r\nversion ; ms;note\r\n3.10; 12.5;\r\n;;\r\n3.1;12,5;x\r\n"
     cases = read(text, key=("version",)).cases
-    assert [(case.name, case.metrics["ms"]) for case in cases] == [("3.10", 12.5), ("3.1", "12,5")]
+    assert [(case.name, case.metrics["ms"]) for case in cases] == [("3.10", 12.5), ("3.1", 12.5)]
 
 
 @pytest.mark.parametrize("key", [(), ("test",)])
@@ -191,8 +253,12 @@ def test_google_benchmarks_csv_has_short_rows_for_errors():
         ("-----\nBenchmark   Time\nFill/8   3 ns\n", (), "no rows"),
         ('[\n{"ms": 1},\n{"ms": 2}\n', (), "cut off: .* line 4"),
         ('{"t": "a", "ms": 1}\n{"t": "b", "ms": ', ("t",), "cut off: .* line 2"),
-        ('{"ms": 1.5, "t": "a"}\n{"ms": 2.5, "t": "b"}', (), "as in --results-key t "),
-        ("t,n,ms\na,1,1.5\na,2,2.5", ("t",), "2 rows are called 'a'.* --results-key n "),
+        ('{"tool": "x", "note": "fine"}', (), "no metric"),
+        (
+            "test a ... bench: 250 ns/iter\ntest result: ok. 0 passed; 0 failed\n\n" * 2,
+            (),
+            "no rows",
+        ),
         ("test,ms\na,1", ("tset",), "the nearest is 'test'"),
         ("t,ms\na,1\nb,1,500\nc,2", ("t",), "line 3 has 3 fields"),
         ("t,ms\na,1\nb,1,500", ("t",), "line 3 has 3 fields"),
@@ -205,3 +271,30 @@ def test_google_benchmarks_csv_has_short_rows_for_errors():
 def test_what_cannot_be_read_says_why(text, key, message):
     with pytest.raises(Unreadable, match=message):
         read(text, key=key)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "message"),
+    [
+        ('{"ms": 1.5, "t": "a"}\n{"ms": 2.5, "t": "b"}', (), "--take .* as in --results-key t "),
+        ("t,n,ms\na,1,1.5\na,2,2.5", ("t",), "--take .* --results-key n "),
+        ('{"version": 2, "runs": [{"ms": 1}]}', (), "--results-rows runs"),
+        ("t;ms\na;1,500\nb;0,950", ("t",), "1500 or 1.5.* --decimal"),
+        ("t;ms;kl\na;1.024;0,5", ("t",), "beside 0,5 .* --decimal"),
+        ('{"ms": "1,500"}', (), "--decimal"),
+    ],
+)
+def test_what_is_ambiguous_names_its_flag(text, key, message):
+    with pytest.raises(NeedsChoice, match=message):
+        read(text, key=key)
+
+
+def test_choices_apply_to_the_rows_of_each_case():
+    text = "t;ms;shape\na;9.000;1,128\nb;7;\na;1,500;\nb;1.024;\na;0,5;"
+    cases = read(text, key=("t",), take={"ms": "mean"}, skip=1, decimal="comma").cases
+    assert [(case.metrics["ms"], case.series["ms"]) for case in cases] == [
+        (1, [9000, 1.5, 0.5]),
+        (1024, [7, 1024]),
+    ]
+    (case,) = read("ms;shape\n1.024;1,128", needed=frozenset(["ms"])).cases
+    assert case.metrics == {"ms": 1.024, "shape": "1,128"}

@@ -15,6 +15,7 @@ from orchestrator.cli.run import load_sweep
 from orchestrator.measure.recorder import recorder
 from orchestrator.results.cases import by_case
 from orchestrator.subjects.command import checked_output, metrics, printed_json
+from orchestrator.subjects.command.reading import Reading
 from orchestrator.subjects.command.result_file import Results
 from orchestrator.subjects.command.template import parse
 from tests.kit import Bench, command_sweep, job_of, on_a_slot
@@ -29,21 +30,21 @@ def fresh_recorder(monkeypatch):
 @pytest.mark.parametrize(
     ("output", "expected", "note"),
     [
-        ('{\n  "ms": 12.5\n}\n', {"ms": 12.5}, None),
-        ('[{"ms": 12.5}]', {"ms": 12.5}, None),
+        ('{\n  "ms": 12.5\n}\n', {"ms": [12.5]}, None),
+        ('[{"ms": 12.5}]', {"ms": [12.5]}, None),
         (
             '[INFO] go\n{\n "ms": 12.5,\n "w": [\n  {"ms": 70}\n ]\n}\nbye',
-            {"ms": 12.5, "w": [{"ms": 70}]},
+            {"ms": [12.5], "w": ["[{'ms': 70}]"]},
             "'w'",
         ),
-        ('{"ms": 1}\n{"ms": 2}\n{"not json\n', {"ms": 2}, "all but the last"),
-        ('[\n{"ms": 1},\n{"ms": 2}\n]', {"ms": 2}, "all but the last"),
-        ('{"ms": 1}{"kl": 2} {"n": 3}', {"ms": 1, "kl": 2, "n": 3}, None),
-        ('{"event": "start"}\n{"ms": 1}\n{"ms": 9} was a guess', {"ms": 1}, None),
+        ('{"ms": 1}\n{"ms": 2}\n{"not json\n', {"ms": [1, 2]}, None),
+        ('[\n{"ms": 1},\n{"ms": 2}\n]', {"ms": [1, 2]}, None),
+        ('{"ms": 1}{"kl": 2} {"n": null}', {"ms": [1], "kl": [2], "n": [None]}, None),
+        ('{"event": "start"}\n{"ms": 1}\n{"ms": 9} was a guess', {"ms": [1]}, None),
     ],
 )
-def test_json_is_read_whole_and_dropped_rows_get_a_note(output, expected, note):
-    assert printed_json.metrics(output) == expected
+def test_json_is_read_whole_and_nested_rows_get_a_note(output, expected, note):
+    assert printed_json.columns(output, Reading()) == expected
     assert [note in warning for warning in recorder.warnings] == ([True] if note else [])
 
 
@@ -70,7 +71,7 @@ def test_a_checked_output_leaves_out_whole_documents_and_units():
 )
 def test_a_pattern_captures_a_unit(name, pattern, output, value, unit):
     values, units = metrics.read(output, "", {name: metrics.pattern(name, pattern)})
-    assert (values[name], units.get(name)) == (value, unit)
+    assert (values[name], units.get(name)) == ([value], unit)
 
 
 def test_an_axis_switches_a_flag_or_stands_for_several_words():
@@ -111,6 +112,10 @@ def test_quoted_words_arrive_as_typed(words):
         (["run", "--results", "{trial__dir}/out.json"], "must name it too"),
         (["run", "--results", "stdout", "--check-output", "stdout"], "cannot be checked"),
         (["run", "--results", ""], "empty"),
+        (["run", "--take", "ms=medain"], "the nearest is 'median'"),
+        (["run", "--take", "min", "--take", "max"], "both min and max"),
+        (["run", "--skip", "1.5"], "a whole number"),
+        (["run", "--decimal", ","], "point or comma"),
     ],
 )
 def test_bad_input_is_refused(arguments, message, capsys, tmp_path):

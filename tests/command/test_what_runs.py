@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from orchestrator import BadInput, grid
 from orchestrator.cli.run import load_sweep
-from orchestrator.measure.recorder import recorder
 from orchestrator.model import variables
 from orchestrator.model.config import identity
 from orchestrator.slot.written import FolderWatch
@@ -107,15 +106,10 @@ def test_what_an_untyped_axis_would_misread_is_refused(tmp_path, axis, message):
         from_yaml(tmp_path, f"task: loose.py:bench\ngrid: {{x: {axis}}}")
 
 
-def test_a_comma_that_could_be_decimal_is_explained(monkeypatch):
-    monkeypatch.setattr(recorder, "warnings", [])
+def test_a_number_is_read_without_its_colours():
     patterns = {"ms": metrics.pattern("ms", r"took (\S+) ms")}
-    assert metrics.read(metrics.plain(b"took \x1b[1m1,041.5\x1b(B\x1b[m ms"), "", patterns)[0] == {
-        "ms": 1041.5
-    }
-    assert not recorder.warnings
-    assert metrics.read("took 41,500 ms", "", patterns)[0] == {"ms": 41500}
-    assert "thousands separator" in recorder.warnings[0]
+    output = metrics.plain(b"took \x1b[1m1,041.5\x1b(B\x1b[m ms")
+    assert metrics.read(output, "", patterns)[0] == {"ms": [1041.5]}
 
 
 def test_a_rewrite_is_seen_and_an_append_is_not(tmp_path):

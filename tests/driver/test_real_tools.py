@@ -1,4 +1,4 @@
-"""`--results` with the real llama-bench, Google Benchmark and pytest-benchmark, on a real cluster."""
+"""`--results` with the real benchmark tools, on a real cluster."""
 
 import json
 import shlex
@@ -12,6 +12,7 @@ import pytest
 from orchestrator import load
 from orchestrator.cli.main import main
 from orchestrator.subjects.command import readers
+from orchestrator.subjects.command.reading import Reading
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 GOOGLE = """
@@ -28,6 +29,13 @@ static void Odd_mean(benchmark::State& state) {
 }
 BENCHMARK(Odd_mean)->UseManualTime();
 BENCHMARK_MAIN();
+"""
+GO = """package m
+import ("fmt"; "testing")
+func BenchmarkGet(b *testing.B) {
+  b.Run("size=8,hit=true", func(b *testing.B) { b.ReportMetric(250, "ns/op") })
+}
+func BenchmarkNoisy(b *testing.B) { fmt.Println("hello"); b.ReportMetric(7, "ns/op") }
 """
 PYTEST = """
 import os, time, pytest
@@ -86,7 +94,7 @@ def test_google_benchmark(tmp_path, capsys):
 
     as_csv = line.replace("{speed}", "2") + " --benchmark_out_format=csv"
     subprocess.run(as_csv, shell=True, check=True, capture_output=True)
-    cases = readers.read(Path("out").read_text()).cases
+    cases = readers.read(Path("out").read_text(), None, (), Reading()).cases
     assert [case.error or case.metrics["real_time"] for case in cases] == [5e5, 4e6, "no device"]
 
 
@@ -130,6 +138,28 @@ def test_llama_bench(llama):
         ({"case__name": "pp2"}, True),
         ({"case__name": "tg1"}, True),
     ]
+
+
+@pytest.mark.skipif(not shutil.which("hyperfine"), reason="needs hyperfine")
+def test_hyperfine():
+    line = "hyperfine -N -i --runs 2 --export-{form} {trial__dir}/out 'sleep {s}'"
+    arguments = ["form=json,csv", "s=0.05,x", "--results", "{trial__dir}/out", "--repeats", "1"]
+    main(["cmd", line, *arguments])
+    run = load("runs/hyperfine")
+    good, failed = run.rows("form==json")
+    assert good["mean"] == json.loads(kept(run, good, "out"))["results"][0]["mean"]
+    assert failed["error"] == "2 of its 2 runs failed, the first with status 1"
+    assert run.rows("form==csv")[0]["mean"] >= 0.05
+
+
+@pytest.mark.skipif(not shutil.which("go"), reason="needs go")
+def test_go(tmp_path):
+    (tmp_path / "go.mod").write_text("module example.org/m\n")
+    (tmp_path / "m_test.go").write_text(GO)
+    line = "CGO_ENABLED=0 go test -vet=off -bench . -benchtime 2x -count 2 -cpu {cpu} {json?-json}"
+    assert main(["cmd", line, "cpu=1,2", "json=on,off", "--results", "stdout", "--repeats", "1"]) == 0
+    found = [(row["case__name"], row["ns_per_op"]) for row in load("runs/go").rows()]
+    assert found == [("BenchmarkGet/size=8,hit=true", 250)] * 4 + [("BenchmarkNoisy", 7)] * 4
 
 
 def test_a_sweep_stops_if_no_results_can_be_read(capsys):

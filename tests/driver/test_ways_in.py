@@ -155,3 +155,16 @@ def test_a_task_defined_in_a_notebook_cell(tmp_path):
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
     assert (tmp_path / "runs" / "work" / "report.html").exists()
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_sweep_stops_for_a_choice_and_goes_on_with_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    line = ["cmd", "echo 2 ms {last} ms", "last=2,3", "--metric", r"ms=(\S+) ms", "--minimize", "ms"]
+    line += ["--repeats", "2", "--max-parallel", "1", "--baseline", "last=2"]
+    assert main(line) == 1
+    assert "last=3: ms has 2 values in one trial (2, 3)" in " ".join(capsys.readouterr().err.split())
+    assert main([*line, "--take", "sum"]) == 0
+    assert [(row["ms"], row["repeats"]) for row in load("runs/echo").rows()] == [(4, 2), (5, 2)]
+    assert main([*line, "--take", "max"]) == 2
+    assert "--take sum → max" in " ".join(capsys.readouterr().err.split())

@@ -2,7 +2,7 @@
 
 from orchestrator.driver.guards.collisions import Collisions
 from orchestrator.driver.guards.guard import Guard
-from orchestrator.driver.guards.outputs import FirstOccurrences, MissingMetric, UncomparedOutputs
+from orchestrator.driver.guards.outputs import FirstOccurrences, MissingMetric, OpenChoice, UncomparedOutputs
 from orchestrator.driver.guards.places import Consistency, LostSlots, Quarantine
 from orchestrator.driver.guards.signals import ShortenedTrials
 
@@ -10,6 +10,7 @@ GUARDS: list[type[Guard]] = [
     Consistency,
     ShortenedTrials,
     FirstOccurrences,
+    OpenChoice,
     MissingMetric,
     Quarantine,
     Collisions,

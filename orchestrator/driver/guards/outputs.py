@@ -10,12 +10,29 @@ from orchestrator.model.output import Agreement, OutputCheck
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial, TrialSpec
 from orchestrator.results.state import RunState
-from orchestrator.slot.events import Event, SlotLoss
+from orchestrator.slot.events import Event, Finished, SlotLoss
 
 FIRST_RESULTS = 3  # good trials, since one config may rightly lack a metric that the others give
 MOST_SHOWN = 10  # of the warnings, and of the faults in outputs, while the sweep runs
 NEVER_COMPARED = "run again, as it was stopped before its output was compared"
 ATTEMPTS = 3  # at a trial and its comparison; then it is the comparison that takes the slot down
+
+
+class OpenChoice(Guard):
+    """Stops a sweep at the first output that can be read in several ways. That trial runs again later."""
+
+    def arriving(self, trial: Trial) -> Actions:
+        if open_choice(trial):
+            yield Rerun([trial], "its output could be read in several ways")
+
+    def heard(self, event: Event) -> Actions:
+        if isinstance(event, Finished) and (choice := open_choice(event.trial)):
+            where = self.state.plan.label(event.trial.config)
+            yield Stop(SweepStopped(f"{where}: {choice}" if where else choice))
+
+
+def open_choice(trial: Trial) -> str | None:
+    return trial.readout.open_choice if trial.readout else None
 
 
 class MissingMetric(Guard):
@@ -36,11 +53,18 @@ class MissingMetric(Guard):
         if self._is_settled or not has_run_well:
             return
         self._without += 1
-        self._is_settled = self._has_it(trial) or self._without == FIRST_RESULTS
+        plan = self.state.plan
+        # Results that cannot be read fail their config, so a small grid has no more trials than configs.
+        enough = (
+            min(FIRST_RESULTS, len(plan.configs))
+            if plan.reads_results and not plan.is_search
+            else FIRST_RESULTS
+        )
+        self._is_settled = self._has_it(trial) or self._without == enough
         if self._has_it(trial) or not self._is_settled:
             return
-        gave = f"the first {FIRST_RESULTS} trials gave no"
-        if self.state.plan.reads_results:
+        gave = f"the first {f'{enough} trials' if enough > 1 else 'trial'} gave no"
+        if plan.reads_results:
             yield Stop(SweepStopped(f"{gave} usable results: {trial.error}"))
         elif self._metric not in (run_data := self.results_so_far()).kinds:
             cause = unknown("metric", self._metric, dict.fromkeys([*trial.metrics, *run_data.metrics]))

@@ -110,5 +110,10 @@ def with_question(plan: Plan, readouts: list[Readout]) -> Plan:
     metrics = plan.metrics | {
         name: replace(plan.metrics.get(name, Metric(name)), unit=unit) for name, unit in kept_units.items()
     }
-    question = replace(plan.question, objective=objective, implied=list(implied))
+    amounts = {
+        metric_column(name, plan.axes): share for one in readouts for name, share in one.amounts.items()
+    }
+    question = replace(
+        plan.question, objective=objective, implied=list(implied), amounts=amounts | plan.question.amounts
+    )
     return replace(plan, question=question, metrics=metrics)

@@ -24,7 +24,7 @@ class Tee(threading.Thread):
         assert stream
         self._stream, self._log = stream, log
         self._head, self._tail = bytearray(), deque[bytes]()
-        self._cut = False
+        self.is_cut = False
         self.start()
 
     def run(self) -> None:
@@ -37,14 +37,14 @@ class Tee(threading.Thread):
                     self._tail.append(chunk)
                     size += len(chunk)
                     while size > KEPT_BYTES:
-                        size, self._cut = size - len(self._tail.popleft()), True
+                        size, self.is_cut = size - len(self._tail.popleft()), True
                 log.write(chunk)
                 log.flush()
 
     def kept(self) -> bytes:
         self.join(DRAIN_S)
         head, tail = bytes(self._head), b"".join(self._tail.copy())
-        if self._cut:  # half a line could hold half a number
+        if self.is_cut:  # half a line could hold half a number
             return head[: head.rfind(b"\n") + 1] + tail.partition(b"\n")[2]
         return head + tail
 
@@ -55,6 +55,7 @@ class Ended:
     seconds: float
     stdout: bytes
     stderr: bytes
+    is_cut: bool  # whether a stream has lost its middle
 
 
 def run(words: Sequence[str], folder: str, env: Mapping[str, str] | None = None) -> Ended:
@@ -62,7 +63,7 @@ def run(words: Sequence[str], folder: str, env: Mapping[str, str] | None = None)
     process = subprocess.Popen(words, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     out, err = Tee(process.stdout, 1), Tee(process.stderr, 2)
     code = process.wait()
-    return Ended(code, time.perf_counter() - began, out.kept(), err.kept())
+    return Ended(code, time.perf_counter() - began, out.kept(), err.kept(), out.is_cut or err.is_cut)
 
 
 def die_of(number: int) -> None:

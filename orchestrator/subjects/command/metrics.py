@@ -5,22 +5,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.errors import BadInput
-from orchestrator.measure.recorder import recorder
 from orchestrator.model import units
-from orchestrator.model.values import COLOURS, number_of
+from orchestrator.model.values import COLOURS
+from orchestrator.subjects.command import decimals
+from orchestrator.subjects.command.reading import NeedsChoice, NotPrinted
 
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 UNIT = "unit"  # the name of a pattern's group for it
 WORD = r"[^\W\d_]+(?:/[a-z]+)?"
 WITH_UNIT = re.compile(rf"([-+]?[\d.,]+(?:[eE][-+]?\d+)?)(\s*)({WORD})")
 NEXT_WORD = re.compile(rf"[ \t]*({WORD})")
 NAMES_TOO = ("B", "h")  # 7B is a model's name, and 7 B is a size
 LABELS_TOO = ("min", "h")  # of the next value, as in "mean 4.2 min 3.9"
-
-
-class NotPrinted(Exception):
-    """The command ended well, but without a metric that was asked for."""
+# What a pattern may have left of a number, as ([\d.]+) does of 1,500 and of 2e-05.
+JOINT = f"[.,{decimals.SPACES[1:]}]"
+HEAD = re.compile(rf"(?:(?<![^\s=:])-)?(?:(?<![\w.,])\d+(?:{JOINT}\d+)*(?:{JOINT}|[eE][-+]?)?)?\Z")
+TAIL = re.compile(rf"(?:[,{decimals.SPACES[1:]}]\d+(?:{JOINT}\d+)*)?(?:[eE][-+]?\d+)?")
+LONGEST_HEAD = 30
 
 
 def pattern(name: str, text: str) -> re.Pattern[str]:
@@ -50,41 +50,71 @@ def plain(output: bytes) -> str:
 
 
 def read(
-    stdout: str, stderr: str, patterns: Mapping[str, re.Pattern[str]]
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return each pattern's value, and the units of those that have one."""
-    values, kept_units = {}, {}
-    for name, wanted in patterns.items():
-        matches = list(wanted.finditer(stdout)) or list(wanted.finditer(stderr))
-        if not matches or matches[-1][value_group(name, wanted)] is None:
-            raise NotPrinted(f"nothing in the output matches the pattern of {name}, {wanted.pattern}")
-        text, unit = captured(name, matches[-1])
-        value = number(text)
-        if unit and not isinstance(value, str):
-            kept_units[name] = units.unit_for(name, unit)
-            value = units.convert(value, unit, kept_units[name])
-        elif not isinstance(value, str) and (printed := unit_after(name, matches[-1])):
-            kept_units[name] = printed  # it is converted only if another trial prints another
-        values[name] = value
-        if AMBIGUOUS.fullmatch(text):
-            recorder.warn(
-                f"the comma in {name} was read as a thousands separator, so 1,500 is 1500. "
-                "If it is a decimal comma, begin the command with LC_ALL=C"
-            )
-    return values, kept_units
+    stdout: str, stderr: str, patterns: Mapping[str, re.Pattern[str]], mark: str | None = None
+) -> tuple[dict[str, list[Any]], dict[str, str]]:
+    """Return each pattern's values, and the units of those that have one. `mark` is from --decimal."""
+    found = {name: matches(name, wanted, stdout, stderr) for name, wanted in patterns.items()}
+    texts = {name: [captured(name, match, mark) for match in own] for name, own in found.items()}
+    every = [text for own in texts.values() for text, _ in own]
+    beside = None
+    if not mark and any(map(decimals.is_ambiguous, every)):
+        beside = next(filter(decimals.needs_comma, every), None) or decimals.comma_in(f"{stdout}\n{stderr}")
+    columns: dict[str, list[Any]] = {name: [] for name in patterns}
+    kept_units: dict[str, str] = {}
+    for name in patterns:
+        for match, (text, own_unit) in zip(found[name], texts[name], strict=True):
+            value, unit = decimals.number(name, text, mark, beside), own_unit or unit_after(name, match)
+            if unit and not isinstance(value, str):
+                # A unit outside the group stays as it is, unless another match or trial prints another.
+                kept = kept_units.setdefault(name, units.unit_for(name, unit) if own_unit else unit)
+                if not units.can_convert(unit, kept):
+                    raise NotPrinted(f"{name} is in {kept} in one match, and in {unit} in another")
+                value = units.convert(value, unit, kept)
+            columns[name].append(value)
+    return columns, kept_units
 
 
-def captured(name: str, match: re.Match[str]) -> tuple[str, str | None]:
+def matches(name: str, wanted: re.Pattern[str], *streams: str) -> list[re.Match[str]]:
+    """Return the matches in the first stream that has any."""
+    group = value_group(name, wanted)
+    for stream in streams:
+        if found := [match for match in wanted.finditer(stream) if match[group] is not None]:
+            return found
+    raise NotPrinted(f"nothing in the output matches the pattern of {name}, {wanted.pattern}")
+
+
+def captured(name: str, match: re.Match[str], mark: str | None) -> tuple[str, str | None]:
     """Return a match's value and its unit. Without a group of its own, a unit must be a known one."""
-    text = match[value_group(name, match.re)].strip()
+    text = whole_number(name, match, mark).strip()
     if group := unit_group(name, match.re):
         return text, (match[group] or "").strip() or None
     parts = WITH_UNIT.fullmatch(text)
-    if not parts or isinstance(number(parts[1]), str):
+    if not parts or not is_number(parts[1], mark):
         return text, None
     digits, space, unit = parts.groups()
     is_unit = unit in units.UNITS and (space or unit not in NAMES_TOO)
     return (digits, unit) if is_unit else (text, None)
+
+
+def is_number(text: str, mark: str | None) -> bool:
+    return any(decimals.read_with(one, text) is not None for one in ([mark] if mark else decimals.SIGNS))
+
+
+def whole_number(name: str, match: re.Match[str], mark: str | None) -> str:
+    """Return what the group holds, with the rest of its number if the match begins or ends inside one."""
+    output, (start, end) = match.string, match.span(value_group(name, match.re))
+    text = output[start:end]
+    head = HEAD.search(output, max(0, start - LONGEST_HEAD), start) if start == match.start() else None
+    tail = TAIL.match(output, end) if end == match.end() else None
+    whole = (head[0] if head else "") + text + (tail[0] if tail else "")
+    if whole == text or not is_number(whole, mark):
+        return text
+    if not mark and whole.count(",") > text.count(","):  # it could also be a list
+        raise NeedsChoice(
+            f"the pattern of {name} takes only {text} of {whole}. If that is one number, add --decimal point "
+            "or --decimal comma. If not, put the comma in the pattern"
+        )
+    return whole
 
 
 def unit_after(name: str, match: re.Match[str]) -> str | None:
@@ -95,7 +125,9 @@ def unit_after(name: str, match: re.Match[str]) -> str | None:
     return unit if unit in units.UNITS and unit not in LABELS_TOO and not is_in_pattern else None
 
 
-def number(text: str) -> int | float | str:
-    digits = text.replace(",", "") if GROUPED.fullmatch(text) else text
-    value = number_of(digits)
-    return text if value is None else value
+def unit_in(wanted: re.Pattern[str]) -> str | None:
+    """Return the unit that a pattern itself has after its last group."""
+    following = re.match(rf"(?:\\s|[ *+?])*({WORD})", wanted.pattern.rpartition(")")[2])
+    return (
+        following[1] if following and following[1] in units.UNITS and following[1] not in LABELS_TOO else None
+    )

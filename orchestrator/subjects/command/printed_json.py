@@ -2,11 +2,14 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.measure.recorder import recorder
+from orchestrator.subjects.command.reading import Reading, is_numeric
+from orchestrator.trial import outcome
 
 OPENING = r"""(?=\{\s*["}]|\[\s*\{)"""  # of an object, or of an array of them
 AT_LINE_START = re.compile(rf"^[ \t]*{OPENING}", re.MULTILINE)
@@ -71,22 +74,36 @@ def decode(text: str, start: int) -> tuple[Any, int]:
     return document, start + length
 
 
-def metrics(output: str) -> dict[str, Any]:
-    """Return the keys of the last line of JSON and of the documents after it. Warn of rows left out."""
+def columns(output: str, reading: Reading) -> dict[str, list[Any]]:
+    """Return each field's values in all rows. Text that only earlier lines have is taken for a log."""
     found = list(passages(output))
     lines = [i for i, one in enumerate(found) if one.is_one_line and isinstance(one.documents[0], dict)]
-    merged: dict[str, Any] = {}
-    for passage in found[lines[-1] if lines else 0 :]:
-        for row in passage.rows:
-            merged |= row
-    rows = [row for passage in found for row in passage.rows]
-    if has_shared_key(rows):
-        recorder.warn("the output has several rows of JSON, and all but the last were dropped. See --results")
-    for name, value in merged.items():
-        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-            recorder.warn(f"the rows of JSON under {name!r} were dropped. See --results")
-    return merged
+    last = lines[-1] if lines else 0
+    every: dict[str, list[Any]] = defaultdict(list)
+    for index, passage in enumerate(found):
+        for name, value in (field for row in passage.rows for field in fields(row)):
+            if isinstance(value, list) and value and all(map(is_numeric, value)):
+                if reading.asks_for(name):
+                    every[name] += value
+                else:
+                    recorder.add(name, None, *map(float, value))
+            elif value is not None and (index >= last or is_numeric(value) or reading.asks_for(name)):
+                every[name].append(outcome.scalar(value))
+                if has_rows(value):
+                    recorder.warn(f"the rows of JSON under {name!r} are no metrics. --results reads them")
+            elif index >= last:
+                every.setdefault(name, [])
+    return {outcome.text(name): values or [None] for name, values in every.items()}
 
 
-def has_shared_key(rows: list[dict[str, Any]]) -> bool:
-    return sum(map(len, rows)) > len({key for row in rows for key in row})
+def fields(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield a row's fields, with dotted names for nested ones."""
+    for name, value in row.items():
+        if isinstance(value, dict):
+            yield from fields(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def has_rows(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)

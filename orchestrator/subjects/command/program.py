@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from orchestrator.model.config import Config
 from orchestrator.model.readout import Readout
 from orchestrator.plan.code import SCRIPTS
 from orchestrator.subjects.command import checked_output, child, gathering, metrics, printed_json
-from orchestrator.subjects.command.readers.parts import Unreadable
+from orchestrator.subjects.command.readers.parts import Unreadable, numbers
+from orchestrator.subjects.command.reading import NeedsChoice, NotPrinted, Reading, series_among
 from orchestrator.subjects.command.result_file import Results, Watch
 from orchestrator.subjects.command.template import Template
 from orchestrator.trial import loading, no_memory, own
-from orchestrator.trial.outcome import LacksObjective, flatten
+from orchestrator.trial.outcome import LacksObjective
 
 WALL_TIME = "wall_s"
 
@@ -38,6 +39,10 @@ class Program:
     objective: str | None
     check_output: str | None
     results: Results | None
+    reading: Reading
+    is_compared: bool = False  # whether the sweep has other configs
+    may_be_zero: frozenset[str] = frozenset()  # the times for which `require` allows that
+    units: Mapping[str, str] = field(default_factory=dict)  # those that the sweep declares
 
     def environment(self, config: Config) -> dict[str, str]:
         """Return this process's variables, with those that name the trial's folder or port."""
@@ -82,21 +87,47 @@ class Program:
             raise failure(ended.code, stdout, stderr, self._hint_at_flags(config))
         if team.rank():  # the metrics are rank 0's
             return {}
-        matched, units = metrics.read(stdout, stderr, self.patterns)
         try:
-            readout = watch.read(ended.stdout) if watch else Readout()
-        except Unreadable as error:
-            raise LacksObjective(str(error), {WALL_TIME: ended.seconds}) from None
-        found = dict(flatten(({} if watch else printed_json.metrics(stdout)) | matched))
-        found = without_wall_time(found) | {WALL_TIME: ended.seconds}
-        cases = [replace(case, metrics=without_wall_time(case.metrics)) for case in readout.cases]
-        readout = replace(readout, cases=cases, units=readout.units | units)
-        found = gathering.hand_over(found, readout, self.objective)
+            found = self._metrics(ended, stdout, stderr, watch)
+        except NeedsChoice as error:
+            recorder.readout = asdict(Readout(open_choice=str(error)))
+            raise
         if file:
             checked_output.record_file(file, before)
         elif self.check_output:
             checked_output.record_stdout(ended.stdout, self.patterns, self.objective or WALL_TIME)
         return found
+
+    def _metrics(self, ended: child.Ended, stdout: str, stderr: str, watch: Watch | None) -> dict[str, Any]:
+        matched, units = metrics.read(stdout, stderr, self.patterns, self.reading.decimal)
+        try:
+            readout = watch.read(ended.stdout, self.reading) if watch else Readout()
+        except Unreadable as error:
+            raise LacksObjective(str(error), {WALL_TIME: ended.seconds}) from None
+        first = next((case for case in readout.cases if not case.error), None)
+        if first and self.is_compared and not (self.objective or readout.objective):
+            # A benchmark's harness may well run longer for the faster program.
+            raise NeedsChoice(
+                "the results have no main metric. Name the one that decides with --minimize or --maximize "
+                f"(metrics: {', '.join([*numbers(first.metrics), *matched, WALL_TIME])})"
+            )
+        reading = replace(self.reading, needed=self.reading.needed.union(matched))
+        columns = without_wall_time({} if watch else printed_json.columns(stdout, reading)) | matched
+        for name, values in series_among(columns).items():
+            recorder.add(name, None, *values)
+            if ended.is_cut and reading.way(name) not in (None, "last"):
+                raise NotPrinted(
+                    f"the output is too long to keep, so the {reading.way(name)} of {name} is not known. "
+                    "Have the command print less, or write a file for --results"
+                )
+        found = reading.taken(columns) | {WALL_TIME: ended.seconds}
+        if lost := [name for name in series_among(columns) if name not in found]:
+            recorder.warn(f"only samples.parquet has {', '.join(lost)}, which differ by line. See --take")
+        cases = [replace(case, metrics=without_wall_time(case.metrics)) for case in readout.cases]
+        readout = replace(readout, cases=cases, units=readout.units | units)
+        written = {name: unit for name, one in self.patterns.items() if (unit := metrics.unit_in(one))}
+        ranked = gathering.Ranked.of(readout, self.objective, {**self.units, **written}, self.may_be_zero)
+        return gathering.hand_over(found, readout, ranked, reading.skip)
 
     def _hint_at_flags(self, config: Config) -> str:
         """Say how to pass no argument or several, if a value looks as if that was meant."""

@@ -11,8 +11,10 @@ from orchestrator.measure.recorder import artifact, recorder
 from orchestrator.model.readout import Readout
 from orchestrator.subjects.command import child, metrics, readers
 from orchestrator.subjects.command.checked_output import STDOUT, last_change
+from orchestrator.subjects.command.readers import go_test
 from orchestrator.subjects.command.readers.formats import parse
 from orchestrator.subjects.command.readers.parts import Unreadable
+from orchestrator.subjects.command.reading import Reading
 
 LARGEST = 256 * 2**20
 MOST_CASES = 10_000
@@ -66,10 +68,10 @@ class Watch:
         ):
             shutil.copyfile(self._file, artifact(self._file.name))
 
-    def read(self, stdout: bytes) -> Readout:
+    def read(self, stdout: bytes, reading: Reading) -> Readout:
         try:
             text = self._text_of(self._file) if self._file else printed(stdout)
-            readout = readers.read(text, self._results.rows, self._results.key)
+            readout = readers.read(text, self._results.rows, self._results.key, reading, stdout)
             if not 0 < len(readout.cases) <= MOST_CASES:
                 raise Unreadable(f"it has {len(readout.cases):,} cases, and must have 1 to {MOST_CASES:,}")
         except (Unreadable, BadInput) as error:
@@ -96,6 +98,8 @@ def without_earlier(content: str, earlier: str) -> str:
     if not earlier or content == earlier or not content.startswith(earlier):
         return content
     added = content[len(earlier) :]
+    if go_test.rows(earlier):
+        return added
     if not earlier.lstrip().startswith(("{", "[")):
         return earlier.partition("\n")[0] + "\n" + added
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput, unknown
-from orchestrator.model import placeholders
+from orchestrator.model import constraint, placeholders
 from orchestrator.model.config import Config
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
@@ -21,6 +21,7 @@ from orchestrator.plan.source import IsRevised, Source
 from orchestrator.plan.subject import GridAxes, Subject
 from orchestrator.subjects.command import checked_output, metrics, scripts, template
 from orchestrator.subjects.command.program import WALL_TIME, Program
+from orchestrator.subjects.command.reading import Reading
 from orchestrator.subjects.command.result_file import Results
 
 
@@ -33,6 +34,7 @@ class Command:
     metrics: Mapping[str, str] = field(default_factory=dict)  # the pattern of each
     check_output: str | None = None  # "stdout" or a file's path, to be compared with the baseline's
     results: Results | None = None
+    reading: Reading = field(default_factory=Reading)
     # Each of these is a value, or the name of an axis.
     gpus: int | str | None = None
     cpus: int | str | None = None
@@ -53,11 +55,14 @@ class CommandSubject(Subject):
         objective: str | None,
         kind: type[Program] = Program,
     ) -> None:
-        """Without an `objective`, the main metric in the results decides, or else the wall time."""
+        """Without an `objective`, the results choose the metric, or the wall time if there are none."""
         self._command, self._folder = command, folder
         self._template = line = template.parse(command.line, grid.texts, grid.optional)
         patterns = {name: metrics.pattern(name, text) for name, text in command.metrics.items()}
-        self.function = kind(line, str(folder), patterns, objective, command.check_output, command.results)
+        reading = replace(command.reading, needed=frozenset(filter(None, [objective])))
+        self.function = kind(
+            line, str(folder), patterns, objective, command.check_output, command.results, reading
+        )
         self.name, self.program, self.words = short_name(line), line.words[0], tuple(line.words)
         self.assigned = tuple(line.stored.values())
 
@@ -140,6 +145,7 @@ class CommandSubject(Subject):
         facts = {self.role: shlex.join([*assignments, *line.words])}
         facts |= {f"the pattern of {name}": text for name, text in command.metrics.items()}
         facts |= {"the output to check": command.check_output} if command.check_output else {}
+        facts |= command.reading.facts()
         if results := command.results:
             facts["the results"] = " ".join(filter(None, [results.source, results.rows, *results.key]))
         for file, name in (fixed.modules | {file: code.name_of(file, home) for file in fixed.code}).items():
@@ -148,11 +154,26 @@ class CommandSubject(Subject):
         return Source(
             home=str(home),
             beside=source.read({*ours, *(f for top in packages for f in source.tree(top))}, home, is_revised),
-            task=source.pickled(self.function),
+            task=source.pickled(self._asked(plan)),
             code=facts,
             inputs=frozenset(fixed.paths(is_revised) - fixed.code - fixed.modules.keys()),
             prepare=source.pickled(self.function.check),
             warnings=line.warnings,
+        )
+
+    def _asked(self, plan: Plan) -> Program:
+        """Return the program, told which metrics the answer rests on."""
+        require, reading = plan.question.require, self.function.reading
+        clauses = constraint.parse(require, may_name_baseline=True).clauses if require else ()
+        needed = reading.needed.union(plan.question.costs, (clause.column for clause in clauses))
+        floors = [(c.column, number_of(c.values[0])) for c in clauses if c.sign in (">", ">=")]
+        zeros = frozenset(name for name, floor in floors if floor is not None and floor <= 0)
+        return replace(
+            self.function,
+            reading=replace(reading, needed=needed),
+            is_compared=len(plan.configs) > 1 or plan.is_search,
+            may_be_zero=zeros,
+            units=plan.units,
         )
 
 

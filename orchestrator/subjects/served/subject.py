@@ -13,7 +13,16 @@ from orchestrator.model.needs import Environment, Resources
 from orchestrator.model.placeholders import PORT, SEED
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Metric, Objective
-from orchestrator.model.serving import CAPACITY, FAILED, METRICS, TOKEN_RATE, UNITS
+from orchestrator.model.serving import (
+    ANSWER_SHARE,
+    CAPACITY,
+    FAILED,
+    METRICS,
+    PROMPT_SHARE,
+    SHORTEST_SHARE,
+    TOKEN_RATE,
+    UNITS,
+)
 from orchestrator.model.task import Declaration
 from orchestrator.plan import code, source
 from orchestrator.plan.axes import REQUIRED, Axis
@@ -123,8 +132,13 @@ class LoadSubject(Subject):
         pressures = [text for text in (self._load.concurrency, self._load.rate) if isinstance(text, str)]
         return replace(
             plan,
-            # A server that drops its hardest requests serves the others faster.
-            question=replace(plan.question, objective=objective, implied=[f"{FAILED}==0"]),
+            # A server that drops its hardest requests, or cuts them short, serves the rest faster.
+            question=replace(
+                plan.question,
+                objective=objective,
+                implied=[f"{FAILED}==0"],
+                amounts=dict.fromkeys([ANSWER_SHARE, PROMPT_SHARE], SHORTEST_SHARE),
+            ),
             metrics=known,
             show=plan.show or SHOWN,
             is_load=True,

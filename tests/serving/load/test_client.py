@@ -20,14 +20,12 @@ from orchestrator.subjects.served.load.client import LoadFailed
 def test_tokens_come_from_the_usage_and_an_empty_chunk_is_none(server, api, flags):
     scripted = server(f"--ttft-ms 30 --tpot-ms 2 --tokens-per-chunk 4 --tokens-per-word 2 {flags}")
     metrics = scripted.run(api=api, concurrency=4, input_tokens=301, output_tokens=16)
-    assert set(metrics) == set(METRICS) - {"capacity_per_s"}
+    assert set(metrics) == set(METRICS) - {"capacity_per_s"} | {"answer_share", "prompt_share"}
     assert (metrics["mean_output_tokens"], metrics["failed_requests"]) == (16, 0)
     assert metrics["mean_input_tokens"] == pytest.approx(301, abs=1)
     assert metrics["output_tokens_per_s"] == pytest.approx(16 * metrics["requests_per_s"])
     series = scripted.series
     assert min(series["ttft_ms"]) >= 30 and min(series["latency_ms"]) >= 60
-    each = zip(series["ttft_ms"], series["tpot_ms"], series["latency_ms"], strict=True)
-    assert [ttft + 15 * tpot == pytest.approx(latency) for ttft, tpot, latency in each] == [True] * 12
     assert len(series["warmup.ttft_ms"]) + 12 == len(scripted.seen())
     assert {request["body"]["model"] for request in scripted.seen()} == {"scripted"}
     assert "p95 needs 20, p99 needs 100" in scripted.warnings
@@ -149,6 +147,7 @@ def test_answers_and_prompts_of_another_length(server):
     metrics = scripted.run(concurrency=6, input_tokens=5)
     assert "requests for each user" in scripted.warnings
     assert (metrics["mean_output_tokens"], metrics["mean_input_tokens"]) == (2, 10)
+    assert (metrics["answer_share"], metrics["prompt_share"]) == (0.5, 1)
     assert "ignore_eos" in scripted.warnings and "could not be given 5 tokens" in scripted.warnings
 
 

@@ -1,12 +1,16 @@
 """aiperf's `profile_export_aiperf.json`: for each metric, its unit and its statistics."""
 
+from dataclasses import replace
+
 from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
+from orchestrator.model.serving import SHORTEST_SHARE
 from orchestrator.model.status import Status
-from orchestrator.subjects.command.readers.parts import UNNAMED, Row, numbers, the_only
+from orchestrator.subjects.command.readers.parts import UNNAMED, Row, checked, numbers, the_only
 
 STATISTICS = ("avg", "p50", "p90", "p95", "p99", "min", "max", "std")
 MAIN = ("output_token_throughput", "request_throughput")  # the second, if the endpoint gives no tokens
+LENGTH = "output_sequence_length.avg"
 FAILED = "error_request_count.avg"  # the file has it only if a request failed
 
 
@@ -29,8 +33,9 @@ def read(rows: list[Row]) -> Readout:
             units |= dict.fromkeys(own, str(entry["unit"]))
     metrics.setdefault(FAILED, 0)
     main = next((f"{name}.avg" for name in MAIN if f"{name}.avg" in metrics), None)
-    if not main or row.get("was_cancelled"):
-        reason = "aiperf was cancelled" if row.get("was_cancelled") else "no request was completed"
-        return Readout([Case(UNNAMED, metrics, status=Status.ERROR, error=reason)])
+    case = checked(Case(UNNAMED, metrics), row)
+    if not main:
+        return Readout([replace(case, status=Status.ERROR, error=case.error or "no request was completed")])
     require = f"{FAILED}==0" if metrics[FAILED] else None
-    return Readout([Case(UNNAMED, metrics)], units, Objective(main, maximize=True), require)
+    amounts = {LENGTH: SHORTEST_SHARE}
+    return Readout([case], units, Objective(main, maximize=True), require, amounts)

@@ -1,31 +1,62 @@
 """The results of any other tool. The user says where its rows are, and which fields name a case."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.errors import unknown
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.readout import Case, Readout
-from orchestrator.subjects.command.readers.parts import UNNAMED, Cell, Row, Unreadable, is_numeric, typed
+from orchestrator.subjects.command.printed_json import fields, has_rows
+from orchestrator.subjects.command.readers import bench_serving
+from orchestrator.subjects.command.readers.parts import (
+    UNNAMED,
+    Cell,
+    Row,
+    Unreadable,
+    checked,
+    combined,
+    read_cells,
+    typed,
+)
+from orchestrator.subjects.command.reading import NeedsChoice, Reading, is_numeric
 
 
-def read(rows: list[Row], path: str | None, key: tuple[str, ...]) -> Readout:
+def read(rows: list[Row], path: str | None, key: tuple[str, ...], reading: Reading) -> Readout:
     if path:
         rows = [row for document in rows for row in rows_at(document, path, key)]
-    flat = [dict(fields(row)) for row in rows]
-    if not flat:
+    if not rows:
         raise Unreadable(f"it has no rows at {path}")
-    if not key and len(flat) > 1:
-        raise Unreadable(f"it has {len(flat)} rows. Name the fields that tell them apart{key_hint(flat)}")
-    cases = [case_of(row, key) for row in flat]
-    name, count = Counter(case.name for case in cases).most_common(1)[0]
-    if count > 1:
-        raise Unreadable(
-            f"{count} rows are called {name!r}. Name enough fields to tell them apart{key_hint(flat)}"
+    # Some tools quote their numbers.
+    flat = [{name: Cell(v) if isinstance(v, str) else v for name, v in fields(row)} for row in rows]
+    values = [{name: value for name, value in row.items() if name not in key} for row in flat]
+    read_cells(values, reading, lambda name: reading.asks_for(name) or not reading.needed)
+    cases = [checked(case_of(name_of(row, key), own), row) for row, own in zip(flat, values, strict=True)]
+    check_for_metrics(cases, values, reading)
+    readout = Readout(cases)
+    if all(map(bench_serving.recognises, flat)):
+        readout = bench_serving.with_requests(readout, flat)
+    if not reading.needed and not reading.take:  # nothing says which of the fields matter
+        numeric = (name for case in cases for name, value in case.metrics.items() if is_numeric(value))
+        reading = replace(reading, needed=frozenset(numeric))
+    advice = f". If the rows are different cases, name the fields that tell them apart{key_hint(flat)}"
+    return replace(readout, cases=combined(readout.cases, bench_serving.keeping_failures(reading), advice))
+
+
+def check_for_metrics(cases: list[Case], rows: list[Row], reading: Reading) -> None:
+    """Raise if the results would leave the program's wall time to decide, though they were asked for."""
+    unread = next((name for row in rows for name, value in row.items() if has_rows(value)), None)
+    found = {name for c in cases for name, value in c.metrics.items() if is_numeric(value)}
+    found.update(name for case in cases for name in case.series if reading.asks_for(name))
+    if unread and (not found or not reading.needed):
+        raise NeedsChoice(
+            f"the results have their rows under {unread!r}. Read them with --results-rows {unread}, "
+            "and name the field that decides with --minimize or --maximize"
         )
-    return Readout(cases)
+    if unread:
+        recorder.warn(f"the rows under {unread!r} are no metrics. --results-rows reads them")
+    if not found and not any(case.error or not reading.needed.isdisjoint(case.metrics) for case in cases):
+        raise Unreadable(f"it has no metric: none of its fields is a number ({', '.join(rows[0])})")
 
 
 def rows_at(document: Row, path: str, key: tuple[str, ...]) -> list[Row]:
@@ -44,27 +75,14 @@ def rows_at(document: Row, path: str, key: tuple[str, ...]) -> list[Row]:
     return found
 
 
-def fields(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield a row's fields, with dotted names for nested ones."""
-    for name, value in row.items():
-        if isinstance(value, dict):
-            yield from fields(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
-def case_of(row: Row, key: tuple[str, ...]) -> Case:
-    metrics, series = {}, {}
-    for name, value in row.items():
-        if name in key:
-            continue
-        if not isinstance(value, list):
-            metrics[name] = typed(Cell(value) if isinstance(value, str) else value)  # some quote numbers
-        elif value and all(map(is_numeric, value)):
-            series[name] = [float(item) for item in value]
-        elif any(isinstance(item, dict) for item in value):
-            recorder.warn(f"the rows under {name!r} were dropped. --results-rows reads them")
-    return Case(name_of(row, key), metrics, series)
+def case_of(name: str, row: Row) -> Case:
+    metrics = {field: typed(value) for field, value in row.items() if not isinstance(value, list)}
+    series = {
+        field: [float(item) for item in value]
+        for field, value in row.items()
+        if isinstance(value, list) and value and all(map(is_numeric, value))
+    }
+    return Case(name, metrics, series)
 
 
 def name_of(row: Row, key: tuple[str, ...]) -> str:

@@ -1,12 +1,12 @@
 """Google Benchmark, as JSON or CSV: a row for each repetition, and then rows of aggregates."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from orchestrator.model import units
 from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
 from orchestrator.model.status import Status
-from orchestrator.subjects.command.readers.parts import Row, averaged, numbers, the_only, told_apart, typed
+from orchestrator.subjects.command.readers.parts import Row, checked, numbers, the_only, typed
 
 UNITS = {"real_time": "ns", "cpu_time": "ns", "bytes_per_second": "B/s"}
 NO_METRICS = {"family_index", "per_family_instance_index", "repetitions", "repetition_index", "threads"}
@@ -27,12 +27,15 @@ def read(rows: list[Row]) -> Readout:
     for run in runs:
         benchmarks[run.get("run_name", run["name"]), run.get("family_index")].append(run)
     cases = []
+    families: Counter[str] = Counter()  # two may have one name
     for (name, _), own in benchmarks.items():
         # With --benchmark_report_aggregates_only, the mean is all that there is.
         repetitions = [run for run in own if run["run_type"] != "aggregate"]
         measured = repetitions or [run for run in own if run.get("aggregate_name") == "mean"]
-        cases += averaged([case_of(str(name), run) for run in measured], "real_time")
-    return Readout(told_apart(cases), UNITS, Objective("real_time", maximize=False))
+        families[name] += bool(measured)
+        unique = str(name) if families[name] == 1 else f"{name} #{families[name]}"
+        cases += [case_of(unique, run) for run in measured]
+    return Readout(cases, UNITS, Objective("real_time", maximize=False))
 
 
 def with_run_types(runs: list[Row]) -> list[Row]:
@@ -51,13 +54,13 @@ def with_run_types(runs: list[Row]) -> list[Row]:
 
 
 def case_of(name: str, run: Row) -> Case:
-    if typed(run.get("error_occurred")):
-        return Case(name, status=Status.ERROR, error=str(run.get("error_message") or "it reported an error"))
+    if (case := checked(Case(name), run)).error:
+        return case
     if run.get("skipped") or typed(run["real_time"]) is None:
         reason = run.get("skip_message") or run.get("error_message") or "it was skipped"
         return Case(name, status=Status.UNSUPPORTED, error=str(reason))
     times = [time for time in ("real_time", "cpu_time") if time in run]
-    metrics = {time: units.convert(float(run[time]), str(run["time_unit"]), "ns") for time in times}
+    metrics = {time: units.convert(float(typed(run[time])), str(run["time_unit"]), "ns") for time in times}
     others = {field: value for field, value in numbers(run).items() if field not in {*NO_METRICS, *times}}
     if run["run_type"] == "aggregate":
         others.pop("iterations", None)

@@ -2,7 +2,7 @@
 
 from orchestrator.model.question import Objective
 from orchestrator.model.readout import Case, Readout
-from orchestrator.subjects.command.readers.parts import Row, averaged, typed
+from orchestrator.subjects.command.readers.parts import Row, typed
 
 UNITS = {"avg_ts": "tokens/s", "stddev_ts": "tokens/s", "avg_ns": "ns", "stddev_ns": "ns"}
 SIZES = ("n_prompt", "n_gen", "n_depth")
@@ -24,7 +24,7 @@ def read(rows: list[Row]) -> Readout:
         metrics = {field: typed(row[field]) for field in (*UNITS, *SIZES, *FACTS) if field in row}
         series = {"samples_ts": [float(value) for value in row["samples_ts"]]} if "samples_ts" in row else {}
         cases.append(Case(name, metrics, series))
-    return Readout(averaged(cases, "avg_ts"), UNITS, Objective("avg_ts", maximize=True))
+    return Readout(cases, UNITS, Objective("avg_ts", maximize=True))
 
 
 def name_of_test(row: Row) -> str:

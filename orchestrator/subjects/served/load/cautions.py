@@ -6,7 +6,7 @@ from statistics import fmean
 
 from orchestrator.model.serving import PERCENTILE_METRICS
 from orchestrator.subjects.served.load.limits import Limits
-from orchestrator.subjects.served.load.metrics import percentile
+from orchestrator.subjects.served.load.metrics import lacks_tpot, percentile
 from orchestrator.subjects.served.load.request import Traffic
 from orchestrator.subjects.served.load.settings import Load
 
@@ -29,6 +29,8 @@ def cautions(load: Load, traffic: Traffic, limits: Limits) -> Iterator[str]:
         yield from thin_percentiles(len(traffic.requests), limits)
     if load.concurrency and len(traffic.requests) < FEWEST_TURNS * int(load.concurrency):
         yield f"with under {FEWEST_TURNS} requests for each user, the load is mostly its start and its end"
+    if lacks_tpot(traffic):
+        yield "there is no TPOT: the server did not stream its tokens as it made them"
     if traffic.good:
         yield from wrong_lengths(load, traffic)
     for request in traffic.good:
@@ -68,7 +70,7 @@ def wrong_lengths(load: Load, traffic: Traffic) -> Iterator[str]:
     if is_length_forced and any(request.output_tokens != request.asked_tokens for request in good):
         yield (
             "some answers did not have output_tokens tokens, as when a server disregards ignore_eos: "
-            "compare configs only if their mean_output_tokens agree"
+            "see answer_share"
         )
     if wanted := load.prompt_length:
         measured = fmean(request.input_tokens or 0 for request in good)

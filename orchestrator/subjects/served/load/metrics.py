@@ -52,9 +52,32 @@ def summarize(traffic: Traffic, limits: Limits) -> Metrics:
     for column, (latency, rank) in serving.PERCENTILE_METRICS.items():
         values = [request.milliseconds(latency) for request in traffic.requests]
         metrics[column] = percentile([value for value in values if value is not None], rank)
+        if latency == "tpot" and lacks_tpot(traffic):
+            metrics[column] = None
     metrics[serving.INPUT_TOKENS] = fmean(request.input_tokens or 0 for request in good) if good else None
     metrics[serving.OUTPUT_TOKENS] = fmean(request.output_tokens or 0 for request in good) if good else None
     return metrics
+
+
+def lacks_tpot(traffic: Traffic) -> bool:
+    """Return whether most answers hid their pace, so that the others could not stand for them."""
+    long = [request for request in traffic.good if (request.output_tokens or 0) > 1]
+    return 2 * sum(request.early_tokens is None for request in long) > len(long)
+
+
+def shares(traffic: Traffic, prompt_length: int | None) -> Metrics:
+    """Return how much of the answers, and of prompts with a set length, the server really worked on."""
+    if not (good := traffic.good):
+        return {}
+    answered = sum(request.output_tokens or 0 for request in good)
+    found: Metrics = {
+        serving.ANSWER_SHARE: min(1.0, answered / sum(request.asked_tokens for request in good))
+    }
+    if prompt_length:
+        found[serving.PROMPT_SHARE] = min(
+            1.0, fmean(request.input_tokens or 0 for request in good) / prompt_length
+        )
+    return found
 
 
 def is_growing(traffic: Traffic) -> bool:

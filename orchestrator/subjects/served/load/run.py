@@ -16,6 +16,7 @@ from orchestrator.subjects.served.load.metrics import (
     SHORTEST_LATENCIES,
     Metrics,
     is_growing,
+    shares,
     summarize,
 )
 from orchestrator.subjects.served.load.prompts import FilePrompts, Prompts, RandomPrompts, calibrate
@@ -55,7 +56,7 @@ def run_load(
     if not load.server_metrics:
         return measured
     reported = Client(load, port).server_metrics(load.server_metrics)
-    for name in reported.keys() & METRICS:
+    for name in reported.keys() & {*METRICS, *measured}:
         reported[f"server.{name}"] = reported.pop(name)  # the client's own figure is the one that is judged
     return measured | reported
 
@@ -143,7 +144,7 @@ class LoadRunner:
     def _report(self, traffic: Traffic) -> Metrics:
         for caution in cautions(self._load, traffic, self._limits):
             recorder.warn(caution)
-        return summarize(traffic, self._limits)
+        return summarize(traffic, self._limits) | shares(traffic, self._load.prompt_length)
 
     def _calibrated(self) -> Prompts:
         def count_tokens(words: int) -> int:
