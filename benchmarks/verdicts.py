@@ -1,6 +1,7 @@
 """How often verdicts are reached and how often they are wrong, by seeded simulation through the real planner.
 
-python -m benchmarks.verdicts [rules | failures | race | compare] [--sweeps N] [--seed N] [--only NAME,...]
+python -m benchmarks.verdicts [rules | failures | race | compare | strays] [--sweeps N] [--seed N]
+    [--only NAME,...]
 """
 
 import argparse
@@ -49,6 +50,13 @@ OTHERS = {
 DEFAULT = RepeatPolicy()
 STRICT = RepeatPolicy(rule=VerdictRule.STRICT, tolerance=VerdictRule.STRICT.default_tolerance)
 THREE_REPEATS = {"repeats": 3, "sequential": False}
+WITH_STRAYS = {
+    "default": DEFAULT,
+    "--fail-if-slower": replace(DEFAULT, guards_slower=True),
+    "--strict": STRICT,
+    "--best": replace(DEFAULT, race=True),
+    **{f"--repeats {n}": replace(DEFAULT, repeats=n, sequential=False) for n in (6, 10, 20)},
+}
 
 
 @dataclass(frozen=True)
@@ -203,9 +211,38 @@ def compare(tries: int, seed: int, policy: RepeatPolicy) -> dict[str, float]:
     }
 
 
+def strays(
+    sweeps: int, seed: int, policy: RepeatPolicy, usual: float = 80, slow: float = 400
+) -> dict[str, float]:
+    """Return what is said of a variant that is `slow` in one process of four, against a steady 100.
+
+    All but `none_seen` are shares of the sweeps that saw a slow process.
+    """
+    totals: Counter[str] = Counter()
+    for number in range(sweeps):
+        rng = random.Random(f"{seed} strays {number}")
+        plan = plan_of(["steady", "flaky"], dict.fromkeys(["steady", "flaky"], "steady"), policy)
+        state = run(plan, partial(flaky_times, rng, usual, slow), rng, gpus=1)
+        if all(trial.metrics["ms"] < (usual + slow) / 2 for trial in state.counted("flaky").values()):
+            continue
+        assert plan.question.objective
+        winner, *_ = best(RunData(Folder(Path()), plan, tables.build(state)), plan.question.objective, None)
+        verdict = config_results(state)[1].verdict
+        totals.update(seen=1, faster=verdict is Verdict.FASTER, slower=verdict is Verdict.SLOWER)
+        totals["wins"] += winner.key == "flaky"
+    shares = {name: totals[name] / max(1, totals["seen"]) for name in ("faster", "slower", "wins")}
+    return shares | {"none_seen": 1 - totals["seen"] / sweeps}
+
+
+def flaky_times(rng: random.Random, usual: float, slow: float, keys: list[str]) -> list[float]:
+    shared = rng.gauss(0, BLOCK_SPREAD)
+    times = [100 if key == "steady" else slow if rng.random() < 0.25 else usual for key in keys]
+    return [ms * math.exp(shared + rng.gauss(0, 0.005)) for ms in times]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["rules", "failures", "race", "compare"])
+    parser.add_argument("part", nargs="?", choices=["rules", "failures", "race", "compare", "strays"])
     parser.add_argument("--sweeps", type=int, default=200, help="for each row")
     parser.add_argument("--seed", type=int, default=2027, help="the rules were tuned on 1 and 7")
     parser.add_argument("--only", default="", help="these scenarios of the rules")
@@ -222,6 +259,10 @@ def main() -> None:
         for name, policy in (("default", DEFAULT), ("strict", STRICT)):
             found = compare(10 * given.sweeps, given.seed, policy)
             print(f"compare, {name:8}", *(f"{what}={value:.1%}" for what, value in found.items()), flush=True)
+    if given.part in (None, "strays"):
+        for name, policy in WITH_STRAYS.items():
+            found = strays(5 * given.sweeps, given.seed, policy)
+            print(f"strays, {name:16}", *(f"{what}={value:.1%}" for what, value in found.items()), flush=True)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class Judge:
             others = {key: self.objective_values(self.trials(key)) for key in variants}
             goal = plan.question.objective
             maximize, step = (goal.maximize, plan.resolution(goal.metric)) if goal else (False, 0.0)
-            self._differences[baseline] = paired(reference, others, maximize, plan.policy.rule, step)
+            self._differences[baseline] = paired(reference, others, maximize, plan.policy, step)
         return self._differences[baseline]
 
     def budget(self) -> ErrorBudget:

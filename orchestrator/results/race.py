@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
 
 from orchestrator.errors import BadInput
 from orchestrator.model.columns import Row
@@ -13,9 +12,11 @@ from orchestrator.model.values import is_number, is_positive
 from orchestrator.results.config_result import RaceRole, estimates
 from orchestrator.results.requirements import Requirement, did_less
 from orchestrator.results.state import RunState
-from orchestrator.stats.verdict import survivors
+from orchestrator.stats.difference import paired
+from orchestrator.stats.verdict import exp, misjudged, survivors
 
 FRESH_REPEATS = 5  # the leader was picked partly for its luck, so it is measured again this often
+MOST_RESTARTS = 3  # of a race whose leader turns out to be slow now and then
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,11 @@ def replay(state: RunState, keys: Sequence[str]) -> Race:
     """Run the race among these configs as far as their trials go."""
     plan, policy = state.plan, state.plan.policy
     assert plan.question.objective
-    metric = plan.question.objective.metric
+    metric, maximize = plan.question.objective.metric, plan.question.objective.maximize
     live = [key for key in keys if can_win(state, key, metric)]
-    entrants, rounds = len(live), FIRST_REPEATS
+    entrants, rounds, restarts = len(live), FIRST_REPEATS, 0
+    judged: dict[str, list[float]] = {}  # the values with which each config last stood in a round
+    leaders: list[str] = []
     while live:
         trials = {key: [state.measured(key).get(repeat) for repeat in range(rounds)] for key in live}
         if not all(all(own) for own in trials.values()):
@@ -45,20 +48,27 @@ def replay(state: RunState, keys: Sequence[str]) -> Race:
         if (allowed := eligible(state, live, rounds)) is None:
             return Race(live, rounds)
         values = {key: [trial.value(metric) for trial in trials[key] if trial] for key in allowed}
+        judged = {key: series for key, series in judged.items() if key not in live} | values
         live = (
-            survivors(
-                values, plan.question.objective.maximize, policy.tolerance, entrants, plan.resolution(metric)
-            )
-            if values
-            else []
+            survivors(values, maximize, policy.tolerance, entrants, plan.resolution(metric)) if values else []
         )
+        leaders += live[:1]
         elapsed = max(trial.elapsed for own in trials.values() for trial in own if trial)
-        if len(live) <= 1 or rounds >= policy.max_repeats or (policy.budget and elapsed >= policy.budget):
-            break
-        rounds += 1
-    fresh = range(rounds, rounds + FRESH_REPEATS) if entrants > 1 else range(rounds)
-    is_confirmed = bool(live) and all(repeat in state.measured(live[0]) for repeat in fresh)
-    return Race(live, rounds, fresh, is_confirmed)
+        is_over = (
+            len(live) <= 1 or rounds >= policy.max_repeats or (policy.budget and elapsed >= policy.budget)
+        )
+        if not is_over:
+            rounds += 1
+            continue
+        fresh = range(rounds, rounds + FRESH_REPEATS) if entrants > 1 else range(rounds)
+        if not live or not all(repeat in state.measured(live[0]) for repeat in fresh):
+            return Race(live, rounds, fresh)
+        judged[live[0]] = [state.measured(live[0])[repeat].value(metric) for repeat in range(fresh.stop)]
+        rivals = misjudged(judged, [*dict.fromkeys(leaders), live[0]], maximize)
+        if not rivals or restarts == MOST_RESTARTS:
+            return Race(live, rounds, fresh, is_confirmed=True)
+        live, rounds, restarts = [live[0], *rivals], fresh.stop, restarts + 1
+    return Race(live, rounds, range(rounds))
 
 
 def can_win(state: RunState, key: str, metric: str) -> bool:
@@ -118,11 +128,15 @@ def early_values(state: RunState, key: str, rounds: int) -> Row:
     trials = {repeat: trial for repeat, trial in state.measured(key).items() if repeat < rounds}
     axes = {axis: value for axis, value in plan.configs[key].items() if not isinstance(value, list | dict)}
     found = axes | estimates(trials.values(), plan)
-    baseline, ratios = state.measured(plan.workload_of(key)), []
-    for repeat in trials.keys() & baseline.keys():
-        ours, theirs = (side[repeat].value(plan.question.objective.metric) for side in (trials, baseline))
-        if is_positive(ours) and is_positive(theirs):
-            ratios.append(ours / theirs if plan.question.objective.maximize else theirs / ours)
-    if ratios:
-        found["speedup"] = geometric_mean(ratios)
+    goal = plan.question.objective
+    ours, theirs = (
+        {
+            r: value
+            for r, trial in side.items()
+            if r < rounds and is_positive(value := trial.value(goal.metric))
+        }
+        for side in (trials, state.measured(plan.workload_of(key)))
+    )
+    if difference := paired(theirs, {key: ours}, goal.maximize, plan.policy).get(key):
+        found["speedup"] = exp(difference.gain.mean)
     return found

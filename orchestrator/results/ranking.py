@@ -131,10 +131,10 @@ class MetricOrder:
 
     def _differences(self, reference: ConfigResult, others: Sequence[ConfigResult]) -> dict[str, Difference]:
         """Compare configs with a reference: repeat by repeat wherever the repeats pair."""
-        maximize, rule, theirs = self.objective.maximize, self._plan.policy.rule, self._series(reference)
+        maximize, policy, theirs = self.objective.maximize, self._plan.policy, self._series(reference)
         partners = {other.key: self._series(other) for other in others if self._pair_up(reference, other)}
         step = self._plan.resolution(self.objective.metric)
-        found = paired(theirs, partners, maximize, rule, step)
+        found = paired(theirs, partners, maximize, policy, step)
         for other in others:
             if other.key not in found:
                 found[other.key] = unpaired(self._series(other).values(), theirs.values(), maximize, step)

@@ -124,6 +124,11 @@ def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]
         )
     if difference.strays:
         found.append(f"{difference.strays} of {len(pairs)} repeats lay far from the rest, and are left out")
+    if difference.counted_strays:
+        strays = sum(difference.counted_strays)
+        found.append(
+            f"{strays} of {len(pairs)} repeats lay far from the rest, and weigh too much to leave out"
+        )
     for whose, side in (("its", judge.trials(key)), ("its baseline's", theirs)):
         for clause in implied(state.plan.question):
             if any(breaks(clause, trial.metrics) for trial in side.values()):

@@ -8,8 +8,8 @@ from statistics import fmean
 
 from orchestrator.model.plan import RepeatPolicy, VerdictRule
 from orchestrator.model.values import is_positive
-from orchestrator.stats.difference import unpaired
-from orchestrator.stats.intervals import ALPHA, Estimate, estimate, tail
+from orchestrator.stats.difference import Scale, unpaired
+from orchestrator.stats.intervals import ALPHA, Estimate, tail
 from orchestrator.stats.verdict import BetweenRunsBudget, ErrorBudget, Speedup, StrictBudget, Verdict
 
 Values = Sequence[float]
@@ -41,8 +41,7 @@ def speedups(
 
 def history_steps(moments: Sequence[Values], maximize: bool, histories: int) -> dict[int, Speedup]:
     """Return each proven step in one of several histories, by the index of the first moment after it."""
-    sign = 1 if maximize else -1
-    points = [estimate([sign * math.log(value) for value in values]) for values in moments]
+    points = [Scale(values, maximize, 0.0).level(values) for values in moments]
     found = {}
     for step in steps(points, histories):
         gain, half = step.change.mean, step.change.half_width(ALPHA)

@@ -4,11 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 from orchestrator.model.plan import FIRST_REPEATS, RepeatPolicy, VerdictRule
 from orchestrator.model.status import TextEnum
-from orchestrator.stats.difference import Difference, Scale, at_least_rounding
+from orchestrator.stats.difference import SLACK, STRAY_GAP, Difference, Scale, at_least_rounding, strays_of
 from orchestrator.stats.intervals import (
     ALPHA,
     coin_tail,
@@ -82,9 +82,21 @@ class ErrorBudget(ABC):
         self.policy = policy
         self.comparisons = max(1, comparisons)
 
-    @abstractmethod
     def verdict(self, difference: Difference) -> Verdict:
         """Judge one of the comparisons."""
+        is_shown = self._usual_repeats_show(difference) or self._strays_show(difference)
+        return direction(difference) if is_shown else self._test(difference)
+
+    @abstractmethod
+    def _test(self, difference: Difference) -> Verdict:
+        """Judge a comparison by its estimate and that estimate's error."""
+
+    def _usual_repeats_show(self, difference: Difference) -> bool:
+        return difference.usual is not None and not self._test(difference.usual).is_tie
+
+    def _strays_show(self, difference: Difference) -> bool:
+        """Return whether strays recur on one side so often that they make a difference by themselves."""
+        return False
 
     def is_hopeless(self, difference: Difference) -> bool:
         """Return whether an unclear comparison should get no more repeats."""
@@ -101,10 +113,15 @@ class ErrorBudget(ABC):
             return Speedup(None, None, None, verdict)
         if not gain.degrees:
             return Speedup(exp(gain.mean), None, None, verdict)
-        half = gain.half_width(interval_alpha(self.is_sequential(difference)))
+        alpha = interval_alpha(self.is_sequential(difference) and not self._strays_show(difference))
+        half = gain.half_width(alpha)
         if difference.is_noiseless:  # no number of equal values tells where in a step the truth lies
             half = max(half, difference.rounding)
-        return Speedup(exp(gain.mean), exp(gain.mean - half), exp(gain.mean + half), verdict)
+        low, high = gain.mean - half, gain.mean + half
+        if difference.usual and self._usual_repeats_show(difference):  # the strays only add to their gain
+            least = max(0.0, abs(difference.usual.gain.mean) - difference.usual.gain.half_width(alpha))
+            low, high = (max(low, least), high) if gain.mean > 0 else (low, min(high, -least))
+        return Speedup(exp(gain.mean), exp(low), exp(high), verdict)
 
     def repeats_needed(self, difference: Difference) -> int | None:
         """Return how many repeats would give a verdict, if the mean and the spread stayed as they are."""
@@ -123,7 +140,7 @@ class ErrorBudget(ABC):
 class StrictBudget(ErrorBudget):
     """Limits the chance of any false verdict: each comparison gets an equal part of the rate (Bonferroni)."""
 
-    def verdict(self, difference: Difference) -> Verdict:
+    def _test(self, difference: Difference) -> Verdict:
         look = look_share(max(2, difference.repeats)) if self.is_sequential(difference) else 1
         size = abs(difference.gain.mean)
         half = difference.gain.half_width(ALPHA / self.comparisons * look)
@@ -144,16 +161,28 @@ class DiscoveryBudget(ErrorBudget):
         variances = [d.gain.error**2 * (d.repeats - d.strays) for d in differences if d.gain.degrees]
         self._typical_variance = median(variances) if variances else 0.0
         small = [self.p_same(d) for d in differences if abs(d.gain.mean) <= self.zone]
-        large = [self.p_different(d) for d in differences if abs(d.gain.mean) > self.zone]
+        large = [
+            min(self.p_different(one) for one in (d, d.usual) if one and abs(one.gain.mean) > self.zone)
+            for d in differences
+            if abs(d.gain.mean) > self.zone
+        ]
         self._same_level, same_count = benjamini_hochberg(small, self.comparisons)
         self._different_level, different_count = benjamini_hochberg(large, self.comparisons)
         self._unclear_share = 1 - (same_count + different_count) / self.comparisons
 
-    def verdict(self, difference: Difference) -> Verdict:
+    def _test(self, difference: Difference) -> Verdict:
         if abs(difference.gain.mean) <= self.zone:
             return Verdict.SAME if self.p_same(difference) <= self._same_level else Verdict.UNCLEAR
         is_shown = self.p_different(difference) <= self._level_to_differ(difference)
         return direction(difference) if is_shown else Verdict.UNCLEAR
+
+    def _strays_show(self, difference: Difference) -> bool:
+        """A disturbance hits either side alike. This is asked once, after the last repeat."""
+        gain, last = difference.gain, self.policy.repeats or self.policy.max_repeats
+        if not difference.counted_strays or difference.repeats < last or abs(gain.mean) <= self.zone:
+            return False
+        by_chance = coin_tail(difference.counted_strays[0], sum(difference.counted_strays))
+        return max(by_chance, 2 * tail(abs(gain.mean), gain.error, gain.degrees)) <= ALPHA / self.comparisons
 
     def _level_to_differ(self, difference: Difference) -> float:
         """True gains ease the level of all differences, which a gate on `slower` must not profit from."""
@@ -192,6 +221,8 @@ class DiscoveryBudget(ErrorBudget):
         """
         most = self.policy.max_repeats
         if difference.repeats < FEWEST_TO_GIVE_UP or not difference.gain.degrees:
+            return False
+        if difference.counted_strays:  # more repeats tell whether they recur
             return False
         size, luck = abs(difference.gain.mean), LUCK * difference.gain.error
         final_error = difference.with_repeats(most).gain.error
@@ -251,13 +282,27 @@ def survivors(
     """
     scale = Scale([value for series in values.values() for value in series], maximize, resolution)
     scores = {key: [scale.score(value) for value in series] for key, series in values.items()}
-    leader, *others = sorted(scores, key=lambda key: -sum(scores[key]))
+    leader, *others = sorted(scores, key=lambda key: -scale.score(fmean(values[key])))
     margin = math.log1p(tolerance / 2)
     kept = [leader]
     for key in others:
         gain = estimate([ours - theirs for ours, theirs in zip(scores[key], scores[leader], strict=True)])
+        whole = scale.gain_in_means(values[key], values[leader])
+        gain = whole if abs(whole.mean - gain.mean) > SLACK else gain
         gain = at_least_rounding(gain, scale.rounding(values[key], values[leader]), len(scores[key]))
         best_case = gain.mean + quantile(2 * ROUND_RISK / max(1, entrants - 1), gain.degrees) * gain.error
         if best_case > margin:
             kept.append(key)
     return kept
+
+
+def misjudged(values: Mapping[str, Sequence[float]], leaders: Sequence[str], maximize: bool) -> list[str]:
+    """Return the configs of a race that seemed beaten only until a leader's strays showed.
+
+    `leaders` are the configs that have led, the present one last.
+    """
+    scale = Scale([value for series in values.values() for value in series], maximize, 0.0)
+    has_strays = any(strays_of(dict(enumerate(map(scale.score, values.get(key, ()))))) for key in leaders)
+    # Slow processes in half of the repeats are no strays, so a wide gap counts without them.
+    to_beat = scale.score(fmean(values[leaders[-1]])) + (0 if has_strays else STRAY_GAP)
+    return [key for key, series in values.items() if scale.score(fmean(series)) > to_beat]

@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 
@@ -80,6 +81,22 @@ def test_a_race_that_was_cut_anywhere_wants_only_what_is_missing():
         partial = RunState(state.plan, History(dict(trials[:cut])))
         wanted = planner_of(partial).remaining()
         assert wanted and {f"{spec.key}-{spec.repeat}" for spec in wanted} <= dict(trials[cut:]).keys()
+
+
+@pytest.mark.parametrize("name", verdicts.WITH_STRAYS)
+def test_a_config_that_is_slow_now_and_then_is_not_called_faster(name):
+    found = verdicts.strays(40, 0, verdicts.WITH_STRAYS[name])
+    assert found["faster"] <= 0.05 and found["wins"] <= 0.1 and found["none_seen"] < 0.6
+
+
+def test_a_race_goes_on_if_its_leader_turns_out_to_be_slow_now_and_then():
+    rng, flaky = random.Random(0), cycle([80, 80, 80, 80, 400])
+    state = run(
+        plan_of(["steady", "flaky"], {}, RACE),
+        lambda keys: [(100 if key == "steady" else next(flaky)) * rng.gauss(1, 0.002) for key in keys],
+        rng,
+    )
+    assert [result.key for result in config_results(state) if result.role == "winner"] == ["steady"]
 
 
 def test_compare_tolerates_drift_and_finds_a_slow_config():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from orchestrator.model.plan import RepeatPolicy, VerdictRule
+from orchestrator.stats.between_runs import speedups
 from orchestrator.stats.difference import decimal_step, paired
 from orchestrator.stats.intervals import estimate, look_share, welch
 from orchestrator.stats.verdict import benjamini_hochberg, error_budget
@@ -19,7 +20,7 @@ EXACT = 1.0000001  # so that no series looks rounded
 def judged(values, baseline=None, rule=VerdictRule.FDR, comparisons=1, maximize=False):
     policy = RepeatPolicy(repeats=len(values), sequential=False, rule=rule, tolerance=rule.default_tolerance)
     reference = dict(enumerate(baseline or [EXACT] * len(values)))
-    difference = paired(reference, {"v": dict(enumerate(values))}, maximize, rule)["v"]
+    difference = paired(reference, {"v": dict(enumerate(values))}, maximize, policy)["v"]
     return error_budget(policy, comparisons, [difference]), difference
 
 
@@ -116,17 +117,58 @@ def test_a_comparison_is_never_quieter_than_its_block():
     rng = random.Random(0)
     noisy = {name: {repeat: rng.gauss(1, 0.05) for repeat in range(3)} for name in "abc"}
     alone, among = (
-        paired(reference, {"q": quiet} | more, False, VerdictRule.FDR)["q"] for more in ({}, noisy)
+        paired(reference, {"q": quiet} | more, False, RepeatPolicy())["q"] for more in ({}, noisy)
     )
     assert among.gain.error > 50 * alone.gain.error
 
 
-def test_a_stray_repeat_is_left_out_and_counted():
+def test_a_stray_is_left_out_only_once_it_hardly_moves_the_mean():
     values = [1.001, 0.999, 1.25, 1.002, 0.998, 1.0]
     budget, difference = judged(values)
-    assert (budget.verdict(difference), difference.strays, difference.repeats) == ("same", 1, 6)
-    assert judged([1.0, 1.25] * 3)[1].strays == 0  # half the repeats are no strays
-    assert speedup(values, rule=VerdictRule.STRICT).verdict == "unclear"
+    assert (budget.verdict(difference), difference.strays) == ("unclear", 0)
+    assert not budget.is_hopeless(difference)
+    budget, difference = judged(values + [1.001, 0.999] * 4)
+    assert (budget.verdict(difference), difference.strays, difference.repeats) == ("same", 1, 14)
+
+
+@pytest.mark.parametrize("maximize", [False, True])
+@pytest.mark.parametrize("rule", [VerdictRule.FDR, VerdictRule.STRICT])
+@given(usual=st.floats(0.05, 2), stray=st.floats(0.05, 20), strays=st.integers(1, 6), rest=st.integers(2, 20))
+def test_the_speedup_and_the_verdict_agree_with_the_means(rule, maximize, usual, stray, strays, rest):
+    values = [usual * (1 + 1e-4 * math.sin(n)) for n in range(rest)] + [stray] * strays
+    found, mean = speedup(values, rule=rule, maximize=maximize), sum(values) / len(values) / EXACT
+    ratio = mean if maximize else 1 / mean
+    assert abs(math.log(found.ratio / ratio)) <= math.log(1.02) + 1e-9
+    assert found.low <= found.ratio <= found.high
+    if found.verdict == "faster":
+        assert ratio > 1 and found.low >= 1
+    if found.verdict == "slower":
+        assert ratio < 1 and found.high <= 1
+
+
+def test_strays_that_recur_on_one_side_are_the_configs_own():
+    flaky, steady = [0.8001, 4.0001, 0.8002, 0.7999] * 5, [EXACT] * 20
+    found = speedup(flaky)
+    assert (found.verdict, found.ratio) == ("slower", pytest.approx(1 / 1.6, rel=1e-3))
+    assert speedup(steady, flaky).verdict == "faster"
+    assert speedup(flaky, flaky[1:] + flaky[:1]).verdict in ("same", "unclear")
+
+
+def test_a_slow_stray_does_not_hide_that_the_usual_process_is_slower():
+    found = speedup([1.1001, 1.1002, 1.0999] * 3 + [4.0])
+    assert found.verdict == "slower" and found.high == pytest.approx(1 / 1.1, rel=1e-3)
+
+
+def test_a_baselines_strays_count_in_repeats_that_the_variant_lacks():
+    flaky = dict(enumerate([80.01, 80.02, 79.99, 400.01] * 5))
+    difference = paired(flaky, {"v": {0: 100.01, 1: 100.02, 2: 99.99}}, False, RepeatPolicy())["v"]
+    assert math.exp(difference.gain.mean) == pytest.approx(1.6, rel=1e-3)
+
+
+def test_two_runs_are_compared_by_their_means():
+    old, new = [100.01, 99.98] * 10, [10.001, 10.002] * 9 + [1000.1, 1000.2]
+    found = speedups({"c": (old, new)}, False, RepeatPolicy())["c"]
+    assert (found.verdict, found.ratio) == ("unclear", pytest.approx(100 / 109, rel=1e-3))
 
 
 @pytest.mark.parametrize("rule", [VerdictRule.FDR, VerdictRule.STRICT])
@@ -146,7 +188,7 @@ def test_a_comparison_is_given_up_only_when_no_verdict_is_within_reach():
     assert (is_hopeless(0.03), is_hopeless(0.08)) == (False, True)
 
 
-@given(st.lists(st.tuples(times, times), min_size=1, max_size=5))
+@given(st.lists(st.tuples(st.floats(0.9, 1.1), st.floats(2, 2.4)), min_size=1, max_size=5))
 def test_maximizing_a_rate_is_minimizing_its_time(pairs):
     ours, theirs = map(list, zip(*pairs, strict=True))
     by_rate = speedup([1 / ms for ms in ours], [1 / ms for ms in theirs], maximize=True)
