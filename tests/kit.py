@@ -95,6 +95,7 @@ class Bench:
             reserved=self.reserved,
             hardware=None,
             set_aside=[],
+            ranks={key: need.resources.ranks for key, need in self.job.needs.items()},
         )
         for event in self.slot.run(block_request, "here"):
             if isinstance(event, Finished):

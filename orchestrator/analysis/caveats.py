@@ -66,10 +66,12 @@ def named(run_data: RunData, keys: Iterable[str]) -> list[str]:
 
 
 def about_outputs(run_data: RunData) -> Iterator[Caveat]:
-    reasons = ((r.key, r.notes.get(NoteCode.OUTPUT_UNCHECKED)) for r in run_data.results)
-    for reason, keys in commonest(reasons, MOST_WARNINGS):
-        text = f"The output of {plural(len(keys), 'config')} was not checked, and may be wrong: {reason}."
-        yield Caveat(text, named(run_data, keys))
+    for is_partial, how in ((False, "was not checked"), (True, "was checked only in part")):
+        results = (r for r in run_data.results if bool(r.values.get("output__checked")) == is_partial)
+        reasons = ((r.key, r.notes.get(NoteCode.OUTPUT_UNCHECKED)) for r in results)
+        for reason, keys in commonest(reasons, MOST_WARNINGS):
+            text = f"The output of {plural(len(keys), 'config')} {how}, and may be wrong: {reason}."
+            yield Caveat(text, named(run_data, keys))
 
 
 def about_the_draw(run_data: RunData) -> Iterator[str]:

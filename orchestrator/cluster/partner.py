@@ -1,6 +1,8 @@
 """The actors that run a trial's ranks on the nodes other than its slot's own."""
 
+import shutil
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -8,13 +10,15 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from orchestrator.cluster.inventory import Assignment
 from orchestrator.model.trial import TrialSpec
-from orchestrator.slot.events import Finished, Refusal
+from orchestrator.outputs.saved import Saved
+from orchestrator.slot.comparer import Comparer
+from orchestrator.slot.events import Refusal
+from orchestrator.slot.output_checks import Compared, Interrupted
 from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.pool import CANNOT_LOAD
-from orchestrator.slot.ranks import Part
+from orchestrator.slot.ranks import Part, PartDone
 from orchestrator.slot.runner import Launch, Runner
 from orchestrator.slot.settings import BlockRequest, SlotSettings
-from orchestrator.slot.supervise import Ending
 
 
 class PartnerActor:
@@ -23,15 +27,18 @@ class PartnerActor:
     def __init__(self, settings: SlotSettings) -> None:
         self._settings, self._assigned = settings, Assignment()
         self._runner: Runner | None = None
+        self._comparer: Comparer | None = None
         self._threads = 0
 
     def _runner_for(self, block_request: BlockRequest) -> Runner:
         threads = self._assigned.threads(block_request.reserved)
         if self._runner and threads == self._threads:
             return self._runner
-        if self._runner:
+        if self._runner and self._comparer:
             self._runner.close()
+            self._comparer.scratch.close()
         self._runner, self._threads = Runner(self._settings, self._assigned.visible, threads), threads
+        self._comparer = Comparer(self._runner, self._settings)
         return self._runner
 
     def name(self) -> str:
@@ -53,12 +60,24 @@ class PartnerActor:
         self._runner.hold_off_builds(gives_way=False)
 
     def run(
-        self, block_request: BlockRequest, spec: TrialSpec, seed: int, part: Part
-    ) -> tuple[Finished, Ending]:
+        self, block_request: BlockRequest, spec: TrialSpec, seed: int, part: Part, keeps_files: bool
+    ) -> PartDone:
         runner = self._runner_for(block_request)
-        return runner.run(
-            Launch(block_request, spec, self._assigned.name, seed, TrialOutputs(None, runner.secrets), part)
-        )
+        assert self._comparer
+        outputs = TrialOutputs(self._comparer.scratch if keeps_files else None, runner.secrets)
+        finished, ending = runner.run(Launch(block_request, spec, self._assigned.name, seed, outputs, part))
+        return finished, ending, outputs.files, outputs.folder
+
+    def compare(self, *arguments: Any) -> Compared | None:
+        """Return None if the comparison was interrupted."""
+        assert self._comparer
+        try:
+            return self._comparer.compare(*arguments)
+        except Interrupted:
+            return None
+
+    def delete(self, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class RayPartner:
@@ -80,9 +99,22 @@ class RayPartner:
         return self._actor.hold_off_builds.remote().future()
 
     def run(
-        self, block_request: BlockRequest, spec: TrialSpec, seed: int, part: Part
-    ) -> "Future[tuple[Finished, Ending]]":
-        return self._actor.run.remote(block_request, spec, seed, part).future()
+        self, block_request: BlockRequest, spec: TrialSpec, seed: int, part: Part, keeps_files: bool
+    ) -> "Future[PartDone]":
+        return self._actor.run.remote(block_request, spec, seed, part, keeps_files).future()
+
+    def compare(
+        self, block_request: BlockRequest, spec: TrialSpec, node: int, name: str, ours: Saved, theirs: Saved
+    ) -> Compared:
+        found: Compared | None = ray.get(
+            self._actor.compare.remote(block_request, spec, node, name, ours, theirs)
+        )
+        if not found:
+            raise Interrupted
+        return found
+
+    def delete(self, folder: Path) -> None:
+        self._actor.delete.remote(folder)
 
     def kill(self) -> None:
         ray.kill(self._actor)

@@ -60,6 +60,7 @@ class Dispatcher:
             reserved=cluster.reserved[block.resources],
             hardware=cluster.models.get(block.resources.kind),
             set_aside=cluster.closed,
+            ranks={key: self._job.needs[key].resources.ranks for key in keys},
             ray_cpus=tuple(map(cluster.capacity.ray_cpus, cluster.reserved[block.resources].on_nodes())),
         )
 

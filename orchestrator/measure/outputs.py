@@ -5,11 +5,13 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+from orchestrator.measure import team
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.output import Output
+from orchestrator.model.ranks import of_rank
 from orchestrator.outputs.saved import Manifest, Saved
 from orchestrator.outputs.writing import Writer
 
@@ -27,6 +29,7 @@ def output(
     """Have `value` compared with what the baseline gave under `name`, on the same seed.
 
     If they differ, the config's status is `wrong`. Call it once for each name, outside what is timed.
+    With ranks, each rank's is compared with the same rank's.
 
     value: a tensor, an array, a number, text, a file's `Path`, or a nest of them.
     rtol, atol: each number may be off by `atol + rtol * abs(the baseline's)`. Without `atol`, that is
@@ -66,11 +69,15 @@ def validate(name: str, rtol: float | None, atol: float | None, check: object) -
         raise ValueError("check= takes the place of rtol and atol; give one or the other")
 
 
+def name_in_trial(name: str) -> str:
+    return of_rank(name, team.rank()) if team.rank() else name
+
+
 def begin(name: str) -> dict[str, Any]:
     """Return where the output is to be saved. It has no "stem" if nothing will be compared with it."""
     if not recorder.trial:  # under --debug, or when the task is called directly
         return {}
-    place = recorder.ask(BEGIN, name) if recorder.trial.pid == os.getpid() else None
+    place = recorder.ask(BEGIN, name_in_trial(name)) if recorder.trial.pid == os.getpid() else None
     if place is None:
         raise RuntimeError("measure.output must be called by the task itself, in the trial's own process")
     if place["is_repeated"]:
@@ -79,7 +86,8 @@ def begin(name: str) -> dict[str, Any]:
 
 
 def end(name: str, summary: Output) -> None:
-    recorder.ask(END, {"name": name, "summary": asdict(summary)})
+    summary = replace(summary, rank=team.rank(), ranks=team.size())
+    recorder.ask(END, {"name": name_in_trial(name), "summary": asdict(summary)})
     if summary.fault and not recorder.trial:
         recorder.warn(summary.fault)
 

@@ -95,10 +95,14 @@ def rank() -> int:
     return int(os.environ["RANK"]) if VARIABLE in os.environ else 0
 
 
+def size() -> int:
+    """Return the number of ranks in this process's trial, which is 1 in a trial without ranks."""
+    return int(os.environ["WORLD_SIZE"]) if VARIABLE in os.environ else 1
+
+
 def current() -> Team | None:
     """Return this rank's team, or None unless its trial has several ranks."""
-    has_others = VARIABLE in os.environ and os.environ["WORLD_SIZE"] != "1"
-    return joined(os.getpid()) if has_others else None
+    return joined(os.getpid()) if size() > 1 else None
 
 
 @cache

@@ -12,9 +12,11 @@ class Output:
     digest: str  # equal for values with equal structure, shapes, dtypes and bytes
     layout: str  # such as "float32[8, 128]"
     fault: str | None = None  # why it is wrong whatever the baseline gives, such as a NaN
+    rank: int = 0  # that gave it
+    ranks: int = 1  # of its trial
 
 
-Outputs = dict[str, Output]  # by name
+Outputs = dict[str, Output]  # by name, which for a rank other than 0 is as `of_rank` gives it
 
 
 class Agreement(TextEnum):
@@ -30,7 +32,7 @@ class OutputCheck:
     trial: str  # the variant's trial id
     baseline: str  # the baseline's config id
     agreement: Agreement
-    reason: str | None = None  # by how much they differ, or why they were not compared
+    reason: str | None = None  # by how much they differ, or why some or all were not compared
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,30 @@ class Pairing:
     obstacle: str | None = None  # why the baseline must not be run again for a reference
 
 
+def rank_count(outputs: Outputs) -> int:
+    return max((output.ranks for output in outputs.values()), default=0)
+
+
+def comparable(ours: Outputs, baseline: Outputs) -> tuple[Outputs, Outputs]:
+    """Return the outputs to compare: every rank's, or only rank 0's if the numbers of ranks differ."""
+    if rank_count(ours) == rank_count(baseline):
+        return ours, baseline
+    ours, baseline = ({name: one for name, one in side.items() if not one.rank} for side in (ours, baseline))
+    return ours, baseline
+
+
 def describe_missing(ours: Outputs, baseline: Outputs) -> str | None:
     """Return a message if the baseline has an output that the variant lacks."""
-    for name, output in baseline.items():
+    for name, output in (comparable(ours, baseline)[1] if ours else baseline).items():
         if name not in ours:
             return f"{name} is missing; the baseline gave {output.layout}"
     return None
 
 
 def first_fault(outputs: Outputs) -> str | None:
-    return next((output.fault for output in outputs.values() if output.fault), None)
+    return next((on_rank(one, one.fault) for one in outputs.values() if one.fault), None)
+
+
+def on_rank(output: Output, finding: str) -> str:
+    """Return a finding about an output, with its rank if there are several."""
+    return f"rank {output.rank}: {finding}" if output.ranks > 1 else finding

@@ -15,7 +15,7 @@ UNTIL_COLLECTIVE = (
 
 
 def of_rank(series: str, rank: int) -> str:
-    """Return the name of one rank's own series."""
+    """Return the name of one rank's own series or output."""
     return f"{series}__rank{rank}"
 
 

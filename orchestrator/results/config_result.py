@@ -20,7 +20,7 @@ class NoteCode(Enum):
     NO_SPEEDUP = auto()  # why a variant has no speedup
     SPEEDUP_CAVEAT = auto()  # what to know before quoting its speedup
     OUTLOOK = auto()  # what could settle an unclear verdict
-    OUTPUT_UNCHECKED = auto()  # why its output was not compared with its baseline's
+    OUTPUT_UNCHECKED = auto()  # why its output, or a part of it, was not compared with its baseline's
 
 
 class RaceRole(TextEnum):

@@ -45,6 +45,8 @@ def on_its_own(judge: Judge, key: str) -> ConfigResult:
         if unchecked:
             part = f" (in {len(unchecked)} of {len(findings)} repeats)" if values["output__checked"] else ""
             notes[NoteCode.OUTPUT_UNCHECKED] = f"{unchecked[0].reason}{part}"
+        elif in_part := [one.reason for one in findings if one.agreement is Agreement.AGREES and one.reason]:
+            notes[NoteCode.OUTPUT_UNCHECKED] = in_part[0]
     return ConfigResult(
         key=key,
         config=plan.configs[key],

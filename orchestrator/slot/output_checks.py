@@ -4,7 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from orchestrator.model.output import Agreement, OutputCheck, Outputs, describe_missing, first_fault
+from orchestrator.model.output import (
+    Agreement,
+    OutputCheck,
+    Outputs,
+    comparable,
+    describe_missing,
+    first_fault,
+    on_rank,
+    rank_count,
+)
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial, TrialSpec
 from orchestrator.slot.output_files import TrialOutputs
@@ -103,11 +112,11 @@ class BlockChecks:
             return finding
         result = without_differences(ours, theirs)
         for name in unequal(ours, theirs):
-            finding = self._compare(name, variant, baseline)
-            if finding[0] is Agreement.DIFFERS:
-                return finding
-            if finding[0] is Agreement.UNCHECKED:
-                result = finding
+            agreement, reason = self._compare(name, variant, baseline)
+            if agreement is not Agreement.AGREES:
+                result = agreement, reason and on_rank(ours[name], reason)
+            if agreement is Agreement.DIFFERS:
+                break
         return result
 
 
@@ -122,6 +131,7 @@ def delete_files(attempt: TrialWithOutputs | str | None) -> None:
 
 def unequal(ours: Outputs, theirs: Outputs) -> list[str]:
     """Return the outputs that only a look at their values can judge."""
+    ours, theirs = comparable(ours, theirs)
     usable = [name for name in ours if name in theirs and not theirs[name].fault]
     return [name for name in usable if ours[name].digest != theirs[name].digest]
 
@@ -137,6 +147,10 @@ def without_differences(ours: Outputs, theirs: Outputs) -> Compared:
     """Return the finding, given that every output that can be compared agrees."""
     if fault := first_fault(theirs):
         return Agreement.UNCHECKED, f"its baseline is wrong ({fault})"
-    if extra := [name for name in ours if name not in theirs]:
+    if extra := [name for name in comparable(ours, theirs)[0] if name not in theirs]:
         return Agreement.UNCHECKED, f"its baseline gave no output named {extra[0]!r}"
+    if rank_count(ours) != rank_count(theirs):
+        counts = f"{rank_count(ours)} against its baseline's {rank_count(theirs)}"
+        agreement = Agreement.AGREES if comparable(ours, theirs)[0] else Agreement.UNCHECKED
+        return agreement, f"only rank 0's output is compared, as the numbers of ranks differ ({counts})"
     return Agreement.AGREES, None

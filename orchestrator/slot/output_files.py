@@ -4,6 +4,7 @@ import shutil
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,9 @@ class TrialOutputs:
     summaries: Outputs = field(default_factory=dict)
     files: dict[str, Saved] = field(default_factory=dict)  # by name
     folder: Path | None = None
+    # With ranks on other nodes: the node that has an output's files, by name, and what deletes them there.
+    nodes: dict[str, int] = field(default_factory=dict)
+    deleters: list[Callable[[], None]] = field(default_factory=list)
 
     def begin(self, name: str) -> dict[str, Any]:
         """Tell the trial where to save an output."""
@@ -77,8 +81,16 @@ class TrialOutputs:
         message = self.secrets.mask(message)
         self.summaries[message["name"]] = Output(**message["summary"])
 
+    def add_node(self, node: int, files: dict[str, Saved], delete: Callable[[], None]) -> None:
+        """Take note of the files that the trial's ranks left on another node."""
+        self.files |= files
+        self.nodes |= dict.fromkeys(files, node)
+        self.deleters.append(delete)
+
     def clear(self) -> None:
         """Delete the files, and be ready for another process."""
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
-        self.summaries, self.files, self.folder = {}, {}, None
+        for delete in self.deleters:
+            delete()
+        self.summaries, self.files, self.folder, self.nodes, self.deleters = {}, {}, None, {}, []

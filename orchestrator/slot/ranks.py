@@ -7,16 +7,20 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
+from pathlib import Path
 from statistics import median
 from typing import Any, Protocol
 
 from orchestrator.measure.team import Meeting
 from orchestrator.model.config import Config
+from orchestrator.model.needs import Resources
 from orchestrator.model.ranks import DETAILS, NODES, RANKS, STRAGGLER, UNTIL_COLLECTIVE, of_rank, split_rank
 from orchestrator.model.status import Status
 from orchestrator.model.trial import TrialSpec
+from orchestrator.outputs.saved import Saved
 from orchestrator.slot.cores import Pinning
 from orchestrator.slot.events import Finished, Refusal
+from orchestrator.slot.output_checks import Compared
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.supervise import Ending
 from orchestrator.slot.telemetry import Telemetry
@@ -89,6 +93,16 @@ class Part:
             return [pinning.cpus] * count
         each = len(pinning.cpus) // count
         return [pinning.cpus[index * each : (index + 1) * each] for index in range(count)]
+
+
+def layout_within(held: Resources, ranks: int) -> tuple[int, ...] | None:
+    """Return where so many ranks go on hardware that is held for others, or None if GPUs are too few."""
+    if ranks > max(1, sum(held.layout)):
+        return None if held.gpus else (ranks,)
+    layout: list[int] = []
+    for room in held.layout or (1,):
+        layout.append(min(room, ranks - sum(layout)))
+    return tuple(filter(None, layout))
 
 
 def blame(ending: Ending) -> tuple[Blame, float]:
@@ -183,6 +197,7 @@ def of_trial(nodes: Sequence[tuple[Finished, Ending]], ranks: int) -> tuple[Fini
         error=culprit.trial.error,
         metrics=first.trial.metrics if culprit is first or culprit.trial.status is Status.OK else {},
         samples=samples,
+        outputs={name: output for trial in trials for name, output in trial.outputs.items()},
         columns=columns,
         warnings=list(dict.fromkeys(filter(None, warnings))),
     )
@@ -199,6 +214,10 @@ def unlike_versions(nodes: Sequence[tuple[Finished, Ending]]) -> str | None:
     return f"its nodes have different versions of {', '.join(names)}" if names else None
 
 
+# A node's record and ending, and its outputs' files by name, with their folder.
+PartDone = tuple[Finished, Ending, dict[str, Saved], Path | None]
+
+
 class Partner(Protocol):
     """A `Runner` on another node. If that node is lost, a future raises what Ray has to say of it."""
 
@@ -210,5 +229,13 @@ class Partner(Protocol):
     def hold_off_builds(self) -> "Future[None]": ...
 
     def run(
-        self, block_request: BlockRequest, spec: TrialSpec, seed: int, part: Part
-    ) -> "Future[tuple[Finished, Ending]]": ...
+        self, block_request: BlockRequest, spec: TrialSpec, seed: int, part: Part, keeps_files: bool
+    ) -> "Future[PartDone]": ...
+
+    def compare(
+        self, block_request: BlockRequest, spec: TrialSpec, node: int, name: str, ours: Saved, theirs: Saved
+    ) -> Compared:
+        """As `Comparer.compare`."""
+
+    def delete(self, folder: Path) -> None:
+        """Delete a trial's outputs, without waiting for that."""

@@ -1,6 +1,6 @@
 """What the driver tells slots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -83,3 +83,4 @@ class BlockRequest:
     set_aside: list[str]  # places that must not run anything
     # What Ray holds on each node for the reserved cores: with hyperthreads, more than their number.
     ray_cpus: tuple[int, ...] = (0,)
+    ranks: dict[str, int | None] = field(default_factory=dict)  # how many each of `configs` has

@@ -11,7 +11,6 @@ from orchestrator.environments.cache import BuildFailed
 from orchestrator.measure.team import Meeting
 from orchestrator.model.config import Config, at_least_as_large
 from orchestrator.model.installation import setup_command
-from orchestrator.model.output import Agreement
 from orchestrator.model.revisions import COMMIT
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Activity, Exclusion, TrialSpec
@@ -20,7 +19,7 @@ from orchestrator.slot.comparer import Comparer
 from orchestrator.slot.events import Event, Finished, Refusal
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.output_checks import BlockChecks, Compared, Interrupted, TrialWithOutputs
-from orchestrator.slot.output_files import OutputScratch, TrialOutputs
+from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.pool import CANNOT_LOAD, CannotPrepare
 from orchestrator.slot.ranks import Partner
 from orchestrator.slot.runner import Launch, Runner
@@ -44,8 +43,8 @@ class Slot:
         self._settings, self._partners, self._address = settings, partners, address
         self._runner = Runner(settings, visible, threads)
         self.stop = self._runner.stop
-        self._scratch = OutputScratch(settings, self._runner.pool, self.stop)
-        self._comparer = Comparer(self._runner.pool, self._scratch, settings.timeout, self.stop)
+        self._comparer = Comparer(self._runner, settings)
+        self._scratch = self._comparer.scratch
         self._failed_references: dict[str, str] = {}  # why each of these baselines cannot run here
 
     def activity(self) -> Activity | None:
@@ -108,9 +107,13 @@ class Slot:
         """Run a baseline that is not in the block, only for its outputs. Return why not, if that fails."""
         if spec.key in self._failed_references:
             return self._failed_references[spec.key]
+        count = block_request.ranks.get(spec.key) or 0
+        layout = ranks.layout_within(block_request.reserved, count)
+        if layout is None:
+            return f"its baseline could not run beside it (it needs GPUs for {count} ranks)"
         outputs = TrialOutputs(self._scratch, self._runner.secrets)
         try:
-            finished, ending = self._once(Launch(block_request, spec, place, seed, outputs))
+            finished, ending = self._once(Launch(block_request, spec, place, seed, outputs), layout)
         except CANNOT_LOAD as error:
             reason = self._runner.secrets.mask_output(str(error))
         else:
@@ -126,28 +129,22 @@ class Slot:
     def _compare(
         self, block_request: BlockRequest, name: str, variant: TrialWithOutputs, baseline: TrialWithOutputs
     ) -> Compared:
-        """Compare one output. It holds the slot's cores, so that it disturbs no other slot's trial."""
-        spec = TrialSpec(variant.trial.key, variant.trial.repeat)
-        environment = self._runner.environment(block_request, spec)
-        ours, theirs = variant.outputs.files[name], baseline.outputs.files[name]
-        reserved = block_request.reserved.on_nodes()[0]
-        with self._runner.working_on(spec), self._runner.stages.cores(reserved, self._runner.say) as pinning:
-            self._runner.say(None)
-            try:
-                agreement, reason = self._comparer.compare(name, ours, theirs, environment, pinning.cpus)
-            except CANNOT_LOAD as error:
-                agreement, reason = Agreement.UNCHECKED, f"comparing {name} failed ({error})"
-        return agreement, self._runner.secrets.mask(reason)
+        """Compare one output, on the node that has both of its files."""
+        spec, node = TrialSpec(variant.trial.key, variant.trial.repeat), variant.outputs.nodes.get(name, 0)
+        files = variant.outputs.files[name], baseline.outputs.files[name]
+        if not node:
+            return self._comparer.compare(block_request, spec, node, name, *files)
+        return self._partners[node - 1].compare(block_request, spec, node, name, *files)
 
     def _attempts(
         self, block_request: BlockRequest, spec: TrialSpec, place: str, outputs: TrialOutputs
     ) -> Iterator[Finished]:
         """Run a trial again until one process was neither disturbed nor killed, or too many were."""
-        contaminated = killed = 0
+        contaminated, killed, layout = 0, 0, block_request.reserved.layout
         while True:
             outputs.clear()
             seed = block_request.pairings[spec].seed
-            finished, ending = self._once(Launch(block_request, spec, place, seed, outputs))
+            finished, ending = self._once(Launch(block_request, spec, place, seed, outputs), layout)
             trial, exclusion = finished.trial, None
             contamination = trial.columns.get("gpu__contamination")
             disturbed = contamination and trial.status is not Status.UNSUPPORTED
@@ -161,34 +158,39 @@ class Slot:
             if not exclusion or exclusion.gave_up:
                 return
 
-    def _once(self, launch: Launch) -> tuple[Finished, Ending]:
+    def _once(self, launch: Launch, layout: tuple[int, ...]) -> tuple[Finished, Ending]:
         """Run one attempt at a trial, on all of its nodes."""
-        layout = launch.block_request.reserved.layout
         with self._runner.working_on(launch.spec):
             return self._with_ranks(launch, layout) if layout else self._runner.run(launch)
 
     def _with_ranks(self, launch: Launch, layout: tuple[int, ...]) -> tuple[Finished, Ending]:
-        block_request, spec = launch.block_request, launch.spec
-        loading = [partner.load(block_request, spec) for partner in self._partners]
+        block_request, spec, partners = launch.block_request, launch.spec, self._partners[: len(layout) - 1]
+        loading = [partner.load(block_request, spec) for partner in partners]
         self._runner.load(block_request, spec)
         for future in loading:
             if error := future.result():
                 raise error
         # Giving way to builds that wait could leave two such trials waiting for each other's nodes.
-        holding = [partner.hold_off_builds() for partner in self._partners]
-        self._runner.hold_off_builds(gives_way=not self._partners)
+        holding = [partner.hold_off_builds() for partner in partners]
+        self._runner.hold_off_builds(gives_way=not partners)
         for held in holding:
             held.result()
         with own.free_port() as port, own.free_port() as master_port:
             meeting = Meeting(self._address, port, master_port, secrets.token_hex(16))
             first, *others = (ranks.Part(meeting, layout, node) for node in range(len(layout)))
             running = [
-                partner.run(block_request, spec, launch.seed, part)
-                for partner, part in zip(self._partners, others, strict=True)
+                partner.run(block_request, spec, launch.seed, part, bool(launch.outputs.scratch))
+                for partner, part in zip(partners, others, strict=True)
             ]
 
             def has_lost_a_node() -> bool:
                 return any(future.done() and future.exception() for future in running)
 
             ours = self._runner.run(replace(launch, part=first, must_end=has_lost_a_node))
-            return ranks.of_trial([ours, *(future.result() for future in running)], sum(layout))
+            nodes = [ours]
+            for node, (partner, future) in enumerate(zip(partners, running, strict=True), 1):
+                finished, ending, files, folder = future.result()
+                nodes.append((finished, ending))
+                if folder:
+                    launch.outputs.add_node(node, files, partial(partner.delete, folder))
+            return ranks.of_trial(nodes, sum(layout))

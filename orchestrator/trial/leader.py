@@ -128,9 +128,9 @@ class Leader:
         return True
 
     def _answer(self, one: rank.Rank, question: dict[str, Any]) -> dict[str, Any]:
-        """Outputs and progress are rank 0's."""
-        if one.number and question["ask"] != "energy":
-            return {"answer": {"is_repeated": False} if question["ask"] == outputs.BEGIN else None}
+        """Pass a rank's question on to the slot. Only rank 0's progress is shown."""
+        if one.number and question["ask"] not in ("energy", outputs.BEGIN, outputs.END):
+            return {"answer": None}
         wire.send(self._channel, question)
         return wire.receive(self._channel) or {}
 

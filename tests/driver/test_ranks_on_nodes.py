@@ -57,3 +57,27 @@ def test_ranks_are_packed_fail_with_their_cause_and_outlive_a_node(tmp_path, mon
     assert [one["rank"] for one in json.loads(trials[4, "lost"]["trial__rank_details"])] == [0, 1, 2, 3]
     log = (tmp_path / "run" / trials[4, "lost"]["trial__log"]).read_text()
     assert all(f"[rank {rank}] sees 0,1 as {rank % 2}" in log for rank in range(4))
+
+
+SHARDS = """
+@task(ranks=2)
+def work(kernel: str):
+    rank = int(os.environ["RANK"])
+    measure.output([1 + rank * {"plain": 1.0, "close": 1 + 1e-9, "off": 2.0}[kernel]], rtol=1e-6)
+    return {"ms": 1.0}
+sweep = Sweep(work, grid(kernel=["plain", "close", "off"]), baseline={"kernel": "plain"}, minimize="ms")
+"""
+
+
+@pytest.mark.slow  # starts two Ray nodes
+def test_an_output_is_compared_on_the_node_of_its_rank(tmp_path):
+    with LocalCluster() as cluster:
+        cluster.head(1, 2)
+        cluster.worker(1, 2)
+        command = [sys.executable, write_sweep(tmp_path, SHARDS), "--repeats", "1", "--out", tmp_path / "run"]
+        subprocess.run(command, env=os.environ | cluster.env, timeout=200)
+    run = load(tmp_path / "run")
+    _, close, off = run.rows()
+    assert run.trials["trial__nodes"].to_pylist() == [2, 2, 2]
+    assert (close["status"], close["output__checked"]) == ("ok", 1)
+    assert off["status"] == "wrong" and "rank 1: " in off["error"]

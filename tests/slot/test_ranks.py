@@ -14,6 +14,8 @@ from orchestrator.cli.run import load_sweep
 from orchestrator.measure.team import Connection, Meeting
 from orchestrator.model.needs import Resources
 from orchestrator.model.status import Status
+from orchestrator.results.config_result import NoteCode
+from orchestrator.results.summary import config_results
 from orchestrator.slot import topology
 from orchestrator.slot.events import Finished
 from orchestrator.slot.ranks import straggler
@@ -95,6 +97,57 @@ def test_the_metrics_are_rank_0s_and_the_rest_is_kept_for_each(tmp_path):
     assert [one["rank"] for one in details] == [0, 1, 2] and len({one["pid"] for one in details}) == 3
     assert all(one["host__memory_peak_gb"] > 0 for one in details)
     assert (trial.columns["trial__start"], trial.columns["trial__ranks"]) == ("fork", 3)
+
+
+SHARDS = """
+@task(ranks="n")
+def work(n: int, kernel: str):
+    rank = int(os.environ["RANK"])
+    assert int(os.environ["WORLD_SIZE"]) == n
+    shard = {"close": 1 + 1e-9, "off": 5.0, "nan": float("nan")}.get(kernel, 1.0) if rank == n - 1 else 1.0
+    if kernel != "silent" or not rank:
+        measure.output([rank + shard], rtol=1e-6)
+    return {"ms": 1.0}
+"""
+
+
+def checked(sweep, ranks):
+    """Run a block of the configs with so many ranks, and return the results."""
+    with closing(Bench(sweep, repeats=1)) as bench:
+        bench.reserved = Resources(0, None, ranks=ranks, layout=(ranks,))
+        list(
+            bench.run([key for key, config in bench.plan.configs.items() if config.get("n", ranks) == ranks])
+        )
+        return config_results(bench.state)
+
+
+def test_outputs_are_compared_rank_with_rank(tmp_path):
+    configs = "grid(n=[2], kernel=['plain', 'close', 'off', 'nan', 'silent'])"
+    source = f"{SHARDS}sweep = Sweep(work, {configs}, baseline={{'kernel': 'plain'}}, minimize='ms')"
+    _, close, off, nan, silent = checked(sweep_of(tmp_path, source), 2)
+    assert (close.status, close.values["output__checked"]) == ("ok", 1)
+    assert off.status == nan.status == silent.status == "wrong"
+    assert "rank 1: " in off.error and "rank 1: " in nan.error and "output__rank1 is missing" in silent.error
+
+
+@pytest.mark.parametrize(("ours", "baseline"), [(3, 2), (2, 3)])
+def test_with_other_numbers_of_ranks_rank_0_is_compared_and_that_is_said(tmp_path, ours, baseline):
+    configs = f"grid(n=[{baseline}, {ours}], kernel=['off'])"
+    source = f"{SHARDS}sweep = Sweep(work, {configs}, baseline={{'n': {baseline}}}, minimize='ms')"
+    _, variant = checked(sweep_of(tmp_path, source), ours)
+    assert (variant.status, variant.values["output__checked"]) == ("ok", 1)
+    assert f"({ours} against its baseline's {baseline})" in variant.notes[NoteCode.OUTPUT_UNCHECKED]
+
+
+@pytest.mark.parametrize("where", ["stdout", "{trial__dir}/shard.txt"])
+def test_a_commands_output_is_compared_on_every_rank(tmp_path, where):
+    (tmp_path / "shard.sh").write_text("echo $((RANK * $1)) | tee $2/shard.txt\n")
+    (tmp_path / "sweep.yaml").write_text(
+        f"command: sh shard.sh {{step}} {{trial__dir}}\nranks: 2\ncheck_output: '{where}'\n"
+        "grid: {step: [4, 0]}\nbaseline: {step: 4}\n"
+    )
+    _, variant = checked(load_sweep(str(tmp_path / "sweep.yaml")), 2)
+    assert variant.status == "wrong" and "rank 1: " in variant.error
 
 
 def test_ranks_are_timed_in_step_and_the_slowest_is_reported_and_named(tmp_path):

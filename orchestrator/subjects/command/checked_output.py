@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from orchestrator.measure import team
 from orchestrator.measure.outputs import missing_output, output
+from orchestrator.measure.recorder import recorder
 from orchestrator.subjects.command import child, metrics, printed_json
 
 STDOUT, FILE = "stdout", "file"  # the outputs' names. A file's own may differ between configs
@@ -18,7 +20,7 @@ def record_stdout(stdout: bytes, patterns: Mapping[str, re.Pattern[str]], object
     text = without_metrics(stdout.decode(errors="surrogateescape"), patterns, objective)
     if text.strip():
         output(text, STDOUT)
-    else:
+    elif not team.rank():  # the others may have nothing to say
         missing_output(STDOUT, "the command printed nothing to compare, apart from its metrics")
 
 
@@ -51,7 +53,10 @@ def last_change(file: Path) -> tuple[int, int] | None:
 
 def record_file(file: Path, before: tuple[int, int] | None) -> None:
     """`before` is its `last_change` before the command ran: an earlier trial's file is not this one's."""
-    if last_change(file) in (None, before):
+    is_written = last_change(file) not in (None, before)
+    if team.rank() and not (is_written and file.resolve().is_relative_to(recorder.artifacts.resolve())):
+        return  # a file outside a rank's own folder is the whole trial's, and so rank 0's
+    if not is_written:
         missing_output(FILE, f"the command did not write {file.name}")
     elif file.suffix == ".npy":
         import numpy as np

@@ -86,17 +86,21 @@ class Program:
         if ended.code:
             raise failure(ended.code, stdout, stderr, self._hint_at_flags(config))
         if team.rank():  # the metrics are rank 0's
+            self._record_output(ended.stdout, file, before)
             return {}
         try:
             found = self._metrics(ended, stdout, stderr, watch)
         except NeedsChoice as error:
             recorder.readout = asdict(Readout(open_choice=str(error)))
             raise
+        self._record_output(ended.stdout, file, before)
+        return found
+
+    def _record_output(self, stdout: bytes, file: Path | None, before: tuple[int, int] | None) -> None:
         if file:
             checked_output.record_file(file, before)
         elif self.check_output:
-            checked_output.record_stdout(ended.stdout, self.patterns, self.objective or WALL_TIME)
-        return found
+            checked_output.record_stdout(stdout, self.patterns, self.objective or WALL_TIME)
 
     def _metrics(self, ended: child.Ended, stdout: str, stderr: str, watch: Watch | None) -> dict[str, Any]:
         matched, units = metrics.read(stdout, stderr, self.patterns, self.reading.decimal)
