@@ -98,9 +98,12 @@ def test_a_pattern_takes_a_whole_number_in_one_unit():
 def test_yaml_takes_from_lines_of_json_and_keeps_the_series(tmp_path):
     lines = [{"step": step, "time": {"ms": ms}} for step, ms in enumerate([900, 50, 52, 6])]
     (tmp_path / "log").write_text("\n".join(map(json.dumps, [*lines, {"done": True}])))
-    (tmp_path / "s.yaml").write_text("command: cat log\ntake: {time.ms: median}\nskip: 1\nminimize: time.ms")
+    (tmp_path / "s.yaml").write_text(
+        "command: cat log\ntake: {time.ms: median, stp: last}\nskip: 1\nminimize: time.ms"
+    )
     (event,) = on_a_slot(load_sweep(str(tmp_path / "s.yaml")))
     assert (event.trial.metrics["time.ms"], "step" in event.trial.metrics) == (50, False)
+    assert "--take names stp, which the command did not give" in event.trial.warnings
     assert {one["name"]: one["values"] for one in event.trial.samples}["time.ms"] == [900, 50, 52, 6]
 
 

@@ -16,7 +16,7 @@ from orchestrator.model.readout import Readout
 from orchestrator.plan.code import SCRIPTS
 from orchestrator.subjects.command import checked_output, child, gathering, metrics, printed_json
 from orchestrator.subjects.command.readers.parts import Unreadable, numbers
-from orchestrator.subjects.command.reading import NeedsChoice, NotPrinted, Reading, series_among
+from orchestrator.subjects.command.reading import EVERY, NeedsChoice, NotPrinted, Reading, series_among
 from orchestrator.subjects.command.result_file import Results, Watch
 from orchestrator.subjects.command.template import Template
 from orchestrator.trial import loading, no_memory, own
@@ -127,6 +127,9 @@ class Program:
         found = reading.taken(columns) | {WALL_TIME: ended.seconds}
         if lost := [name for name in series_among(columns) if name not in found]:
             recorder.warn(f"only samples.parquet has {', '.join(lost)}, which differ by line. See --take")
+        given = {*found, *(name for case in readout.cases for name in case.metrics)}
+        for name in sorted(reading.take.keys() - given - {EVERY}):
+            recorder.warn(f"--take names {name}, which the command did not give")
         cases = [replace(case, metrics=without_wall_time(case.metrics)) for case in readout.cases]
         readout = replace(readout, cases=cases, units=readout.units | units)
         written = {name: unit for name, one in self.patterns.items() if (unit := metrics.unit_in(one))}
