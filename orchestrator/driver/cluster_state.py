@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.capacity import Capacity, reserve
+from orchestrator.model.columns import GPU_LINKS
 from orchestrator.model.needs import Resources
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Block, Trial, TrialSpec
@@ -49,6 +50,7 @@ class ClusterState:
         self.assignments: dict[str, AssignedBlock] = {}
         self.reserved: dict[Resources, Resources] = {}
         self.models: dict[str, str] = {}  # the hardware that this run's trials ran on, by their kind
+        self.links: dict[str, str] = {}  # between the GPUs of those trials, by their layout
         self.set_aside: dict[str, str] = {}  # why, by place
         self.resting: set[str] = set()  # places that are closed for a while
         self.serialised_by: set[object] = set()  # the guards that want one trial at a time
@@ -73,6 +75,8 @@ class ClusterState:
         for trial in counted:
             if trial.hardware and trial.status in (Status.OK, Status.OOM):
                 self.models[trial.kind] = trial.hardware
+                if links := trial.columns.get(GPU_LINKS):
+                    self.links[trial.gpu_layout] = links
 
     def reserve(self, demands: Collection[Resources]) -> None:
         """Decide what trials hold. While expected machines could change that, wait for them."""

@@ -9,6 +9,7 @@ RESERVED = frozenset({"status", "error", "repeats", "speedup", "verdict"})
 PROCESS = "trial__process"  # shared by the rows of trials.parquet that came from one process
 CODE = "trial__code"  # the digest of what all configs of a recipe share
 PACKAGES = "trial__packages"  # what was installed for the config
+GPU_LINKS = "gpu__links"  # what joined the GPUs of a trial that had several on a node
 PROVENANCE = ("trial__device", "trial__start", "gpu__name", "cpu__name")  # where a config ran
 # Measured for every trial, and averaged into the results like a task's own metrics.
 TELEMETRY = (

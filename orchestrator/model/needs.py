@@ -31,6 +31,11 @@ class Resources:
         """All trials of one kind must run on one model of GPU, or of CPU."""
         return (self.accelerator or "gpu") if self.gpus else "cpu"
 
+    @property
+    def gpu_layout(self) -> str:
+        """All trials of one layout, such as "gpu 8+8", must have the same links between their GPUs."""
+        return f"{self.kind} {'+'.join(str(part.gpus) for part in self.on_nodes())}"
+
     def __str__(self) -> str:
         gpus = f"{self.gpus} {self.accelerator + ' ' if self.accelerator else ''}GPU" + "s" * (self.gpus > 1)
         cores = f"{self.cpus or 0} CPU core" + "s" * (self.cpus != 1)

@@ -52,6 +52,7 @@ class Trial:
     environment: str = ""  # a digest; trials with equal environments must have equal versions
     kind: str = ""  # trials of one kind must have equal hardware
     hardware: str | None = None
+    gpu_layout: str = ""  # trials of one layout must have equal links between their GPUs
     place: str = ""  # the host, and the GPUs in it
     elapsed: float = 0.0  # how long the sweep had run, over all its starts, when this arrived
     outputs: Outputs = field(default_factory=dict)

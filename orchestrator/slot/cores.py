@@ -4,7 +4,7 @@ import platform
 import random
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -19,6 +19,7 @@ from orchestrator.slot.topology import Core
 WAIT_FOR_CORES_S = 30.0
 RETRY_S = 0.02
 LOOK_S = 0.1  # how long to watch the cores, to see which are busy
+NEARLY_EQUAL = 0.75  # the fewest CPUs near a GPU, as a share of the most
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,20 @@ class Pinning:
     watched: list[int]  # the CPUs on which other work would slow it
     exclusive: bool = False  # whether no other trial gets these cores
     warnings: list[str] = field(default_factory=list)
+    # Its CPUs in the order of its GPUs: one for each core of its own, or else those that each GPU shares.
+    in_order: list[list[int]] = field(default_factory=list)
 
     @property
     def text(self) -> str | None:
         return ",".join(map(str, self.cpus)) if self.cpus else None
+
+    def of_ranks(self, count: int) -> list[list[int] | None]:
+        """Return the CPUs of each of so many ranks, which take the trial's GPUs in order."""
+        each = len(self.in_order) // count
+        if not each:
+            return [self.cpus] * count
+        shares = (self.in_order[rank * each : (rank + 1) * each] for rank in range(count))
+        return [sorted({cpu for cpus in share for cpu in cpus}) for share in shares]
 
     def split(self, count: int) -> tuple["Pinning", "Pinning"]:
         """Return a server's part, and `count` cores for its client. With too few, both get all."""
@@ -54,15 +65,19 @@ class CoreAllocator:
     with a CPU limit it starts at a random core.
     """
 
-    def __init__(self, near_gpus: Collection[int], stop: threading.Event) -> None:
-        """`near_gpus` are the CPUs on the NUMA nodes of the slot's GPUs; empty without a GPU."""
+    def __init__(
+        self, near: Sequence[Collection[int]], near_any: Sequence[Collection[int]], stop: threading.Event
+    ) -> None:
+        """`near` has the CPUs on the NUMA node of each of the slot's GPUs; `near_any`, of the machine's."""
         self._stop = stop
         self._cores = topology.usable_cores()
         if self._cores and topology.quota():
             first = random.SystemRandom().randrange(len(self._cores))
             self._cores = self._cores[first:] + self._cores[:first]
         usable = topology.usable_cpus()
-        self.shared_cpus = [cpu for cpu in usable if cpu in near_gpus] or usable
+        self._near = [set(among(usable, cpus)) for cpus in near] or [set(usable)]
+        self._shares = equal_shares(usable, near, near_any)
+        self.shared_cpus = sorted({cpu for share in self._shares for cpu in share}) or usable
         self._near_only = len(self.shared_cpus) < len(usable)
         self._busy: set[Core] | None = None
 
@@ -78,7 +93,7 @@ class CoreAllocator:
         """
         shared = self.shared_cpus if self._near_only else None
         if not count or not self._cores:
-            yield Pinning(shared, self.shared_cpus)
+            yield Pinning(shared, self.shared_cpus, in_order=self._shares)
             return
         with ExitStack() as held:
             exists = count <= sum(len(core.usable) for core in self._cores)
@@ -102,7 +117,7 @@ class CoreAllocator:
                         turn.acquire(timeout=0.1, poll_interval=0.002)
                 late = time.monotonic() >= deadline
                 if turn.is_locked or late:
-                    cores = lock_cores(candidates, count, held)
+                    cores = lock_cores(candidates, self._wanted(count), held)
                     if cores or late:
                         return cores
                 on_wait()
@@ -121,36 +136,66 @@ class CoreAllocator:
                 if topology.busy_between(before, after, core.siblings) > LOOK_S / 2:
                     self._busy.add(core)
         busy = self._busy
-        return sorted(self._cores, key=lambda core: (not self._is_near(core), core in busy))
+        return sorted(self._cores, key=lambda core: core in busy)
 
-    def _is_near(self, core: Core) -> bool:
-        return core.usable[0] in self.shared_cpus
+    def _wanted(self, count: int) -> list[set[int]]:
+        """Return where each of so many cores should be. They are shared evenly among the GPUs, in order."""
+        return [self._near[index * len(self._near) // count] for index in range(count)]
 
     def _pinning(self, cores: list[Core], count: int) -> Pinning:
         cpus = [core.usable[0] for core in cores]
-        warnings = []
+        in_order, warnings = [[cpu] for cpu in cpus], []
         if len(cpus) < count:
             spare = [cpu for core in cores for cpu in core.usable[1:]]
             cpus += spare[: count - len(cpus)]
+            in_order = [[cpu] for core in cores for cpu in core.usable if cpu in cpus]
             warnings.append(f"some of its cores were hyperthreads, as its machine has {len(cores)} real ones")
-        if not all(map(self._is_near, cores)):
+        if any(
+            core.usable[0] not in near for core, near in zip(cores, self._wanted(len(cores)), strict=True)
+        ):
             warnings.append("some of its cores were not on its GPU's NUMA node, as too few were free there")
         watched = [cpu for core in cores for cpu in core.siblings]
-        return Pinning(sorted(cpus), watched, exclusive=True, warnings=warnings)
+        return Pinning(sorted(cpus), watched, exclusive=True, warnings=warnings, in_order=in_order)
 
 
-def lock_cores(candidates: list[Core], count: int, held: ExitStack) -> list[Core]:
-    """Lock the first `count` free candidates until `held` closes. If there are too few, lock none."""
+def among(usable: list[int], near: Collection[int]) -> list[int]:
+    """Return the usable CPUs near a GPU, or all of them if none is."""
+    return [cpu for cpu in usable if cpu in near] or usable
+
+
+def equal_shares(
+    usable: list[int], near: Sequence[Collection[int]], near_any: Sequence[Collection[int]]
+) -> list[list[int]]:
+    """Return the CPUs that each GPU's trials share. Every GPU gets as many, since its trials are pooled.
+
+    If a cpuset leaves some GPU far fewer than another, all share all.
+    """
+    counts = [len(among(usable, cpus)) for cpus in (*near, *near_any)]
+    if not near or not usable or min(counts) < NEARLY_EQUAL * max(counts):
+        return []
+    return [among(usable, cpus)[: min(counts)] for cpus in near]
+
+
+def lock_cores(candidates: list[Core], wanted: Sequence[Collection[int]], held: ExitStack) -> list[Core]:
+    """Lock a free candidate for each of `wanted` until `held` closes. If there are too few, lock none.
+
+    Each is among the CPUs that it is wanted on, as far as those last.
+    """
+    untried, found = list(candidates), {}
     with ExitStack() as taken:
-        cores = []
-        for core in candidates:
-            with suppress(Timeout):
-                taken.enter_context(node_lock(f"core-{core.siblings[0]}").acquire(blocking=False))
-                cores.append(core)
-            if len(cores) == count:
-                held.enter_context(taken.pop_all())
-                return cores
-    return []
+        for anywhere in (False, True):
+            for index, cpus in enumerate(wanted):
+                for core in [core for core in untried if anywhere or core.usable[0] in cpus]:
+                    if index in found:
+                        break
+                    untried.remove(core)
+                    with suppress(Timeout):
+                        taken.enter_context(node_lock(f"core-{core.siblings[0]}").acquire(blocking=False))
+                        found[index] = core
+        if len(found) < len(wanted):
+            return []
+        held.enter_context(taken.pop_all())
+    return [found[index] for index in range(len(wanted))]
 
 
 def node_lock(name: str) -> FileLock:

@@ -4,9 +4,12 @@ import ctypes
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -30,6 +33,15 @@ MPS_SERVER = "nvidia-cuda-mps-server"
 IDLE_DISPLAY_BYTES = 32 * 2**20  # an X server keeps about 4 MiB on each GPU on which it draws nothing
 WSL_DEVICE = "/dev/dxg"
 MOST_CPUS = 4096
+# The widest step on the way between two GPUs that no NVLink joins. Levels that perform alike share a name.
+PCIE_LINKS = {
+    pynvml.NVML_TOPOLOGY_INTERNAL: "a PCIe switch",
+    pynvml.NVML_TOPOLOGY_SINGLE: "a PCIe switch",
+    pynvml.NVML_TOPOLOGY_MULTIPLE: "a PCIe switch",
+    pynvml.NVML_TOPOLOGY_HOSTBRIDGE: "PCIe through one CPU",
+    pynvml.NVML_TOPOLOGY_NODE: "PCIe through one CPU",
+    pynvml.NVML_TOPOLOGY_SYSTEM: "PCIe across NUMA nodes",
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,10 @@ class Gpu:
         self.driver: str | None = ask(pynvml.nvmlSystemGetDriverVersion)
         cuda = ask(pynvml.nvmlSystemGetCudaDriverVersion)  # the newest that the driver runs: 12080 is 12.8
         self.cuda = f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None
+        # On GH200 and GB200, Linux manages the GPU's memory. It keeps pages there after their process has
+        # ended, and its file cache too. Drivers from before the query was added serve only the GH200.
+        node = ask(pynvml.nvmlDeviceGetNumaNodeId, handle)
+        self._is_numa_node = "GH200" in (self.name or "") if node is None else node >= 0
 
     def energy_mj(self) -> int | None:
         return ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
@@ -88,6 +104,25 @@ class Gpu:
         mask = sum(word << (64 * index) for index, word in enumerate(words))
         return {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}
 
+    def link_to(self, other: "Gpu") -> str:
+        """Return what joins this GPU to another."""
+        pair = self._handle, other._handle
+        status = ask(pynvml.nvmlDeviceGetP2PStatus, *pair, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+        # The status stays good when a GPU's links are down.
+        if status == pynvml.NVML_P2P_STATUS_OK and self._nvlinks and other._nvlinks:
+            address = ask(pynvml.nvmlDeviceGetPciInfo, other._handle)
+            direct = self._nvlinks.count(address.busId) if address else 0
+            return f"NVLink x{direct}" if direct else "NVLink"
+        return PCIE_LINKS.get(ask(pynvml.nvmlDeviceGetTopologyCommonAncestor, *pair), "an unknown link")
+
+    @cached_property
+    def _nvlinks(self) -> list[str | None]:
+        """The PCI address at the far end of each NVLink that is up. A switch may have none."""
+        links = range(pynvml.NVML_NVLINK_MAX_LINKS)
+        up = [link for link in links if ask(pynvml.nvmlDeviceGetNvLinkState, self._handle, link)]
+        ends = [ask(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, self._handle, link) for link in up]
+        return [end.busId if end else None for end in ends]
+
     def _listed(self, query: Callable[..., Any]) -> dict[int, int | None] | None:
         """Return the bytes of each process in one of NVML's lists, by pid."""
         processes = ask(query, self._handle)
@@ -104,6 +139,8 @@ class Gpu:
         return [(pid, size) for pid, size in (drawing | clients | compute).items() if not is_mps_server(pid)]
 
     def _unexplained_bytes(self) -> int | None:
+        if self._is_numa_node:
+            return None
         # The second version of this call leaves out what the driver reserves.
         memory = ask(pynvml.nvmlDeviceGetMemoryInfo, self._handle, pynvml.nvmlMemory_v2)
         compute = self._listed(pynvml.nvmlDeviceGetComputeRunningProcesses)
@@ -115,6 +152,21 @@ class Gpu:
         if None in sizes:
             return None
         return max(0, memory.used - sum(size or 0 for size in sizes))
+
+
+def links(gpus: Sequence[Gpu]) -> str | None:
+    """Return how these GPUs are joined, in words that are equal for sets that are joined alike."""
+    counts = Counter(one.link_to(other) for one, other in combinations(gpus, 2))
+    if len(counts) < 2:
+        return next(iter(counts), None)
+    return ", ".join(f"{count} by {link}" for link, count in sorted(counts.items()))
+
+
+def on_this_machine() -> list[Gpu]:
+    """Return every GPU that NVML lists here, whichever slot has it."""
+    count = ask(pynvml.nvmlDeviceGetCount) or 0
+    handles = [ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
+    return [Gpu(ask(pynvml.nvmlDeviceGetUUID, handle), handle) for handle in handles if handle]
 
 
 def is_mps_server(pid: int) -> bool:

@@ -12,6 +12,7 @@ from statistics import median
 from typing import Any, Protocol
 
 from orchestrator.measure.team import Meeting
+from orchestrator.model.columns import GPU_LINKS
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
 from orchestrator.model.ranks import DETAILS, NODES, RANKS, STRAGGLER, UNTIL_COLLECTIVE, of_rank, split_rank
@@ -82,17 +83,13 @@ class Part:
     layout: tuple[int, ...]  # the number of ranks on each node
     node: int
 
-    def request(self, pinning: Pinning) -> dict[str, Any]:
-        """Return what the node's leader needs to know."""
-        return asdict(self) | {"cores": self.cores(pinning)}
+    def request(self, pinning: Pinning, threads: int) -> dict[str, Any]:
+        """Return what the node's leader needs to know. `threads` is each rank's share of the CPUs."""
+        return asdict(self) | {"cores": self.cores(pinning), "threads": threads}
 
     def cores(self, pinning: Pinning) -> list[list[int] | None]:
-        """Return each local rank's cores. Only cores that the trial has to itself are divided."""
-        count = self.layout[self.node]
-        if not pinning.exclusive or not pinning.cpus or len(pinning.cpus) < count:
-            return [pinning.cpus] * count
-        each = len(pinning.cpus) // count
-        return [pinning.cpus[index * each : (index + 1) * each] for index in range(count)]
+        """Return each local rank's CPUs."""
+        return pinning.of_ranks(self.layout[self.node])
 
 
 def layout_within(held: Resources, ranks: int) -> tuple[int, ...] | None:
@@ -191,6 +188,8 @@ def of_trial(nodes: Sequence[tuple[Finished, Ending]], ranks: int) -> tuple[Fini
     warnings = [*(text for trial in trials for text in trial.warnings), lateness, unlike_versions(nodes)]
     columns = first.trial.columns | combined([trial.columns for trial in trials])
     columns |= {RANKS: ranks, NODES: len(nodes), DETAILS: json.dumps(details), STRAGGLER: late_rank}
+    if links := {text for trial in trials if (text := trial.columns.get(GPU_LINKS))}:
+        columns[GPU_LINKS] = "; ".join(sorted(links))
     trial = replace(
         first.trial,
         status=culprit.trial.status,

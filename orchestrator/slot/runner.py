@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.environments.locks import no_builds
-from orchestrator.model.columns import PACKAGES, metric_column
+from orchestrator.model.columns import GPU_LINKS, PACKAGES, metric_column
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.readout import Readout
@@ -65,8 +65,10 @@ class Runner:
         self._current: Current | None = None
         self._settings, self._visible, self._host = settings, visible, socket.gethostname()
         self._gpus = gpus.find(visible) if visible else []
-        near_gpus = {cpu for gpu in self._gpus for cpu in gpu.near_cpus()}
-        self._cores, self._load = cores.CoreAllocator(near_gpus, self.stop), host.LoadHistory()
+        self._links = gpus.links(self._gpus)
+        everyones = gpus.on_this_machine() if self._gpus else []
+        near, near_any = ([gpu.near_cpus() for gpu in some] for some in (self._gpus, everyones))
+        self._cores, self._load = cores.CoreAllocator(near, near_any, self.stop), host.LoadHistory()
         threads = min(threads, topology.cpu_count(), len(self._cores.shared_cpus) or threads)
         self.pool = Pool(settings, settings.task, visible, threads, self.stop)
         self._no_builds = ExitStack()
@@ -157,7 +159,7 @@ class Runner:
         with self.stages.stage(Wanted(call, spec.repeat, launch.seed, reserved, self.say)) as stage:
             self.say(None)
             request = self.pool.request(launcher, "task", [stage.arguments], stage.pinning.cpus, launch.seed)
-            request["ranks"] = part and part.request(stage.pinning)
+            request["ranks"] = part and part.request(stage.pinning, self.pool.threads)
             shutil.rmtree(request["artifacts"], ignore_errors=True)
             folder = FolderWatch(self.pool.home(environment)) if self._settings.task.program else None
             observer = TrialObserver(launcher.pid, stage, self.say, launch.outputs, launch.must_end)
@@ -171,7 +173,7 @@ class Runner:
 
         if part:
             ending = ranks.of_node(ending, part, stage.pinning, stage.telemetry, self._host)
-        threads = self.pool.env(environment).get("OMP_NUM_THREADS")
+        threads = self.pool.env(environment).get("OMP_NUM_THREADS", str(self.pool.threads) if part else None)
         result = self.secrets.mask(ending.result or {})
         status, error = ending.outcome(self._settings.timeout)
         versions = result.get("versions", {})
@@ -251,6 +253,7 @@ class Runner:
             environment=self._environment_id(block_request.calls[spec.key]),
             kind=block_request.block.resources.kind,
             hardware=self._hardware or None,
+            gpu_layout=block_request.reserved.gpu_layout,
             place=place,
             columns={
                 "trial__host": self._host,
@@ -259,6 +262,7 @@ class Runner:
                 "gpu__ids": self._visible or None,
                 "gpu__uuid": ",".join(gpu.uuid for gpu in self._gpus) or None,
                 "gpu__name": self._hardware if self._gpus else None,
+                GPU_LINKS: self._links,
             },
         )
 

@@ -188,8 +188,8 @@ class Slot:
 
             ours = self._runner.run(replace(launch, part=first, must_end=has_lost_a_node))
             nodes = [ours]
-            for node, (partner, future) in enumerate(zip(partners, running, strict=True), 1):
-                finished, ending, files, folder = future.result()
+            for node, (partner, done) in enumerate(zip(partners, running, strict=True), 1):
+                finished, ending, files, folder = done.result()
                 nodes.append((finished, ending))
                 if folder:
                     launch.outputs.add_node(node, files, partial(partner.delete, folder))

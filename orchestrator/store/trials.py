@@ -25,7 +25,7 @@ COLUMNS = {
     **dict.fromkeys(
         ["trial__code", "trial__versions", "cpu__name", "cpu__cores", "cpu__threads"], pa.string()
     ),
-    **dict.fromkeys(["gpu__ids", "gpu__uuid", "gpu__name", "gpu__contamination"], pa.string()),
+    **dict.fromkeys(["gpu__ids", "gpu__uuid", "gpu__name", "gpu__links", "gpu__contamination"], pa.string()),
     "gpu__power_capped": pa.bool_(),
     **dict.fromkeys(TELEMETRY, pa.float64()),
 }

@@ -78,6 +78,8 @@ class Leader:
             raise TimeoutError("a node did not come")
 
         meeting.announce()
+        # Otherwise each rank of a command would start a thread for every CPU that it sees.
+        os.environ.setdefault("OMP_NUM_THREADS", str(part["threads"]))
         Path(request["artifacts"]).mkdir(exist_ok=True)
         self.ranks: list[rank.Rank] = []
         for local_rank, cores in enumerate(part["cores"]):

@@ -105,6 +105,17 @@ def test_a_new_guard_reruns_a_trial_that_never_counts(driver_of):
     assert (driver.why_excluded(cold), driver.why_excluded(warm)) == ("it filled a cache", None)
 
 
+def test_trials_whose_gpus_have_other_links_are_not_pooled(driver_of):
+    driver = driver_of()
+
+    def run(place, layout, links):
+        return driver.run(place, hardware="H100", gpu_layout=layout, columns={"gpu__links": links})
+
+    trials = run("a", "gpu 2", "NVLink"), run("b", "gpu 4", "PCIe"), run("c", "gpu 2", "PCIe")
+    assert [bool(driver.why_excluded(trial)) for trial in trials] == [False, False, True]
+    assert list(driver.cluster.set_aside) == ["c"] and "links are PCIe" in driver.cluster.set_aside["c"]
+
+
 def test_a_new_guard_stops_after_the_first_trial_and_keeps_it(driver_of):
     class Doubt(Guard):
         def counted(self, trial):

@@ -1,4 +1,4 @@
-"""Choosing cores, on made-up machines."""
+"""Choosing cores, on made-up machines, and what NVML says of their GPUs."""
 
 import os
 import random
@@ -6,10 +6,13 @@ import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
+import pynvml
 import pytest
 
-from orchestrator.slot import cores, topology
+from orchestrator.slot import cores, gpus, topology
+from orchestrator.slot.telemetry import Telemetry
 
 
 @pytest.fixture
@@ -39,7 +42,7 @@ def machine(tmp_path, monkeypatch):
 
 
 def claim(count, near=(), on_wait=lambda: None):
-    return cores.CoreAllocator(near, threading.Event()).claim(count, on_wait)
+    return cores.CoreAllocator([near] if near else [], [], threading.Event()).claim(count, on_wait)
 
 
 @pytest.mark.parametrize("families", [[(0, 4), (1, 5), (2, 6), (3, 7)], [(0, 1), (2, 3), (4, 5), (6, 7)]])
@@ -130,7 +133,7 @@ def test_a_core_whose_sibling_another_container_uses_is_avoided(machine, monkeyp
         return dict(seconds)
 
     monkeypatch.setattr(topology, "busy_seconds", busy_seconds)
-    allocator = cores.CoreAllocator((), threading.Event())
+    allocator = cores.CoreAllocator([], [], threading.Event())
     with allocator.claim(1, pytest.fail) as before:
         used[0] = 1
     allocator.look_again()
@@ -159,3 +162,115 @@ def test_held_cores_never_overlap(machine, seed):
             assert pinning.exclusive == (len(taken) // 2 + count <= 8)
             taken += pinning.watched * pinning.exclusive
     assert len(taken) == len(set(taken))
+
+
+SOCKETS = [set(range(32)), set(range(32, 64))]
+
+
+@pytest.fixture
+def server(machine, monkeypatch):
+    """Makes two sockets of 32 cores. Each has four GPUs, in pairs behind PCIe switches."""
+
+    def unsupported(*arguments):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    def ancestor(one, other):
+        if one.index // 2 == other.index // 2:
+            return pynvml.NVML_TOPOLOGY_SINGLE
+        return (
+            pynvml.NVML_TOPOLOGY_NODE if one.index // 4 == other.index // 4 else pynvml.NVML_TOPOLOGY_SYSTEM
+        )
+
+    def make(cpuset=None, **answers):
+        machine(*((cpu,) for cpu in range(64)), cpuset=cpuset)
+        for name in dir(pynvml):
+            if name.startswith(("nvmlDevice", "nvmlSystem")):
+                monkeypatch.setattr(pynvml, name, unsupported)
+        usual = {
+            "Count": lambda: 8,
+            "HandleByIndex": lambda index: SimpleNamespace(index=index),
+            "UUID": lambda gpu: f"GPU-{gpu.index}",
+            "CpuAffinity": lambda gpu, words: [sum(1 << cpu for cpu in SOCKETS[gpu.index // 4])],
+            "PciInfo": lambda gpu: SimpleNamespace(busId=f"bus {gpu.index}"),
+            "TopologyCommonAncestor": ancestor,
+            "ComputeRunningProcesses": lambda gpu: [],
+        }
+        for name, answer in (usual | answers).items():
+            monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", answer)
+        return gpus.on_this_machine()
+
+    return make
+
+
+def allocator_of(own):
+    near, near_any = ([gpu.near_cpus() for gpu in some] for some in (own, gpus.on_this_machine()))
+    return cores.CoreAllocator(near, near_any, threading.Event())
+
+
+@pytest.mark.parametrize("order", [range(8), [7, 0, 6, 1, 5, 2, 4, 3]])
+@pytest.mark.parametrize("cpus", [None, 1, 4, 8])
+def test_each_rank_runs_on_its_own_gpus_socket(server, order, cpus):
+    eight, ranks = server(), 8
+    with allocator_of([eight[index] for index in order]).claim(cpus and cpus * ranks, pytest.fail) as pinning:
+        given = pinning.of_ranks(ranks)
+    assert all(set(own) <= SOCKETS[index // 4] for own, index in zip(given, order, strict=True))
+    assert [len(own) for own in given] == [cpus or 32] * ranks and not pinning.warnings
+    assert not cpus or len({cpu for own in given for cpu in own}) == cpus * ranks
+
+
+def test_a_rank_with_several_gpus_runs_on_their_socket(server):
+    with allocator_of(server()).claim(6, pytest.fail) as pinning:
+        assert pinning.of_ranks(2) == [[0, 1, 2], [32, 33, 34]]
+
+
+@pytest.mark.parametrize(
+    ("cpuset", "count"), [(range(30, 62), 32), (range(2, 64), 30), (range(32, 48), 16), (range(64), 32)]
+)
+def test_every_gpus_trials_get_equally_many_cpus(server, cpuset, count):
+    for gpu in server(set(cpuset)):
+        with allocator_of([gpu]).claim(None, pytest.fail) as pinning:
+            assert len(pinning.cpus or cpuset) == count
+
+
+def test_sets_of_gpus_have_equal_links_only_if_they_are_joined_alike(server):
+    eight = server()
+    assert gpus.links(eight[:1]) is None
+    assert gpus.links(eight[:2]) == gpus.links(eight[6:]) == "a PCIe switch"
+    assert len({gpus.links(eight[first : first + 2]) for first in (0, 1, 3)}) == 3
+    assert gpus.links(eight[:4]) == gpus.links(eight[4:]) != gpus.links(eight[2:6])
+
+
+def test_behind_an_nvswitch_all_gpus_are_joined_alike_unless_links_are_down(server):
+    eight = server(
+        P2PStatus=lambda *_: pynvml.NVML_P2P_STATUS_OK,
+        NvLinkState=lambda gpu, link: link < 18 and gpu.index < 7,
+    )
+    assert gpus.links(eight[:2]) == gpus.links(eight[3:5]) == "NVLink"
+    assert gpus.links(eight[6:]) == "a PCIe switch"
+
+
+def test_direct_nvlinks_are_counted(server):
+    eight = server(
+        P2PStatus=lambda *_: pynvml.NVML_P2P_STATUS_OK,
+        NvLinkState=lambda gpu, link: link < 3,
+        NvLinkRemotePciInfo=lambda gpu, link: SimpleNamespace(busId=f"bus {gpu.index ^ (2 if link else 1)}"),
+    )
+    assert [gpus.links([eight[0], eight[other]]) for other in (1, 2)] == ["NVLink x1", "NVLink x2"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "busy", "is_shared"),
+    [
+        ({"Name": lambda gpu: "NVIDIA H100"}, 0, True),
+        ({"Name": lambda gpu: "NVIDIA GB200", "NumaNodeId": lambda gpu: 2}, 0, False),
+        ({"Name": lambda gpu: "NVIDIA GH200 480GB"}, 0, False),
+        ({"Name": lambda gpu: "NVIDIA GH200 480GB"}, 90, True),
+    ],
+)
+def test_memory_that_linux_keeps_on_a_gpu_is_no_neighbour(server, answers, busy, is_shared):
+    eight = server(
+        MemoryInfo=lambda gpu, version: SimpleNamespace(used=3 * 2**30),
+        UtilizationRates=lambda gpu: SimpleNamespace(gpu=busy),
+        **answers,
+    )
+    assert bool(Telemetry(eight[:1], {}).contamination()) == is_shared

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from orchestrator import load
-from orchestrator.slot import stages
+from orchestrator.slot import gpus, stages
 from tests.kit import ROOT, on_a_slot, raysweep, sweep_of, write_sweep
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
@@ -67,6 +67,15 @@ def test_both_peaks_see_the_allocation(trials):
     assert columns["gpu__framework_peak_gb"] == pytest.approx(4, abs=0.01)
     assert 4 < columns["gpu__memory_peak_gb"] < 5.5
     assert columns["gpu__uuid"].startswith("GPU-")
+
+
+def test_nvml_describes_the_card():
+    card, *_ = gpus.find()
+    listed = {gpu.uuid: gpu for gpu in gpus.on_this_machine()}
+    assert listed[card.uuid].near_cpus() == card.near_cpus()
+    assert gpus.links([card]) is None and card.link_to(card)
+    is_managed_by_linux = "GH200" in card.name or "GB200" in card.name
+    assert is_managed_by_linux or card.occupancy().unexplained_bytes is not None
 
 
 def test_our_own_processes_are_no_foreigners(trials):

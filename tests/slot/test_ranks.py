@@ -206,6 +206,17 @@ def test_a_command_runs_once_for_each_rank_on_cores_of_its_own(tmp_path):
     assert all(f"[rank {rank}] {set(own)}".encode() in event.log for rank, own in enumerate(cores))
 
 
+@pytest.mark.parametrize(("own", "threads"), [(None, 1), ("3", 3)])
+def test_a_commands_ranks_get_a_thread_limit_unless_the_user_gave_one(tmp_path, monkeypatch, own, threads):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    if own:
+        monkeypatch.setenv("OMP_NUM_THREADS", own)
+    (tmp_path / "job.yaml").write_text("command: printenv OMP_NUM_THREADS\nranks: 2")
+    [event] = finished(load_sweep(str(tmp_path / "job.yaml")), 2)
+    assert sorted(event.log.splitlines()) == [b"[rank %d] %d" % (rank, threads) for rank in range(2)]
+    assert event.trial.columns["cpu__threads"] == str(threads)
+
+
 def test_the_hub_hears_only_those_who_know_the_token():
     hub = Hub(Meeting("127.0.0.1", 0, 0, "secret"), 1)
     stranger, leader = (Connection(socket.create_connection(hub.listener.getsockname())) for _ in range(2))

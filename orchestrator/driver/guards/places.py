@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from orchestrator.driver.cluster_state import AssignedBlock
 from orchestrator.driver.guards.guard import Actions, Guard, Notify, Record, Rerun, Rest, SetAside, Stop
 from orchestrator.errors import BadInput, SweepStopped
+from orchestrator.model.columns import GPU_LINKS
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial, TrialSpec
 from orchestrator.slot.events import Event, Finished, Refusal, SlotLoss
@@ -18,18 +19,21 @@ FAILED_STARTS = 20  # in a row, and two more for each slot
 
 
 class Consistency(Guard):
-    """Keeps trials from other hardware or other libraries out of one estimate."""
+    """Keeps trials from other hardware, other links between GPUs or other libraries out of one estimate."""
 
     def __post_init__(self) -> None:
         self._versions = versions_of(self.state.history.counted())
 
     def arriving(self, trial: Trial) -> Actions:
         changes = changed(self._versions[trial.environment], trial.versions)
+        links = trial.columns.get(GPU_LINKS)
         if (
             trial.hardware
             and (model := self.cluster.models.get(trial.kind, trial.hardware)) != trial.hardware
         ):
             reason = f"it is a {trial.hardware}, and this run's trials ran on a {model}"
+        elif links and (usual := self.cluster.links.get(trial.gpu_layout, links)) != links:
+            reason = f"its GPUs' links are {links}, and those of this run's trials are {usual}"
         elif changes and not self.options.allow_changes:
             reason = f"its libraries differ from those of this run's trials ({changes}). {REMEDY}"
         else:
