@@ -48,7 +48,7 @@ def main(argv: Sequence[str]) -> int:
     extra = {"allow_changes": given.allow_changes} | ({"address": given.address} if given.address else {})
     sweep, options = restarted(run_data, given.sweep, extra)
     with scratch_folder("raysweep-") as scratch:
-        explain(sweep, options, run_data, result, given.region, Path(scratch))
+        explain(sweep, options, run_data, result, given.region, Path(scratch, "run"))
     return 0
 
 

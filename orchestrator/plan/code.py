@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -17,6 +17,7 @@ SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".lua", ".jl", ".
 ENGINE = str(Path(__file__).parents[1]) + os.sep
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 LARGEST_READ = 8 * 2**20  # a larger file is known by its size and its time of change
+LARGEST_PACKAGE = 200  # modules. In a larger one of the user's, any edit counts
 MOST_FILES = 200  # of a folder; the others are left out
 DIGEST = "#"  # begins a fact of a recipe that is a digest, and so not worth showing
 NO_DATA = ("/dev/", "/proc/", "/sys/")
@@ -66,7 +67,7 @@ def closure(names: Iterable[str], folders: Sequence[Path], is_anywhere: bool = F
     """Return the files in `folders` that importing `names` reaches, each with the folder that it is in.
 
     With `is_anywhere`, so are the user's other modules that this process could import, as through PYTHONPATH
-    or after `pip install -e`.
+    or after `pip install -e`. A large package among those is returned as its folder, since parsing is slow.
     """
     found: dict[Path, Path] = {}
     roots: dict[str, list[Path]] = {"orchestrator": []}
@@ -79,6 +80,9 @@ def closure(names: Iterable[str], folders: Sequence[Path], is_anywhere: bool = F
         if parts[0] not in roots:
             roots[parts[0]] = list(dict.fromkeys([*folders, *(users_roots(parts[0]) if is_anywhere else ())]))
         for root in roots[parts[0]]:
+            if root not in folders and is_large(root / parts[0]):
+                found[root / parts[0]] = root
+                continue
             for path in (root.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)):
                 for file in (path / "__init__.py", path.parent / f"{path.name}.py"):
                     if file not in found and os.path.isfile(file):
@@ -95,7 +99,20 @@ def users_roots(top: str) -> list[Path]:
     if not spec:
         return []
     places = spec.submodule_search_locations or [spec.origin or ""] * spec.has_location
-    return [Path(place).resolve().parent for place in places if place and is_users(str(place))]
+    roots = [Path(place).resolve().parent for place in places if place and is_users(str(place))]
+    return [root for root in roots if not any(root.glob("*.dist-info"))]  # as `pip install --target` leaves
+
+
+@cache
+def is_large(package: Path) -> bool:
+    return any(islice(package.rglob("*.py"), LARGEST_PACKAGE, None))
+
+
+def module_digest(path: Path) -> str:
+    """Return the digest of what `closure` has found."""
+    if path.is_dir():
+        return digest(file.read_bytes() for file in sorted(path.rglob("*.py")) if file.is_file())
+    return path_digest(path) or ""
 
 
 def digest(parts: Iterable[str | bytes]) -> str:

@@ -254,3 +254,15 @@ def test_a_module_on_the_path_is_the_tasks_code(tmp_path, monkeypatch):
         "the task's code in further.py"
     ]
     del sys.modules["on_path"]
+
+
+def test_a_library_or_a_large_package_on_the_path_is_not_parsed(tmp_path, monkeypatch):
+    write({"site/some_library.py": "", "site/some_library-1.0.dist-info/METADATA": ""})
+    write({f"src/large_package/m{number}.py": "" for number in range(code.LARGEST_PACKAGE + 1)})
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.syspath_prepend(tmp_path / "src")
+    monkeypatch.setattr(code, "parse", None)
+    [package] = code.closure(["some_library", "large_package.m0"], [], is_anywhere=True)
+    before = code.module_digest(package)
+    write({"src/large_package/m7.py": "N = 2"})
+    assert package.name == "large_package" and code.module_digest(package) != before

@@ -150,7 +150,7 @@ class CommandSubject(Subject):
             facts["the results"] = " ".join(filter(None, [results.source, results.rows, *results.key]))
         for file, name in (fixed.modules | {file: code.name_of(file, home) for file in fixed.code}).items():
             if not is_revised(file):
-                facts[f"the task's code in {name}"] = code.path_digest(file) or ""
+                facts[f"the task's code in {name}"] = code.module_digest(file)
         return Source(
             home=str(home),
             beside=source.read({*ours, *(f for top in packages for f in source.tree(top))}, home, is_revised),

@@ -80,9 +80,11 @@ class FunctionSubject(Subject):
         facts, state = {"the task's code": code.to_digest(parts)}, driver_state.DriverState()
         for file in (file for file in used if not is_revised(file)):
             name = f"the task's code in {file.relative_to(used[file])}"  # two folders may have this name
-            facts[name] = code.digest([facts.get(name, ""), code.code_digest(code.parse(file).body)])
+            facts[name] = code.digest([facts.get(name, ""), code.module_digest(file)])
         if place:
-            state = driver_state.find(sys.modules[place.module], place.name, used.keys() - {place.file})
+            state = driver_state.find(
+                sys.modules[place.module], place.name, filter(Path.is_file, used.keys() - {place.file})
+            )
         for name, value in state.values.items():
             facts[f"the task's setting {name}"] = code.to_digest(Description(value, sweep_file).parts)
 
