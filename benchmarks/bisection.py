@@ -10,9 +10,10 @@ import math
 import random
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 from benchmarks.simulated_sweeps import BLOCK_SPREAD, NOISES
 from orchestrator.model.bisection import STEP, Bisection, Finding
@@ -50,9 +51,17 @@ def first_plan(revisions: dict[str, Revision], bisection: Bisection | None = Non
 
 
 def bisect(
-    state: RunState, times: Times, noise: Callable[[], float], rng: random.Random, most: float = math.inf
+    state: RunState,
+    times: Times,
+    noise: Callable[[], float],
+    rng: random.Random,
+    most: float = math.inf,
+    flaky: Container[str] = (),
 ) -> RunState:
-    """Run a bisection to its end, or until it has the `most` trials."""
+    """Run a bisection to its end, or until it has the `most` trials.
+
+    One process in four of a `flaky` commit takes five times as long.
+    """
     strategy = BisectStrategy(Options())
     strategy.start(state)
     planner = Planner(state, dict.fromkeys(state.plan.configs, Resources()), strategy, rng)
@@ -70,6 +79,7 @@ def bisect(
                 spec.new_trial_id(), spec.key, config, spec.repeat, block.id, Status.ERROR, "no build"
             )
             if ms:
+                ms *= 5 if config[COMMIT] in flaky and rng.random() < 0.25 else 1
                 trial = replace(
                     trial, status=Status.OK, error=None, metrics={"ms": ms * math.exp(shared + noise())}
                 )
@@ -109,7 +119,11 @@ def threshold_bisect(times: Times, noise: Callable[[], float], rng: random.Rando
 
 
 def simulate(
-    runs: int, factors: list[float], noise_kind: str = "normal", broken_share: float = 0.0
+    runs: int,
+    factors: list[float],
+    noise_kind: str = "normal",
+    broken_share: float = 0.0,
+    is_flaky: bool = False,
 ) -> dict[str, float]:
     """Return the share of runs with each outcome, and their mean number of trials."""
     counts: Counter[str] = Counter()
@@ -121,7 +135,8 @@ def simulate(
             times_with(dict(zip(places, factors, strict=True)), broken),
             NOISES[noise_kind](rng, NOISE),
         )
-        state = bisect(RunState(first_plan(straight(COMMITS))), times, noise, rng)
+        flaky = [str(n) for n in range(places[0], COMMITS + 1)] if is_flaky else []
+        state = bisect(RunState(first_plan(straight(COMMITS))), times, noise, rng, flaky=flaky)
         losses = [loss for loss in finding_of(state).losses if not loss.is_spread]
         hits = [any(str(place) in loss.suspects for place in places) for loss in losses]
         counts["right"] += bool(losses) and all(hits) and len(losses) == len(places)
@@ -129,7 +144,7 @@ def simulate(
         counts["wrong"] += not all(hits)
         counts["none"] += not losses
         counts["trials"] += len(state.history.trials)
-        if len(factors) == 1 and hits == [True]:
+        if len(factors) == 1 and hits == [True] and not is_flaky:
             judge, (_, key) = Judge(state), map(identity, losses[0].step.configs({}))
             speedup = judge.budget().speedup(judge.difference(key))  # type: ignore[arg-type]
             counts["covered"] += (speedup.low or 0) <= 1 / factors[0] <= (speedup.high or 0)
@@ -142,13 +157,15 @@ def simulate(
 
 def main() -> None:
     runs = int(sys.argv[1]) if sys.argv[1:] else 1000
-    scenarios = {
+    scenarios: dict[str, tuple[Any, ...]] = {
         "one 10% step": ([1.1], "normal", 0.0),
         "no step": ([], "normal", 0.0),
         "one 5% step": ([1.05], "normal", 0.0),
         "two 10% steps": ([1.1, 1.1], "normal", 0.0),
         "10%, a fifth of commits broken": ([1.1], "normal", 0.2),
         "10%, 5% of processes disturbed": ([1.1], "outliers", 0.0),
+        "10%, and from then on one process in four is slow": ([1.1], "normal", 0.0, True),
+        "20% faster, but one process in four is slow": ([0.8], "normal", 0.0, True),
     }
     for name, scenario in scenarios.items():
         found = simulate(runs, *scenario)

@@ -6,7 +6,7 @@ from orchestrator.model.values import is_positive
 from orchestrator.results.config_result import RaceRole
 from orchestrator.results.race import Race, replay
 from orchestrator.results.state import RunState
-from orchestrator.stats.difference import Difference, paired
+from orchestrator.stats.difference import Difference, has_strays_beyond, paired
 from orchestrator.stats.verdict import ErrorBudget, error_budget
 
 # The error budget depends on every comparison. While a sweep runs, it is renewed once this share of the
@@ -50,10 +50,14 @@ class Judge:
         return races[name]
 
     def trials(self, key: str) -> dict[int, Trial]:
-        """Return the trials behind a config's estimates. For a race's winner those are the fresh ones."""
+        """Return the trials behind a config's estimates.
+
+        For a race's winner those are the fresh ones, unless that would hide its strays.
+        """
         trials, race = self.state.measured(key), self.race(key)
         if race and race.fresh and race.role(key) is RaceRole.WINNER:
-            return {repeat: trial for repeat, trial in trials.items() if repeat >= race.fresh.start}
+            fresh = {repeat: trial for repeat, trial in trials.items() if repeat >= race.fresh.start}
+            return trials if fresh and has_strays_beyond(self.objective_values(trials), fresh) else fresh
         return trials
 
     def objective_values(self, trials: dict[int, Trial]) -> dict[int, float]:

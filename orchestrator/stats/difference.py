@@ -131,7 +131,7 @@ def paired(
     found = {}
     for key, own in kept.items():
         series, every = others[key], gains[key]
-        if any(has_strays_beyond(side, every.keys(), scale) for side in (series, reference)):
+        if any(has_strays_beyond(side, every.keys(), STRAY_GAP) for side in (series, reference)):
             found[key] = unpaired(series.values(), reference.values(), maximize, resolution)
             continue
         gain = estimate(list(own.values()))
@@ -164,14 +164,15 @@ def paired(
     return found
 
 
-def has_strays_beyond(values: Series, shared: Collection[int], scale: Scale) -> bool:
-    """Return whether the `shared` repeats misrepresent a config, since its others hold strays."""
-    if len(shared) == len(values):
+def has_strays_beyond(values: Series, part: Collection[int], least: float = SLACK) -> bool:
+    """Return whether a config's repeats outside a `part` hold strays, and move its mean by over `least`."""
+    if len(part) >= len(values):
         return False
-    shift = scale.score(fmean(values.values())) - scale.score(fmean(values[repeat] for repeat in shared))
-    if abs(shift) <= STRAY_GAP:
+    scale = Scale(values.values(), maximize=True, resolution=0.0)
+    shift = scale.score(fmean(values.values())) - scale.score(fmean(values[repeat] for repeat in part))
+    if abs(shift) <= least:
         return False
-    return not strays_of({repeat: scale.score(value) for repeat, value in values.items()}) <= set(shared)
+    return not strays_of({repeat: scale.score(value) for repeat, value in values.items()}) <= set(part)
 
 
 def unpaired(

@@ -3,7 +3,7 @@
 import math
 import random
 from dataclasses import replace
-from itertools import cycle
+from itertools import chain, cycle
 
 import pytest
 
@@ -97,6 +97,19 @@ def test_a_race_goes_on_if_its_leader_turns_out_to_be_slow_now_and_then():
         rng,
     )
     assert [result.key for result in config_results(state) if result.role == "winner"] == ["steady"]
+
+
+def test_a_winners_fresh_repeats_do_not_hide_its_strays():
+    rng, flaky = random.Random(0), chain([50, 90], cycle([50]))
+    state = run(
+        plan_of(["steady", "flaky"], {}, RACE),
+        lambda keys: [(100 if key == "steady" else next(flaky)) * rng.gauss(1, 0.002) for key in keys],
+        rng,
+    )
+    _, winner = config_results(state)
+    assert winner.role == "winner" and winner.values["ms"] == pytest.approx(
+        50 + 40 / winner.repeats, rel=0.01
+    )
 
 
 def test_compare_tolerates_drift_and_finds_a_slow_config():
