@@ -2,9 +2,11 @@
 
 import http.client
 import os
+import re
 import shlex
 import signal
 import subprocess
+import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -20,6 +22,14 @@ from orchestrator.subjects.served.settings import is_path
 from orchestrator.trial import loading
 
 PROBE_S, RESET_S = 5, 120
+BUSY_S, RETRY_S = 30, 0.1  # SGLang refuses a reset, with 400, until its last request has ended
+LONGEST_ANSWER = 2**16
+SAYS_BUSY = re.compile(r"Flush cache failed|Timed out waiting for idle")  # which curl prints, with status 0
+SAYS_FAILED = re.compile(
+    r"""["'](success|ok)["']\s*:\s*["']?false["']?|["']status["']\s*:\s*["'](error|fail\w*)["']"""
+    r'|"detail"\s*:\s*"(Not Found|Method Not Allowed)"',
+    re.IGNORECASE,
+)
 
 
 class ResetFailed(Exception):
@@ -55,33 +65,53 @@ class LoadClient:
         return run_load(self.load.filled(config), config[PORT], config[SEED], limits, between_loads)
 
 
-def ask(port: int, method: str, path: str, seconds: float) -> int:
-    """Return the status of a request. It never goes through a proxy."""
+def ask(port: int, method: str, path: str, seconds: float, size: int = 0) -> tuple[int, bytes]:
+    """Return the status of a request, and up to `size` bytes of its answer. It never goes through a proxy."""
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
         connection.request(method, path)
-        return connection.getresponse().status
+        response = connection.getresponse()
+        return response.status, response.read(size)
 
 
 def probe(port: int, path: str) -> int | None:
     """Return the status that `path` answers with, or None if it does not answer."""
     try:
-        return ask(port, "GET", path, PROBE_S)
+        return ask(port, "GET", path, PROBE_S)[0]
     except (OSError, http.client.HTTPException):
         return None
 
 
 def reset(how: str, port: int, folder: str | None, env: Mapping[str, str] | None = None) -> None:
-    """POST to the path `how`, or else run it as a command in `folder`."""
-    try:
-        if is_path(how):
-            status = ask(port, "POST", how, RESET_S)
-            problem = None if 200 <= status < 300 else f"it answered {status}"
-        else:
-            words = [placeholders.fill(word, {PORT: port}) for word in shlex.split(how)]
-            done = subprocess.run(words, cwd=folder, env=env, capture_output=True, timeout=RESET_S)
-            last_line = (done.stdout + done.stderr).decode(errors="replace").strip().rpartition("\n")[2]
-            problem = f"exit status {done.returncode}: {last_line}" if done.returncode else None
-    except (OSError, http.client.HTTPException, subprocess.TimeoutExpired) as error:
-        problem = str(error)
-    if problem:
-        raise ResetFailed(f"the server's reset, {how}, failed: {problem}")
+    """POST to the path `how`, or else run it as a command in `folder`. A busy server is waited for."""
+    deadline = time.monotonic() + BUSY_S
+    while True:
+        try:
+            problem, is_busy = try_reset(how, port, folder, env)
+        except (OSError, http.client.HTTPException, subprocess.TimeoutExpired) as error:
+            problem, is_busy = str(error), False
+        if not problem:
+            return
+        if not is_busy or time.monotonic() > deadline:
+            raise ResetFailed(f"the server's reset, {how}, failed: {problem}")
+        time.sleep(RETRY_S)
+
+
+def try_reset(
+    how: str, port: int, folder: str | None, env: Mapping[str, str] | None
+) -> tuple[str | None, bool]:
+    """Return what went wrong, if anything, and whether the server may only be busy."""
+    status = None
+    if is_path(how):
+        status, answer = ask(port, "POST", how, RESET_S, LONGEST_ANSWER)
+        problem = None if 200 <= status < 300 else f"it answered {status}"
+    else:
+        words = [placeholders.fill(word, {PORT: port}) for word in shlex.split(how)]
+        done = subprocess.run(words, cwd=folder, env=env, capture_output=True, timeout=RESET_S)
+        answer = done.stdout + done.stderr
+        last_line = answer.decode(errors="replace").strip().rpartition("\n")[2]
+        problem = f"exit status {done.returncode}: {last_line}" if done.returncode else None
+    text = answer.decode(errors="replace")
+    busy = SAYS_BUSY.search(text)
+    if not problem and (said := busy or SAYS_FAILED.search(text)):
+        problem = f"it answered {said[0]}"
+    return problem, status == 400 or bool(busy)
