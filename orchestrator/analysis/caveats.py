@@ -7,6 +7,8 @@ from itertools import accumulate
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point
 from orchestrator.analysis.words import MOST_NAMED, and_more, plural, size
+from orchestrator.model.columns import Row
+from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import grouped
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import NoteCode
@@ -46,6 +48,7 @@ def all_caveats(run_data: RunData) -> list[Caveat]:
         *about_outputs(run_data),
         *map(Caveat, about_the_draw(run_data)),
         *map(Caveat, about_the_environment(run_data)),
+        *about_caches(run_data),
         *about_trials(run_data),
         *about_configs(run_data),
         *map(Caveat, about_drift(run_data)),
@@ -95,6 +98,31 @@ def about_the_environment(run_data: RunData) -> Iterator[str]:
         yield f"Old and new trials were mixed, though this had changed: {and_more(changes)}."
     elif len(run_data.environment.get("trial__code", ())) > 1:
         yield "Trials ran different versions of the task's code; see trial__code in trials.parquet."
+
+
+def about_caches(run_data: RunData) -> Iterator[Caveat]:
+    table, span = run_data.tables.trials, ["trial__host", "trial__started", "trial__ended"]
+    states = set(table[CACHE].to_pylist()) - {None} if CACHE in table.column_names else set()
+    if not states:
+        return
+    if CacheState.COLD in states:
+        if len(states) == 1:  # a mix has its own caveat
+            yield Caveat("The figures are cold: every trial started with empty compiler caches.")
+        return
+    yield Caveat("The figures are warm: they leave out filling a compiler cache. --cold includes it.")
+    warm_ups = [row for row in table.select([CACHE, *span]).to_pylist() if row[CACHE] == CacheState.WARM_UP]
+
+    def has_written(trial: Row) -> bool:
+        """A change beside another config's warm-up was probably that one's."""
+        host, began, ended = (trial[name] for name in span)
+        return trial[CACHE] == CacheState.CHANGED and not any(
+            one["trial__host"] == host and one["trial__started"] < ended and began < one["trial__ended"]
+            for one in warm_ups
+        )
+
+    if keys := {trial["config__id"] for trial in run_data.counted(CACHE, *span) if has_written(trial)}:
+        text = f"A compiler cache still changed after the warm-up of {plural(len(keys), 'config')}"
+        yield Caveat(f"{text}, whose figures may include compiling.", named(run_data, keys))
 
 
 def about_trials(run_data: RunData) -> Iterator[Caveat]:

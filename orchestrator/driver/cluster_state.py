@@ -54,6 +54,7 @@ class ClusterState:
         self.set_aside: dict[str, str] = {}  # why, by place
         self.resting: set[str] = set()  # places that are closed for a while
         self.serialised_by: set[object] = set()  # the guards that want one trial at a time
+        self.repeats_take_turns = False
         self.failed_starts = 0  # of slots, in a row
         self.capacity = inventory()
         self._inventory, self._notice = inventory, notice

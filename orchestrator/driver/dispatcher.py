@@ -15,6 +15,7 @@ from orchestrator.driver.guards.guard import (
     Serialise,
     SetAside,
     Stop,
+    TakeTurns,
 )
 from orchestrator.driver.job import Job
 from orchestrator.driver.neighbours import Neighbours
@@ -61,6 +62,7 @@ class Dispatcher:
             hardware=cluster.models.get(block.resources.kind),
             set_aside=cluster.closed,
             ranks={key: self._job.needs[key].resources.ranks for key in keys},
+            repeats_take_turns=cluster.repeats_take_turns,
             ray_cpus=tuple(map(cluster.capacity.ray_cpus, cluster.reserved[block.resources].on_nodes())),
         )
 
@@ -177,6 +179,8 @@ class Dispatcher:
                         (cluster.resting.add if is_on else cluster.resting.discard)(place)
                     case Serialise(is_on):
                         (cluster.serialised_by.add if is_on else cluster.serialised_by.discard)(guard)
+                    case TakeTurns():
+                        cluster.repeats_take_turns = True
                     case Record(OutputCheck() as check):
                         self._writer.check(check)
                     case Record(Trial() as trial):

@@ -10,6 +10,7 @@ from orchestrator.environments.builder import check_python_flags
 from orchestrator.environments.git import GitFailed
 from orchestrator.errors import BadInput
 from orchestrator.model import variables
+from orchestrator.model.columns import TELEMETRY
 from orchestrator.model.config import Config, identity
 from orchestrator.model.needs import Environment, Needs, Resources
 from orchestrator.model.plan import Plan
@@ -167,6 +168,8 @@ def compile_sweep(
         setup_timeout=options.timeout if "timeout" in options.given else None,
         grows=plan.grows if plan.policy.skip_larger else [],
         keep_contaminated=options.keep_contaminated,
+        is_cold=options.cold,
+        ranks_whole_trials=not set(TELEMETRY).isdisjoint(plan.question.ranked),
         is_profiled=options.profiled,
         start_id=token_hex(8),
     )
@@ -222,6 +225,7 @@ def recipe_of(settings: SlotSettings, options: Options, secrets: SweepSecrets) -
     sources = [one.source for one in settings.launchables]
     facts = {name: text for one in sources for name, text in one.code.items()}
     facts |= {"--with": " ".join(options.packages)} if options.packages else {}
+    facts |= {"--cold": "given"} if options.cold else {}
     for name, text in settings.forwarded.items():  # the others say only where this machine keeps its models
         if name in ("OMP_NUM_THREADS", *options.forward_env):
             facts[f"${name}"] = text

@@ -20,10 +20,12 @@ from orchestrator.driver.job import compile_sweep, name_of
 from orchestrator.driver.resume import Resumption, continued, resumption
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.errors import NOTHING_LOST, BadInput, SweepStopped
+from orchestrator.model.config import grouped
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Trial
+from orchestrator.model.trial import Trial, TrialSpec
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import HOW_TRIALS_RUN, Options
+from orchestrator.slot import warm_ups
 from orchestrator.slot.handover import EarlyLaunchers
 from orchestrator.steer.forecast import Forecast
 from orchestrator.store import tables
@@ -107,12 +109,25 @@ class Session:
         for reason, trials in resumed.reruns.items():
             for trial in trials:
                 state.exclude(trial, reason)
-        keys = [spec.key for spec in self.job.planner(state).remaining()]
+        specs = self.job.planner(state).remaining()
+        keys = [spec.key for spec in specs]
         forecast = Forecast(state, self.job.guesses)
         seconds, is_guess = forecast.seconds(keys), not state.history.trials
         time_left = outlook(self.plan, len(keys), seconds, forecast.is_lower_bound(keys), is_guess)
-        notes = [time_left if keys else None, self.job.strategy.dry_run_note]
+        notes = [self._server_starts(specs), time_left if keys else None, self.job.strategy.dry_run_note]
         return RunData(self.folder, *tables.judge(state)), list(filter(None, notes))
+
+    def _server_starts(self, specs: list[TrialSpec]) -> str | None:
+        plan, setup = self.plan, self.job.subject.setup
+        if not setup or not specs:
+            return None
+        servers = grouped(specs, lambda spec: (plan.setup_of(spec.key), spec.repeat)).values()
+        seeds = ([plan.seed_of(spec.key, spec.repeat) for spec in loads] for loads in servers)
+        starts = sum(setup.control.starts(own, self.options.cold) for own in seeds)
+        text = f"{plural(starts, 'server start')} for {plural(len(specs), 'load')}"
+        if starts > len(servers) and not self.options.cold:
+            return f"{text}, so that none finds its prompts cached. With a `reset` it is {len(servers)}."
+        return f"{text}."
 
     def run(self) -> RunData:
         writer, resumed = self.open()
@@ -154,6 +169,7 @@ class Session:
                 last_poll.close()
                 self._finish_early(writer)
 
+            stack.callback(warm_ups.forget, self.job.settings.start_id)
             stack.enter_context(self.progress)
             stack.enter_context(self._interruption.watched(save))
             stack.enter_context(last_poll)  # for a signal that comes while Ray shuts down

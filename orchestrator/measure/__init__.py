@@ -3,7 +3,7 @@
 from orchestrator.measure.clocks import device
 from orchestrator.measure.outputs import output
 from orchestrator.measure.phases import energy, phase
-from orchestrator.measure.recorder import artifact, progress, record
+from orchestrator.measure.recorder import artifact, progress, record, warmed_up
 from orchestrator.measure.timing import time
 
-__all__ = ["artifact", "device", "energy", "output", "phase", "progress", "record", "time"]
+__all__ = ["artifact", "device", "energy", "output", "phase", "progress", "record", "time", "warmed_up"]

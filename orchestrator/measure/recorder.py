@@ -20,6 +20,8 @@ class Recorder:
     supervisor: Callable[[str, Any], Any] | None = None
     trial: Parent | None = None
     readout: dict[str, Any] | None = None  # a command's `Readout`, as plain data
+    warm_ms: list[float] = field(default_factory=list)  # what `measure.time` has given after a warm-up
+    is_warmed_up: bool = False
 
     def join(self, trial: Parent | None) -> None:
         """Record for `trial`, which is this process or an ancestor of it."""
@@ -75,6 +77,11 @@ def progress(text: str) -> None:
     """Show a line about the running trial in the sweep's terminal, and write it to the trial's log."""
     print(text, flush=True)
     recorder.ask("progress", str(text))
+
+
+def warmed_up() -> None:
+    """Say that the task warms itself up, so that its trial counts even if it fills a compiler cache."""
+    recorder.is_warmed_up = True
 
 
 def artifact(name: str) -> Path:

@@ -50,6 +50,8 @@ def time(
         ms = sample(fn, name, mode, precision, max_seconds, flush_l2, warmup, samples)
         if wants_profile:
             profiling.profile_calls(name, fn, ms)
+    if warmup != 0:
+        recorder.warm_ms.append(ms)
     return ms
 
 

@@ -14,7 +14,7 @@ MOST_CONFIGS = 1_000_000
 MOST_SEARCHED = 10_000  # Optuna's time for a suggestion grows with the number before it
 ADAPTIVE = {"max_repeats", "budget", "precision", "best"}
 HOW_TRIALS_RUN = {"quick", "timeout", "max_parallel", "build", "fixed", "packages", "address", "forward_env"}
-HOW_TRIALS_RUN |= {"keep_contaminated"}  # run.json keeps these, for `explain`
+HOW_TRIALS_RUN |= {"cold", "keep_contaminated"}  # run.json keeps these, for `explain`
 NOT_IN_A_BISECTION = {"repeats", "budget", "best", "sample", "search", "fail_if_slower", "fail_if_unclear"}
 
 
@@ -66,6 +66,7 @@ class Options:
     packages: tuple[str, ...] = option(
         (), "REQUIREMENT", "install this for trials, such as 'numpy=={version}'"
     )
+    cold: bool = switch("start every trial with empty compiler caches")
     retry_failed: bool = switch("run the failed configs again")
     no_skip: bool = switch("run configs even if a smaller one ran out of memory")
     keep_contaminated: bool = switch("count trials on a shared or throttled GPU")

@@ -12,6 +12,15 @@ PART_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
+class Written:
+    """How a file changed during a trial, by whatever process."""
+
+    changed_ns: int | None  # None if it is gone
+    count: int | None  # of its writes, where the system tells
+    was_read: bool  # after the last of them
+
+
+@dataclass(frozen=True)
 class Finished:
     """A trial has ended."""
 
@@ -19,9 +28,8 @@ class Finished:
     log: bytes
     artifacts: dict[str, bytes] = field(default_factory=dict)
     exclusion: Exclusion | None = None  # if it was disturbed, or killed from outside
-    written: dict[str, int] | None = (
-        None  # for a command, the files that changed in its folder, with their times
-    )
+    warms_itself: bool = False  # its figures leave out any compiling
+    written: dict[str, Written] | None = None  # for a command, the files that changed in its folder
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.plan.source import Source
+from orchestrator.slot import cold
 from orchestrator.slot.code_copy import CodeCopy
 from orchestrator.trial import wire
 from orchestrator.trial.launcher import command
@@ -38,10 +39,19 @@ class Launcher:
     """It forks trials if `spawn_reason` is None, and else has imported nothing and spawns them."""
 
     def __init__(
-        self, source: Source, python: str, env: dict[str, str], cwd: str, spawn_reason: str | None
+        self,
+        source: Source,
+        python: str,
+        env: dict[str, str],
+        cwd: str,
+        spawn_reason: str | None,
+        is_cold: bool = False,
     ) -> None:
         self.source, self.spawn_reason = source, spawn_reason
         self.scratch = Path(tempfile.mkdtemp(prefix="raysweep-"))
+        self.cold_variables = cold.variables(self.scratch, env) if is_cold else {}
+        if is_cold:
+            cold.empty(self.scratch)
         self._original = is_unchanged(source)
         self.setup = self._unpack()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -59,7 +69,7 @@ class Launcher:
                         str(self.scratch),
                     ),
                     pass_fds=fds,
-                    env=env,
+                    env=env | self.cold_variables,
                     cwd=cwd if os.path.isdir(cwd) else self.setup["path"][0],
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,

@@ -20,7 +20,7 @@ from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.status import Status
 from orchestrator.plan.source import Source
-from orchestrator.slot import handover
+from orchestrator.slot import cold, handover
 from orchestrator.slot.cores import node_lock
 from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
 from orchestrator.slot.settings import Launchable, SlotSettings
@@ -47,6 +47,7 @@ class Pool:
         self._launchers: dict[Environment, Launcher] = {}  # the least recently used first
         self._spawn_reasons: dict[Environment, str] = {}
         self._prepared: set[Environment] = set()
+        self.is_cold = settings.is_cold
         self.device = "cuda" if visible else "cpu"
         self._visible, self.threads = visible, threads
         self._early_address = settings.early_launchers if code is settings.task else None
@@ -155,11 +156,15 @@ class Pool:
 
     def start_launcher(self, environment: Environment) -> Launcher:
         """Start a launcher and its imports, without waiting for them."""
-        settings, python = self._settings, environment.python or sys.executable
+        python = environment.python or sys.executable
         reason = self._spawn_reasons.get(environment) if environment.fork else "the task asks for it"
-        checkout = self.built(environment).checkout
-        cwd = str(checkout / self.code.shipment.cwd) if checkout and self.code.shipment else settings.cwd
-        return Launcher(self._source(environment), python, self.env(environment), cwd, reason)
+        env, cwd = self.env(environment), self.cwd(environment)
+        return Launcher(self._source(environment), python, env, cwd, reason, self.is_cold)
+
+    def cwd(self, environment: Environment) -> str:
+        """Return the folder in which a function runs."""
+        checkout, shipment = self.built(environment).checkout, self.code.shipment
+        return str(checkout / shipment.cwd) if checkout and shipment else self._settings.cwd
 
     def signature(self, environment: Environment) -> str:
         """Return what pools share if their launchers for `environment` can stand in for each other."""
@@ -211,8 +216,12 @@ class Pool:
         cores: list[int] | None,
         seed: int = IMPORT_SEED,
     ) -> dict[str, Any]:
+        """Return what a launcher's next process is told. Under --cold, empty a trial's caches first."""
+        if self.is_cold and role == "task":
+            cold.empty(launcher.scratch)
         return {
             "role": role,
+            "variables": launcher.cold_variables,
             "calls": self._settings.secrets.reveal(calls),
             "cores": cores,
             "device": self.device,

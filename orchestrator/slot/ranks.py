@@ -13,11 +13,12 @@ from typing import Any, Protocol
 
 from orchestrator.measure.team import Meeting
 from orchestrator.model.columns import GPU_LINKS
+from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
 from orchestrator.model.ranks import DETAILS, NODES, RANKS, STRAGGLER, UNTIL_COLLECTIVE, of_rank, split_rank
 from orchestrator.model.status import Status
-from orchestrator.model.trial import TrialSpec
+from orchestrator.model.trial import Trial, TrialSpec
 from orchestrator.outputs.saved import Saved
 from orchestrator.slot.cores import Pinning
 from orchestrator.slot.events import Finished, Refusal
@@ -134,6 +135,7 @@ def of_node(leader: Ending, part: Part, pinning: Pinning, telemetry: Telemetry, 
     shared = {
         "columns": columns | {DETAILS: json.dumps(details)},
         "samples": samples,
+        "caches": results[0].get("caches", {}),
         "warnings": [text for result in results for text in result.get("warnings", ())],
         "versions": {name: text for result in results for name, text in result.get("versions", {}).items()},
     }
@@ -190,6 +192,8 @@ def of_trial(nodes: Sequence[tuple[Finished, Ending]], ranks: int) -> tuple[Fini
     columns |= {RANKS: ranks, NODES: len(nodes), DETAILS: json.dumps(details), STRAGGLER: late_rank}
     if links := {text for trial in trials if (text := trial.columns.get(GPU_LINKS))}:
         columns[GPU_LINKS] = "; ".join(sorted(links))
+    if cache_state := state_of_nodes(trials, first.warms_itself):
+        columns[CACHE] = cache_state.value
     trial = replace(
         first.trial,
         status=culprit.trial.status,
@@ -203,6 +207,15 @@ def of_trial(nodes: Sequence[tuple[Finished, Ending]], ranks: int) -> tuple[Fini
     log = b"".join(finished.log for finished, _ in nodes)
     artifacts = {name: data for finished, _ in nodes for name, data in finished.artifacts.items()}
     return replace(first, trial=trial, log=log, artifacts=artifacts), ending
+
+
+def state_of_nodes(trials: Sequence[Trial], warms_itself: bool) -> CacheState | None:
+    """Return how the trial stood to its nodes' caches. Only rank 0 knows whether it `warms_itself`."""
+    states = [CacheState(trial.columns[CACHE]) for trial in trials if CACHE in trial.columns]
+    state = max(states, key=list(CacheState).index, default=None)
+    is_good = all(trial.status is Status.OK for trial in trials)
+    has_changed = state not in (None, CacheState.WARM, CacheState.COLD)
+    return CacheState.FILLED if warms_itself and is_good and has_changed else state
 
 
 def unlike_versions(nodes: Sequence[tuple[Finished, Ending]]) -> str | None:

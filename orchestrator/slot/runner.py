@@ -12,12 +12,14 @@ from pathlib import Path
 
 from orchestrator.environments.locks import no_builds
 from orchestrator.model.columns import GPU_LINKS, PACKAGES, metric_column
+from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.readout import Readout
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Activity, Trial, TrialSpec
 from orchestrator.slot import cores, gpus, host, ranks, topology
+from orchestrator.slot.compile_caches import TrialCaches
 from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.observer import TrialObserver
 from orchestrator.slot.output_files import TrialOutputs
@@ -26,6 +28,7 @@ from orchestrator.slot.server.stages import ServedStages
 from orchestrator.slot.settings import BlockRequest, Call, SlotSettings
 from orchestrator.slot.stages import StageFailed, Stages, Wanted
 from orchestrator.slot.supervise import Ending, supervise
+from orchestrator.slot.warm_ups import WarmUps
 from orchestrator.slot.written import FolderWatch
 from orchestrator.version import VERSION
 
@@ -43,6 +46,7 @@ class Launch:
     outputs: TrialOutputs
     part: ranks.Part | None = None
     must_end: Callable[[], bool] = lambda: False
+    is_measured: bool = True  # and not run only for its outputs
 
 
 @dataclass
@@ -72,9 +76,10 @@ class Runner:
         threads = min(threads, topology.cpu_count(), len(self._cores.shared_cpus) or threads)
         self.pool = Pool(settings, settings.task, visible, threads, self.stop)
         self._no_builds = ExitStack()
+        self.warm_ups, self._tested = WarmUps(settings.start_id), self.pool
         variables = self.pool.variables()
         if settings.setup:
-            setups = Pool(settings, settings.setup, visible, threads, self.stop)
+            self._tested = setups = Pool(settings, settings.setup, visible, threads, self.stop)
             self.secrets = settings.secrets.with_variables(variables + setups.variables())
             self.stages: Stages = ServedStages(
                 settings, self._gpus, self._cores, self.stop, setups, self.secrets
@@ -147,7 +152,9 @@ class Runner:
         is_disturbed = (
             finished.trial.columns.get("gpu__contamination") and not self._settings.keep_contaminated
         )
-        self.stages.ran(finished.trial.id, finished.trial.status is Status.OK and not is_disturbed)
+        was_cold = finished.trial.columns.get(CACHE) in (CacheState.WARM_UP, CacheState.OVERTAKEN)
+        is_good = finished.trial.status is Status.OK and not is_disturbed and not was_cold
+        self.stages.ran(finished.trial.id, is_good)
         return replace(finished, log=finished.log + self.stages.take_log()), ending
 
     def _process(self, launch: Launch) -> tuple[Finished, Ending]:
@@ -156,26 +163,42 @@ class Runner:
         environment = self.environment(block_request, spec)
         launcher = self.pool.get(environment)
         config, call = block_request.configs[spec.key], block_request.calls[spec.key]
+        tested = self._tested.code.environment(call.setup or call)
+        caches = TrialCaches(self.warm_ups, spec.key, self._tested, tested)
+
+        def must_end() -> bool:
+            return launch.must_end() or (launch.is_measured and caches.is_overtaken())
+
         with self.stages.stage(Wanted(call, spec.repeat, launch.seed, reserved, self.say)) as stage:
             self.say(None)
             request = self.pool.request(launcher, "task", [stage.arguments], stage.pinning.cpus, launch.seed)
             request["ranks"] = part and part.request(stage.pinning, self.pool.threads)
             shutil.rmtree(request["artifacts"], ignore_errors=True)
-            folder = FolderWatch(self.pool.home(environment)) if self._settings.task.program else None
-            observer = TrialObserver(launcher.pid, stage, self.say, launch.outputs, launch.must_end)
+            home, code = self.pool.home(environment), self._settings.task
+            folder = FolderWatch(home, caches.folders, code.scripts) if code.program else None
+            observer = TrialObserver(launcher.pid, stage, self.say, launch.outputs, must_end)
             started, clock = time.time(), time.monotonic()
             ending = self._current.ending if self._current else Ending()
-            supervise(launcher, request, self._settings.timeout, observer, self.stop, ending)
-            self.say(None)
-            seconds = time.monotonic() - clock
-            self._load.add(observer.host.finish())
-            written = self.secrets.mask(folder.written()) if folder else None
+            try:
+                supervise(launcher, request, self._settings.timeout, observer, self.stop, ending)
+                self.say(None)
+                seconds = time.monotonic() - clock
+                self._load.add(observer.host.finish())
+            finally:
+                written = (
+                    {self.secrets.mask(n): one for n, one in folder.finish().items()} if folder else None
+                )
 
         if part:
             ending = ranks.of_node(ending, part, stage.pinning, stage.telemetry, self._host)
         threads = self.pool.env(environment).get("OMP_NUM_THREADS", str(self.pool.threads) if part else None)
         result = self.secrets.mask(ending.result or {})
         status, error = ending.outcome(self._settings.timeout)
+        report = (ending.result or {}).get("caches", {})
+        warms_itself = report.get("warms_itself") and not (call.setup or self._settings.ranks_whole_trials)
+        cache_state = caches.state(report, status is Status.OK, bool(warms_itself))
+        if status is Status.OK and (reason := caches.why_not_cold(report, launcher.scratch)):
+            status, error = Status.ERROR, reason
         versions = result.get("versions", {})
         if self._gpus and self._gpus[0].driver:
             versions["nvidia-driver"] = self._gpus[0].driver
@@ -198,6 +221,7 @@ class Runner:
             "cpu__cores": stage.pinning.text,
             "cpu__threads": threads,
         }
+        columns |= {CACHE: cache_state.value} if cache_state else {}
         warnings = [*result.get("warnings", ()), *stage.pinning.warnings, host.priority_warning()]
         warnings.append(observer.host.thread_warning(config, None if stage.setup_launcher else threads))
         warnings += [text for one in self._settings.launchables for text in one.source.warnings]
@@ -217,7 +241,9 @@ class Runner:
             columns=bare.columns | columns,
             warnings=self.secrets.mask_output(list(dict.fromkeys(filter(None, warnings)))),
         )
-        finished = Finished(trial, ending.log.read(self.secrets), artifacts, written=written)
+        finished = Finished(
+            trial, ending.log.read(self.secrets), artifacts, warms_itself=bool(warms_itself), written=written
+        )
         if not ending.exit:
             self.pool.discard(environment)
         return finished, ending

@@ -1,5 +1,6 @@
 """What the driver tells slots."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -38,6 +39,15 @@ class Launchable:
         """Those of all configs, without their revisions."""
         return list(self.preparations)
 
+    @cached_property
+    def scripts(self) -> list[bytes]:
+        """An outside program's command line, and the source files that it names."""
+        return (
+            [*self.source.beside.values(), *map(os.fsencode, self.source.code.values())]
+            if self.program
+            else []
+        )
+
     def call(self, arguments: Config, environment: Environment) -> Call:
         return Call(arguments, self.environments.index(environment.at(None)), environment.commit)
 
@@ -61,6 +71,8 @@ class SlotSettings:
     setup_timeout: float | None  # if the user has set a limit
     grows: list[str]
     keep_contaminated: bool
+    is_cold: bool
+    ranks_whole_trials: bool  # by a figure such as trial__task_s, which a task's own warm-up is part of
     is_profiled: bool  # for an explanation; such trials have a folder of their own
     start_id: str  # a build that has failed is tried again only at the sweep's next start
     early_launchers: str | None = None  # where the driver keeps launchers that it started early
@@ -84,3 +96,4 @@ class BlockRequest:
     # What Ray holds on each node for the reserved cores: with hyperthreads, more than their number.
     ray_cpus: tuple[int, ...] = (0,)
     ranks: dict[str, int | None] = field(default_factory=dict)  # how many each of `configs` has
+    repeats_take_turns: bool = False  # two trials of one config must not run side by side on a node

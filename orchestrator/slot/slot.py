@@ -9,6 +9,7 @@ from functools import partial
 
 from orchestrator.environments.cache import BuildFailed
 from orchestrator.measure.team import Meeting
+from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import Config, at_least_as_large
 from orchestrator.model.installation import setup_command
 from orchestrator.model.revisions import COMMIT
@@ -20,7 +21,7 @@ from orchestrator.slot.events import Event, Finished, Refusal
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.output_checks import BlockChecks, Compared, Interrupted, TrialWithOutputs
 from orchestrator.slot.output_files import TrialOutputs
-from orchestrator.slot.pool import CANNOT_LOAD, CannotPrepare
+from orchestrator.slot.pool import CANNOT_LOAD, CannotPrepare, waiting
 from orchestrator.slot.ranks import Partner
 from orchestrator.slot.runner import Launch, Runner
 from orchestrator.slot.settings import BlockRequest, SlotSettings
@@ -28,6 +29,7 @@ from orchestrator.slot.supervise import Ending
 from orchestrator.trial import own
 
 CONTAMINATED_ATTEMPTS, KILLED_ATTEMPTS = 3, 4
+WARM_UP = "a warm-up, as a compiler cache was filled while it ran"
 
 
 class Slot:
@@ -113,7 +115,8 @@ class Slot:
             return f"its baseline could not run beside it (it needs GPUs for {count} ranks)"
         outputs = TrialOutputs(self._scratch, self._runner.secrets)
         try:
-            finished, ending = self._once(Launch(block_request, spec, place, seed, outputs), layout)
+            launch = Launch(block_request, spec, place, seed, outputs, is_measured=False)
+            finished, ending = self._once(launch, layout)
         except CANNOT_LOAD as error:
             reason = self._runner.secrets.mask_output(str(error))
         else:
@@ -139,17 +142,21 @@ class Slot:
     def _attempts(
         self, block_request: BlockRequest, spec: TrialSpec, place: str, outputs: TrialOutputs
     ) -> Iterator[Finished]:
-        """Run a trial again until one process was neither disturbed nor killed, or too many were."""
+        """Run a trial again after a warm-up, and a few times if it was disturbed or killed."""
         contaminated, killed, layout = 0, 0, block_request.reserved.layout
         while True:
             outputs.clear()
             seed = block_request.pairings[spec].seed
             finished, ending = self._once(Launch(block_request, spec, place, seed, outputs), layout)
             trial, exclusion = finished.trial, None
+            if trial.columns.get(CACHE) == CacheState.OVERTAKEN:  # it should have waited, and now has
+                continue
             contamination = trial.columns.get("gpu__contamination")
             disturbed = contamination and trial.status is not Status.UNSUPPORTED
             killed += ending.killed
-            if ending.killed and killed < KILLED_ATTEMPTS:
+            if trial.columns.get(CACHE) == CacheState.WARM_UP and trial.status is Status.OK:
+                exclusion = Exclusion(WARM_UP)
+            elif ending.killed and killed < KILLED_ATTEMPTS:
                 exclusion = Exclusion(str(trial.error))
             elif disturbed and not self._settings.keep_contaminated:
                 contaminated += 1
@@ -160,8 +167,13 @@ class Slot:
 
     def _once(self, launch: Launch, layout: tuple[int, ...]) -> tuple[Finished, Ending]:
         """Run one attempt at a trial, on all of its nodes."""
-        with self._runner.working_on(launch.spec):
-            return self._with_ranks(launch, layout) if layout else self._runner.run(launch)
+        runner, is_alone = self._runner, launch.block_request.repeats_take_turns
+        turn = runner.warm_ups.turn(launch.spec.key, is_alone, waiting(runner.say, self.stop))
+        with runner.working_on(launch.spec), turn:
+            finished, ending = self._with_ranks(launch, layout) if layout else runner.run(launch)
+            if finished.trial.columns.get(CACHE) == CacheState.WARM_UP:
+                runner.warm_ups.expect_more()
+        return finished, ending
 
     def _with_ranks(self, launch: Launch, layout: tuple[int, ...]) -> tuple[Finished, Ending]:
         block_request, spec, partners = launch.block_request, launch.spec, self._partners[: len(layout) - 1]

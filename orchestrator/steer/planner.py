@@ -4,6 +4,7 @@ import heapq
 import math
 import random
 import secrets
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -96,6 +97,8 @@ class Planner:
         self._trial_s: float | None = None  # what a trial has taken lately
         self.start_s = 0.0  # the longest that a slot has taken to get to its first trial
         self._turn: Turn | None = None
+        self._load_places: dict[tuple[int, str], float] = {}  # by the repeat and the load
+        self._openers: Counter[str] = Counter()  # how many blocks have begun with each config
         self._changes_at_review = len(state.changes)
         self.add(demands)
 
@@ -312,7 +315,21 @@ class Planner:
             self._rng.shuffle(groups)
         for group in groups:
             self._rng.shuffle(group)
-        return [spec for group in groups for server in self._by_server(group) for spec in server]
+        servers = [sorted(server, key=self._load_place) for own in groups for server in self._by_server(own)]
+        # Slots that begin together begin with different configs, as each first trial may be a warm-up.
+        if self._trial_s is None and servers:
+            choices = range(len(self._by_server(groups[0])))
+            servers.insert(0, servers.pop(min(choices, key=lambda at: self._openers[servers[at][0].key])))
+            self._openers[servers[0][0].key] += 1
+        return [spec for server in servers for spec in server]
+
+    def _load_place(self, spec: TrialSpec) -> float:
+        """Return a load's random place in its repeat. All servers have one order, and so are of one age."""
+        plan = self._state.plan
+        if plan.setup_axes is None:
+            return 0
+        load = plan.values_of(spec.key, (axis for axis in plan.axes if axis not in plan.setup_axes))
+        return self._load_places.setdefault((spec.repeat, load), self._rng.random())
 
     def _fit(self, demand: Resources, specs: list[TrialSpec], slots: int) -> Block:
         """Split a round if slots would idle, or add to it if it is very short."""

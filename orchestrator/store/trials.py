@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from orchestrator.model.columns import TELEMETRY, Row
+from orchestrator.model.compile_caches import CACHE
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import History, Trial
 from orchestrator.results.state import RunState
@@ -26,6 +27,7 @@ COLUMNS = {
         ["trial__code", "trial__versions", "cpu__name", "cpu__cores", "cpu__threads"], pa.string()
     ),
     **dict.fromkeys(["gpu__ids", "gpu__uuid", "gpu__name", "gpu__links", "gpu__contamination"], pa.string()),
+    CACHE: pa.string(),
     "gpu__power_capped": pa.bool_(),
     **dict.fromkeys(TELEMETRY, pa.float64()),
 }

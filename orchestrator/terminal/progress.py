@@ -13,6 +13,7 @@ from rich.text import Text
 from typing_extensions import Self
 
 from orchestrator.analysis.words import plural
+from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
 from orchestrator.store.running import RunningTrial, Snapshot
@@ -119,7 +120,7 @@ class Progress:
 
     def finished(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
         self._done += not exclusion
-        if exclusion or trial.status.is_failure:
+        if (exclusion and trial.columns.get(CACHE) != CacheState.WARM_UP) or trial.status.is_failure:
             self._failures += 1
             what = "not counted" if exclusion else trial.status
             if self._failures <= MOST_FAILURES:

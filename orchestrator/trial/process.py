@@ -18,7 +18,7 @@ from orchestrator.measure import team
 from orchestrator.measure.children import Parent
 from orchestrator.measure.recorder import recorder
 from orchestrator.outputs.comparing import compare
-from orchestrator.trial import leader, loading, outcome, rank, seeding, shutdown, versions, wire
+from orchestrator.trial import leader, loading, outcome, rank, seeding, shutdown, versions, warmth, wire
 from orchestrator.trial.process_tree import DUMP_STACK
 
 
@@ -80,6 +80,7 @@ def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, An
     began, seconds = None, None
     try:
         function = function_for(request, functions)
+        os.environ.update(request["variables"])  # the task's imports may have changed them
         seeding.seed(request["seed"])
         if "rank" in request and request["device"] == "cuda":
             seeding.when_imported("torch", use_own_gpu)
@@ -91,6 +92,7 @@ def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, An
         gives_metrics = request["role"] != "prepare" and not request.get("rank")
         result = outcome.returned(value if gives_metrics else {})
         result["samples"] = recorder.samples()
+        result["caches"] = warmth.report(result.get("metrics", {}))
     except BaseException as error:
         seconds = began and time.perf_counter() - began
         traceback.print_exc()

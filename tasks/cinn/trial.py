@@ -16,6 +16,7 @@ from tasks.cinn.sources import Source
 
 
 def run(config: Config) -> dict[str, Any]:
+    measure.warmed_up()
     device = measure.device()
     build.use_device(device)
     if config.mode == "cinn":

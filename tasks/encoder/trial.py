@@ -32,6 +32,7 @@ def _check_weights(model: str) -> None:
 
 
 def run(config: Config) -> dict[str, Any]:
+    measure.warmed_up()
     device = measure.device()
     dtype = torch_dtype(config.dtype, device)
     if config.captures and device != "cuda":

@@ -30,6 +30,7 @@ def check(config: Config) -> None:
 
 
 def run(config: Config) -> dict[str, Any]:
+    measure.warmed_up()
     device = measure.device()
     with measure.phase("setup") as setup:
         dtype = torch_dtype(config.dtype, device)

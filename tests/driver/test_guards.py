@@ -20,7 +20,7 @@ from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.model.capacity import Capacity, Node
 from orchestrator.model.output import Agreement, Output, OutputCheck
 from orchestrator.model.status import Status
-from orchestrator.slot.events import Finished, Refusal, SlotLoss
+from orchestrator.slot.events import Finished, Refusal, SlotLoss, Written
 from orchestrator.store import journal
 from orchestrator.store.folder import Folder
 from orchestrator.terminal.progress import Progress
@@ -195,22 +195,50 @@ def during(start):
     return {"trial__host": "here", "trial__started": start, "trial__ended": start + 1}
 
 
-@pytest.mark.parametrize(("name", "collides"), [("kernel", True), ("out_1.json", False), ("20250101", False)])
-def test_only_a_file_that_configs_share_is_a_collision(driver_of, name, collides):
+def side_by_side(driver, files):
+    """Two trials that overlap, and both see `files`."""
+    blocks = [driver.start(), driver.start()]
+    trials = [driver.report(block, block.specs[0], written=files, columns=during(0)) for block in blocks]
+    for block in blocks:
+        driver.dispatcher.ended(block.id, None)
+    return trials
+
+
+@pytest.mark.parametrize("name", ["kernel", "out_1.json", "20250101", ".hidden"])
+@pytest.mark.parametrize("count", [1, 2, None])
+def test_a_file_is_suspected_by_its_writes_and_never_by_its_name(driver_of, name, count):
     driver = driver_of()
-    trials = [driver.run(written={name: 1}, columns=during(start)) for start in (0, 0.5)]
+    trials = side_by_side(driver, {name: Written(1, count, False)})
+    assert [bool(driver.why_excluded(trial)) for trial in trials] == [count != 1] * 2
+    assert (driver.cluster.limit == 1) == (count != 1)
+
+
+@pytest.mark.parametrize(("names", "is_shared"), [(["a.pt", "a.pt"], True), (["a.pt", "b.pt"], False)])
+def test_trials_stay_apart_only_if_they_write_the_file_themselves(driver_of, names, is_shared):
+    driver = driver_of()
+    side_by_side(driver, {"a.pt": Written(1, 5, False)})
+    for start, name in zip((2, 4), names, strict=True):
+        alone = driver.run(written={name: Written(2, 5, False)}, columns=during(start))
+        assert not driver.why_excluded(alone)
+    assert (driver.cluster.limit == 1) == driver.has_said("one at a time") == is_shared
+
+
+@pytest.mark.parametrize(("count", "collides"), [(5, False), (10, True)])
+def test_a_file_may_be_written_as_often_as_one_trial_does_that(driver_of, count, collides):
+    driver = driver_of()
+    side_by_side(driver, {"a.pt": Written(1, 5, False)})
+    for start, name in ((-2, "a.pt"), (-4, "b.pt")):
+        driver.run(written={name: Written(2, 5, False)}, columns=during(start))
+    trials = side_by_side(driver, {"c.pt": Written(3, count, False)})
     assert [bool(driver.why_excluded(trial)) for trial in trials] == [collides] * 2
-    assert (driver.cluster.limit == 1) == driver.has_said("one at a time") == collides
 
 
-@pytest.mark.parametrize("written", [{"file": 2}, {}])
-def test_trials_stay_apart_only_if_they_write_the_file_themselves(driver_of, written):
-    driver = driver_of()
-    for _ in range(2):
-        driver.run(written={"file": 1}, columns=during(0))
-    for start in (2, 4, 6, 8):
-        assert not driver.why_excluded(driver.run(written=written, columns=during(start)))
-    assert driver.cluster.limit == (1 if written else None)
+@pytest.mark.parametrize("was_read", [True, False])
+def test_repeats_take_turns_if_they_read_a_file_that_both_write(driver_of, was_read):
+    driver, files = driver_of(count=1, repeats=3), {"out": Written(1, 2, was_read)}
+    assert [bool(driver.why_excluded(trial)) for trial in side_by_side(driver, files)] == [was_read] * 2
+    driver.run(written={"out": Written(2, 1, was_read)}, columns=during(2))
+    assert (driver.cluster.limit, driver.cluster.repeats_take_turns) == (None, was_read)
 
 
 def test_three_trials_without_the_metric_end_the_sweep(driver_of):

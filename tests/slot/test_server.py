@@ -3,19 +3,22 @@
 import json
 import sys
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from orchestrator.cli.run import load_sweep
+from orchestrator.driver.session import open_session
 from orchestrator.model.needs import Resources
 from orchestrator.model.status import Status
+from orchestrator.plan.options import Options
+from orchestrator.results.state import RunState
 from orchestrator.slot import topology
 from orchestrator.slot.events import Finished
 from orchestrator.slot.server import process as server_module
-from tests.kit import ROOT, Bench, eventually, is_running, sweep_of
+from tests.kit import ROOT, Bench, eventually, is_running, job_of, sweep_of
 
 SCRIPTED = f"{sys.executable} {ROOT}/tests/serving/scripted_server.py --port {{trial__port}}"
 # It leaves a daemon behind, and does what `mode` says. GET /die and GET /sicken act at once.
@@ -45,6 +48,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(state).encode())
     def do_POST(self):
         state["resets"] += 1
+        if self.path == "/refuses":
+            state["success"] = False
+        if self.path == "/busy" and state["resets"] < 3:
+            return self.send_error(400)
         self.do_GET()
     def log_message(self, *arguments):
         pass
@@ -89,7 +96,7 @@ def yaml_sweep(folder, text):
 
 
 def test_each_repeat_has_a_fresh_server_that_its_loads_share(tmp_path):
-    found = trials(served(tmp_path, ["plain", "slow"]), repeats=2)
+    found = trials(served(tmp_path, ["plain", "slow"], reset="/reset"), repeats=2)
     assert {trial.status for trial in found} == {Status.OK}
     servers = Counter(
         (t.config["mode"], t.repeat, t.metrics["pid"], t.columns["trial__process"]) for t in found
@@ -107,7 +114,7 @@ def test_a_server_that_ignores_sigterm_is_killed(tmp_path, monkeypatch):
 
 
 def test_a_line_in_the_log_can_say_that_it_is_ready(tmp_path):
-    first, second = finished(served(tmp_path, ["slow"], ready="now listening"))
+    first, second = finished(served(tmp_path, ["slow"], ready="now listening", reset="/reset"))
     assert (first.trial.status, first.trial.columns["server__start_s"] > 0.3) == (Status.OK, True)
     assert b"listening" in first.log and b"listening" not in second.log
 
@@ -126,6 +133,7 @@ def test_a_server_that_does_not_start_fails_all_its_loads_at_once(tmp_path):
         "broken",
         "large",
         "stuck",
+        "plain",
         "plain",
     ]
 
@@ -148,7 +156,9 @@ def test_a_wrong_path_is_not_waited_for(tmp_path, monkeypatch):
 
 def test_a_server_that_dies_fails_that_load_and_restarts_for_the_rest(tmp_path, monkeypatch):
     monkeypatch.setattr(server_module, "RECOVER_S", 0.2)
-    before, died, between, sick, after = trials(served(tmp_path, ["plain"], ["a", "die", "b", "sicken", "c"]))
+    before, died, between, sick, after = trials(
+        served(tmp_path, ["plain"], ["a", "die", "b", "sicken", "c"], reset="/reset")
+    )
     assert not (tmp_path / "gave up").exists()  # the waiting client was ended
     assert died.error == "the server exited with status 7 under this load: fatal: it fell over"
     assert sick.error == "the server no longer answered /health after this load"
@@ -166,6 +176,40 @@ def test_a_reset_runs_between_loads(tmp_path, reset):
 def test_a_load_does_not_run_after_a_reset_that_failed(tmp_path):
     _, second = trials(served(tmp_path, ["plain"], reset="/wrong"))
     assert second.error == "the server's reset, /wrong, failed: it answered 404"
+
+
+@pytest.mark.parametrize("reset", ["/refuses", "echo '{\"success\": false}'"])
+def test_a_reset_that_says_it_failed_has_failed(tmp_path, reset):
+    _, second = trials(served(tmp_path, ["plain"], reset=reset))
+    assert second.error.endswith('failed: it answered "success": false')
+
+
+def test_a_server_that_is_too_busy_for_a_reset_is_waited_for(tmp_path):
+    _, second = trials(served(tmp_path, ["plain"], reset="/busy"))
+    assert (second.status, second.metrics["resets"]) == (Status.OK, 3)
+
+
+@pytest.mark.parametrize(
+    ("reset", "cold", "starts"), [(None, False, 12), ("/reset", False, 4), ("/reset", True, 12)]
+)
+def test_a_dry_run_counts_the_starts(tmp_path, reset, cold, starts):
+    sweep = served(tmp_path, ["plain", "slow"], ["a", "b", "c"], reset=reset)
+    session = open_session(sweep, Options.checked(repeats=2, cold=cold, out=tmp_path / "out"))
+    assert session.preview()[1][0].startswith(f"{starts} server starts for 12 loads")
+
+
+def test_paired_servers_take_their_loads_in_one_order(tmp_path):
+    sweep = served(tmp_path, ["plain", "slow"], list("abcdef"))
+    sweep.baseline, sweep.minimize = {"mode": "plain"}, "pid"
+    job = job_of(sweep, repeats=5)
+    job.strategy.start(state := RunState(job.plan))
+    planner, orders = job.planner(state), defaultdict(list)
+    while block := planner.next_block(lambda _: 1, lambda _: True):
+        for spec in block.specs:
+            config = job.plan.configs[spec.key]
+            orders[spec.repeat, config["mode"]].append(config["path"])
+    assert all(orders[repeat, "plain"] == orders[repeat, "slow"] != [] for repeat in range(5))
+    assert len(set(map(tuple, orders.values()))) > 1
 
 
 @pytest.mark.skipif(len(topology.usable_cores()) < 2, reason="needs two cores")
@@ -192,7 +236,7 @@ def test_a_command_can_be_the_client(tmp_path):
         grid: {{mode: [plain], path: [a, b]}}
     """
     first, second = trials(yaml_sweep(tmp_path, text))
-    assert first.metrics["pid"] == second.metrics["pid"]
+    assert first.metrics["pid"] != second.metrics["pid"]  # it has no reset
 
 
 @pytest.mark.parametrize(("reset", "servers"), [("null", 2), ("/reset", 1)])

@@ -5,12 +5,14 @@ from orchestrator.driver.guards.guard import Guard
 from orchestrator.driver.guards.outputs import FirstOccurrences, MissingMetric, OpenChoice, UncomparedOutputs
 from orchestrator.driver.guards.places import Consistency, LostSlots, Quarantine
 from orchestrator.driver.guards.signals import ShortenedTrials
+from orchestrator.driver.guards.warm_ups import FirstWarmUp
 
 GUARDS: list[type[Guard]] = [
     Consistency,
     ShortenedTrials,
     FirstOccurrences,
     OpenChoice,
+    FirstWarmUp,
     MissingMetric,
     Quarantine,
     Collisions,

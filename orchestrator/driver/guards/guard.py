@@ -45,6 +45,11 @@ class Serialise:
 
 
 @dataclass
+class TakeTurns:
+    """From now on, run no two trials of one config side by side on a node."""
+
+
+@dataclass
 class Record:
     """Save what no slot will report."""
 
@@ -63,7 +68,7 @@ class Stop:
     error: Exception | None = None
 
 
-Actions = Iterable[Rerun | SetAside | Rest | Serialise | Record | Notify | Stop]
+Actions = Iterable[Rerun | SetAside | Rest | Serialise | TakeTurns | Record | Notify | Stop]
 
 
 @dataclass(eq=False)

@@ -61,12 +61,7 @@ class ServedStages(Stages):
     def stage(self, wanted: Wanted) -> Iterator[Stage]:
         """Raise `StageFailed` if the server does not get ready, or does not survive the load."""
         serves = (wanted.call.setup, wanted.repeat)
-        # The built-in client would send the same prompts again, and find them in the server's cache.
-        is_warm = (
-            self._control.prompts_follow_seed
-            and wanted.seed in self._seeds
-            and not self._control.server.reset
-        )
+        is_warm = self._seeds and not self._control.can_share(wanted.seed, self._seeds, self._pool.is_cold)
         if serves != self._serves or is_warm or (self._current and self._running().has_ended):
             self.clear()
         self._serves = serves

@@ -19,6 +19,7 @@ class Server:
         command: Its command line, with `{trial__port}` and the axes that are the server's.
         ready: A path that answers 200 once it is ready, or else text that it then prints.
         reset: A path to POST to, or else a command line, that clears its caches between two loads.
+            Without one, a client other than `Load` gets a fresh server for each load.
         timeout: The seconds in which it must get ready.
         gpus: Its GPUs: a number, or the name of one of its axes.
         cpus: Its CPU cores, in the same way. By default it has its GPUs' share of the machine.

@@ -1,7 +1,7 @@
 """A server with its client as the subject. The slot starts the server, and a trial runs only the client."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,23 @@ class ServerControl:
 
     server: Server
     client_takes: list[str]  # of the port and the seed
-    prompts_follow_seed: bool  # whether two loads with one seed send the same requests
+    prompts_follow_seed: bool  # whether two loads send the same requests only if they have one seed
+
+    def can_share(self, seed: int, earlier: Collection[int], is_cold: bool) -> bool:
+        """Return whether a load may use a server that has had loads with the `earlier` seeds.
+
+        It must not find its prompts in that server's cache, nor its kernels under --cold.
+        """
+        return not is_cold and (bool(self.server.reset) or (self.prompts_follow_seed and seed not in earlier))
+
+    def starts(self, seeds: Iterable[int], is_cold: bool) -> int:
+        """Return how often a server starts for these loads of one repeat."""
+        count, earlier = 0, set[int]()
+        for seed in seeds:
+            if not earlier or not self.can_share(seed, earlier, is_cold):
+                count, earlier = count + 1, set()
+            earlier.add(seed)
+        return count
 
 
 class ServerSubject(CommandSubject):

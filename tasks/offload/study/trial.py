@@ -14,6 +14,7 @@ MIB = 2**20
 
 
 def run(config: Config) -> dict[str, Any]:
+    measure.warmed_up()
     device = measure.device()
     module, inputs = workloads.build(config, device)
     chunks = config.workload == "linear" and config.method != "pool"
