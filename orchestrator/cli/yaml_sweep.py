@@ -29,7 +29,7 @@ READING = ("take", "skip", "decimal")
 KEYS = (
     *("task", "command", "metrics", "check_output", "grid", "zipped", "exclude", "baseline", *GOALS),
     *("server", "load"),
-    *("git", "bisect", "build", "fixed", "with"),
+    *("git", "bisect", "build", "fixed", "with", "cold"),
     *("each", "require", "costs", "units", "limits", "show", "needs_gpu", *NEEDS),
     *RESULTS,
     *READING,
@@ -141,7 +141,7 @@ def without(base: Grid, exclude: YamlNode, path: Path) -> Grid:
 
 
 def environments(keys: Mapping[str, YamlNode], folder: Path) -> dict[str, Any]:
-    """Return the options that the keys for revisions and packages stand for."""
+    """Return the options that the keys for revisions, packages and caches stand for."""
 
     def texts(key: str) -> list[str]:
         return [str(node.text(key)) for node in keys[key].items()]
@@ -149,9 +149,9 @@ def environments(keys: Mapping[str, YamlNode], folder: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if "git" in keys:
         found["git"] = ",".join(texts("git"))
-    if "bisect" in keys:
-        with keys["bisect"].blamed():
-            found["bisect"] = valid("bisect", keys["bisect"].text("bisect"))
+    for name in (name for name in ("bisect", "cold") if name in keys):
+        with keys[name].blamed():
+            found[name] = valid(name, keys[name].text(name))
     if "build" in keys:
         found["build"] = " && ".join(texts("build"))
     if "fixed" in keys:

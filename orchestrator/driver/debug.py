@@ -27,6 +27,8 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
     subject, refusal = subject_of(sweep, options), "--debug runs the task in this process, so it cannot have"
     if options.git is not None or options.packages or subject.declaration.packages:
         raise BadInput(f"{refusal} other revisions or packages")
+    if options.cold and not subject.setup:
+        raise BadInput(f"{refusal} the empty caches of --cold")
     plan = expand(sweep, options, "debug")
     key, stored = next(iter(plan.configs.items()))
     config = secrets_of(sweep, options, plan).known.reveal(stored)

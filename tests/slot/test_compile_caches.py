@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from orchestrator import grid
+from orchestrator.cli.run import load_sweep
 from orchestrator.model.compile_caches import CACHE, DEFAULTS, usual
 from orchestrator.model.needs import Resources
 from orchestrator.model.status import Status
@@ -77,6 +78,11 @@ def test_figures_are_all_warm_or_all_cold(tmp_path, cache, kind):
 
 def test_cold_is_part_of_the_recipe(tmp_path):
     assert job_of(command(tmp_path)).recipe != job_of(command(tmp_path), cold=True).recipe
+
+
+def test_cold_is_a_yaml_key(tmp_path):
+    (tmp_path / "sweep.yaml").write_text("command: echo\ncold: true\n")
+    assert load_sweep(str(tmp_path / "sweep.yaml")).origin.limits == {"cold": True}
 
 
 def test_a_task_without_a_cache_loses_nothing(tmp_path):
