@@ -15,6 +15,7 @@ from orchestrator.environments.builder import Builder, Built
 from orchestrator.environments.cache import BuildFailed
 from orchestrator.environments.locks import Waiting
 from orchestrator.environments.step import Steps
+from orchestrator.measure.seeding import IMPORT_SEED
 from orchestrator.model import variables
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
@@ -25,7 +26,6 @@ from orchestrator.slot.cores import node_lock
 from orchestrator.slot.launcher import CannotImport, Launcher, LauncherDied, Stopped
 from orchestrator.slot.settings import Launchable, SlotSettings
 from orchestrator.slot.supervise import Observer, supervise
-from orchestrator.trial.seeding import IMPORT_SEED
 
 MOST_LAUNCHERS = 4  # each holds its imports in memory
 ATTEMPTS = 4

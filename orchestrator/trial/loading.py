@@ -13,8 +13,9 @@ from pathlib import Path, PurePath
 from types import ModuleType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from orchestrator.measure import seeding
 from orchestrator.model.task import annotations
-from orchestrator.trial import driver_state, seeding
+from orchestrator.trial import driver_state
 
 # True while a worker imports a sweep file, which must not start the sweep again.
 importing = False

@@ -14,11 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from orchestrator.measure import team
+from orchestrator.measure import seeding, team
 from orchestrator.measure.children import Parent
 from orchestrator.measure.recorder import recorder
 from orchestrator.outputs.comparing import compare
-from orchestrator.trial import leader, loading, outcome, rank, seeding, shutdown, versions, warmth, wire
+from orchestrator.trial import leader, loading, outcome, rank, shutdown, versions, warmth, wire
 from orchestrator.trial.process_tree import DUMP_STACK
 
 

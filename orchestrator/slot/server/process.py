@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from orchestrator.errors import BadInput
+from orchestrator.measure.seeding import IMPORT_SEED
 from orchestrator.model.config import Config
 from orchestrator.model.placeholders import PORT, SEED
 from orchestrator.model.secrets import Secrets
@@ -26,7 +27,6 @@ from orchestrator.subjects.served import control
 from orchestrator.subjects.served.settings import is_path
 from orchestrator.subjects.served.subject import ServerControl
 from orchestrator.trial import own
-from orchestrator.trial.seeding import IMPORT_SEED
 
 TERMINATE_S = 10  # after SIGTERM; then it is killed
 WRONG_PATH_S = 20  # a server that gives one of these statuses for so long will not change its mind
