@@ -135,6 +135,8 @@ class WinnerPicker:
             return "it has not finished"
         if result.status is Status.WRONG:
             return f"its output is wrong: {result.error}"
+        if result.status.is_failure and not result.failed_repeats:
+            return str(result.error)
         if result.status.is_failure:
             return f"{result.failed_repeats} of its {result.repeats} repeats failed ({result.status})"
         return (

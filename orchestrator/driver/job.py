@@ -171,6 +171,7 @@ def compile_sweep(
         is_cold=options.cold,
         ranks_whole_trials=not set(TELEMETRY).isdisjoint(plan.question.ranked),
         is_profiled=options.profiled,
+        has_baseline=bool(plan.baselines or sweep.baseline),
         start_id=token_hex(8),
     )
     is_revised = shipping.is_revised if shipping else source.never

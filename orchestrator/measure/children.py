@@ -18,6 +18,7 @@ class Parent:
     device: str
     artifacts: str
     is_profiled: bool = False
+    shared_seed: int | None = None  # if the sweep has a baseline: the seed that it has too
 
     @staticmethod
     def inherited() -> "Parent | None":

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-import time
+from time import perf_counter_ns  # by name, so that a task cannot replace it
 from typing import Any
 
 from orchestrator.measure import cuda, team
@@ -27,10 +27,11 @@ class HostClock:
 
     def __init__(self) -> None:
         self._driver = cuda.driver() if recorder.device != "cpu" else None
+        self._has_several = bool(self._driver and len(self._driver.devices_in_use()) > 1)
         self._buffer: Any = None
 
     def mark(self) -> Any:
-        return time.perf_counter_ns()
+        return perf_counter_ns()
 
     def mark_done(self) -> Any:
         """Mark the moment at which the work that has been launched is done."""
@@ -44,7 +45,9 @@ class HostClock:
         return (end - start) / 1e6
 
     def synchronize(self) -> None:
-        if self._driver:
+        if self._driver and self._has_several:
+            self._driver.synchronize_all()
+        elif self._driver:
             self._driver.synchronize()
 
     def flush_cache(self) -> None:

@@ -85,6 +85,8 @@ class Driver:
                     buffer = c_uint64()
                     self.call("cuMemAlloc_v2", byref(buffer), size)
                     self._flush_buffers[device] = buffer
+                # Lines that a kernel has pinned would stay. Older GPUs cannot pin any, and refuse this.
+                self._library.cuCtxResetPersistingL2Cache()
                 self.call("cuMemsetD8_v2", self._flush_buffers[device], 0, size)
                 self.call("cuCtxSynchronize")
 

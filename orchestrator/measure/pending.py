@@ -63,37 +63,48 @@ def find(result: object) -> list[Any]:
     A generator that is nested in the result and has already started is left alone. It is part of the
     caller's state, such as an endless stream of batches.
     """
+    return [value for value in search(result, is_work) if value is result or not is_started_generator(value)]
+
+
+def search(nest: object, is_wanted: Callable[[object], bool]) -> list[Any]:
+    """Return the wanted values in a nest of containers."""
     found = []
     seen: dict[int, object] = {}  # holds each value, so that its id is not used again
-    unvisited = [result]
+    unvisited = [nest]
     while unvisited:
         value = unvisited.pop()
         if type(value) in PLAIN or id(value) in seen:
             continue
         seen[id(value)] = value
-        if not is_work(value):
+        if not is_wanted(value):
             inside = list(contents(value))
             if not PLAIN.issuperset(map(type, inside)):
                 unvisited.extend(reversed(inside))
-        elif value is result or not is_started_generator(value):
+        else:
             found.append(value)
     return found
 
 
-def finish(work: list[Any]) -> None:
-    """Wait for what `find` returned, and for any work that it gives in turn. Its exceptions are raised."""
+def finish(work: list[Any], outcomes: dict[int, Any] | None = None) -> None:
+    """Wait for what `find` returned, and for any work that it gives in turn. Its exceptions are raised.
+
+    With `outcomes`, what each gave is kept there under its id: a future's result, or a generator's items.
+    """
     while work:
-        results, awaitables = [], []
+        results, awaitables = {}, []
         for value in work:
             kind: Any = type(value)
-            finisher = finisher_of(kind)
-            if finisher:
-                results.append(finisher(value))
+            if finisher := finisher_of(kind):
+                results[id(value)] = (
+                    list(value) if finisher is drain and outcomes is not None else finisher(value)
+                )
             else:
                 awaitables.append(value)
         if awaitables:
-            results.append(run_together(awaitables))
-        work = find(results)
+            results |= zip(map(id, awaitables), run_together(awaitables, outcomes is not None), strict=True)
+        if outcomes is not None:
+            outcomes |= {id(one): results[id(one)] for one in work if not hasattr(one, "block_until_ready")}
+        work = find(list(results.values()))
 
 
 def is_work(value: object) -> bool:
@@ -139,13 +150,13 @@ def contents(value: Any) -> Iterable[Any]:
     return ()
 
 
-def run_together(awaitables: list[Any]) -> list[Any]:
+def run_together(awaitables: list[Any], keeps_items: bool) -> list[Any]:
     """Run awaitables and asynchronous generators side by side, and return their results."""
     import asyncio  # slow to import, and most tasks never need it
 
     async def complete(value: Any) -> Any:
         if isinstance(value, AsyncGeneratorType):
-            return [find(item) async for item in value]
+            return [item if keeps_items else find(item) async for item in value]
         return await value
 
     async def complete_all() -> list[Any]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 
 from orchestrator.measure import clocks, pending
+from orchestrator.measure.calls import Calls
 from orchestrator.measure.profilers import Profiler, PythonProfiler, TorchProfiler
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.profile import SUFFIX, Profile
@@ -55,16 +56,17 @@ def timing() -> Iterator[bool]:
         regions.is_timing = was_timing
 
 
-def profile_calls(name: str, fn: Callable[[], object], call_ms: float) -> None:
+def profile_calls(name: str, calls: Calls, call_ms: float) -> None:
     """Call a function that is warm a few more times, under the profiler."""
     count = int(min(MOST_CALLS, max(FEWEST_CALLS, PROFILED_MS / (call_ms or 1))))
     clock = clocks.current()
     for profiler in (new_profiler(), PythonProfiler()):
         profiler.start()
         for index in range(1 + count):  # the first pays for the profiler's own start
+            call = calls.next()
             clock.synchronize()
             with profiler.call(counts=index > 0):
-                pending.finish(pending.find(fn()))
+                pending.finish(pending.find(call()))
                 profiler.launched()
                 clock.synchronize()
         profiler.stop()

@@ -16,6 +16,8 @@ class Recorder:
     # (name, clock) -> values. A phase that must not block leaves a function that gives its value later.
     series: dict[tuple[str, str | None], list[float | Callable[[], float]]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    timed_without_inputs: list[str] = field(default_factory=list)  # the names given to `measure.time`
+    outputs: list[str] = field(default_factory=list)  # their names
     # Sends a topic and a value to the trial's supervisor, and returns its answer.
     supervisor: Callable[[str, Any], Any] | None = None
     trial: Parent | None = None

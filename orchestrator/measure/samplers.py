@@ -4,13 +4,15 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
 
 from orchestrator.measure import clocks, cupti, pending
+from orchestrator.measure.calls import Calls
 from orchestrator.measure.cuda import Driver
 from orchestrator.measure.recorder import recorder
 
 LEFT_RUNNING_S = 50e-6  # waiting for an idle GPU takes less
+MOST_GRACES = 8  # after one call, or a thread that always uses the GPU would never let it end
 LONGEST_PROBED_MS = 50.0
 SHORTEST_WORK_MS = 0.0005  # any kernel takes longer
 SHORT_CALL_MS = 0.05  # a launch and the wait for its result take about half of this
@@ -48,10 +50,11 @@ class Sampler(ABC):
 class CallSampler(Sampler):
     """Times a call from its start until its work is done, on an idle device. The launch counts."""
 
-    def __init__(self, fn: Callable[[], object], flush_l2: bool, driver: Driver | None) -> None:
-        self._fn, self._flush_l2, self._driver = fn, flush_l2, driver
+    def __init__(self, calls: Calls, flush_l2: bool, driver: Driver | None) -> None:
+        self._calls, self._flush_l2, self._driver = calls, flush_l2, driver
         self._finder = pending.Finder()
-        self._clock = clocks.current()
+        # An event is of one stream, and would miss short work on another.
+        self._clock = clocks.HostClock() if calls.has_inputs else clocks.current()
         self.method = self._clock.name
         self._host_ms: list[float] = []  # how long each call took to return
         self._last_ms = 0.0
@@ -59,7 +62,7 @@ class CallSampler(Sampler):
         self._gpu_ms: float | None = None  # what `probe` found
 
     def __call__(self) -> float:
-        clock = self._clock
+        clock, call = self._clock, self._calls.next()
         clock.synchronize()
         if self._flush_l2:
             clock.flush_cache()
@@ -67,20 +70,34 @@ class CallSampler(Sampler):
             self.before_call()
         began = perf_counter()
         start = clock.mark()
-        result = self._fn()
+        result = call()
         end = clock.mark_done()
         returned = perf_counter()
         # Searching a large result takes time, so the end is marked first, and again only if work is found.
         work = self._finder.find(result)
         if work:
-            pending.finish(work)
+            self._calls.finish(work)
             end = clock.mark_done()
         if clock.name != "host" and self._left_work_running(end):
             end = clock.mark()
+        end = self._after_late_work(end)
+        self._calls.ended(result)
         self._returns_work = bool(work)
         self._host_ms.append(1e3 * (returned - began))
         self._last_ms = clock.between(start, end)
         return self._last_ms
+
+    def _after_late_work(self, end: object) -> object:
+        """Return the end of any work that another thread launches just after the call, or else `end`."""
+        for _ in range(MOST_GRACES):
+            deadline = perf_counter() + self._calls.grace_s()
+            while perf_counter() < deadline:
+                if self._left_work_running(end):
+                    end = self._clock.mark()
+                    break
+            else:
+                break
+        return end
 
     def _left_work_running(self, end: object) -> bool:
         """Wait for all streams and GPUs, and return whether any was still busy after the event `end`.
@@ -99,10 +116,12 @@ class CallSampler(Sampler):
         if self._host_ms[-1] < self._last_ms / 2 or self._last_ms > LONGEST_PROBED_MS:
             return False
         stream, hold_s = current_stream(), 0.002 + 3 * self._last_ms / 1e3
+        call = self._calls.next()
+        self._clock.synchronize()
         empty_ms = driver.time_queued(lambda: None, stream, 0.002)
         if self._flush_l2:
             self._clock.flush_cache()
-        queued_ms = driver.time_queued(self._fn, stream, hold_s)
+        queued_ms = driver.time_queued(call, stream, hold_s)
         if empty_ms is not None and queued_ms is not None:
             self._gpu_ms = queued_ms - empty_ms
         return True
@@ -125,22 +144,35 @@ class KernelSampler(Sampler):
 
     method = "cupti"
 
-    def __init__(self, fn: Callable[[], object], flush_l2: bool, driver: Driver) -> None:
-        self._fn, self._flush_l2, self._driver = fn, flush_l2, driver
+    def __init__(self, calls: Calls, flush_l2: bool, driver: Driver) -> None:
+        self._calls, self._flush_l2, self._driver = calls, flush_l2, driver
         self._finder = pending.Finder()
         self._tracer = cupti.tracer()
         driver.synchronize_all()
         self._tracer.start(driver)
 
     def __call__(self) -> float:
+        call = self._calls.next()
         if self._flush_l2:
             self._driver.flush_l2()
-            self._tracer.take()
+        if self._flush_l2 or self._calls.has_inputs:
+            self._work_so_far()
         if self.before_call:
             self.before_call()
-        pending.finish(self._finder.find(self._fn()))
+        result = call()
+        self._calls.finish(self._finder.find(result))
+        spans = self._work_so_far()
+        for _ in range(MOST_GRACES if self._calls.grace_s() else 0):  # another thread may yet launch work
+            sleep(self._calls.grace_s())
+            if not (late := self._work_so_far()):
+                break
+            spans += late
+        self._calls.ended(result)
+        return cupti.busy_ms(spans)
+
+    def _work_so_far(self) -> list[tuple[int, int]]:
         self._driver.synchronize_all()
-        return cupti.busy_ms(self._tracer.take())
+        return self._tracer.take()
 
     def close(self) -> None:
         self._driver.synchronize_all()

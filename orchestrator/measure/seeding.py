@@ -58,6 +58,13 @@ def seed(value: int) -> None:
         sys.meta_path.insert(0, late_seeder)
 
 
+def seed_inputs(value: int, on_gpu: bool) -> None:
+    """Seed CuPy's generator too. That opens the GPU, so a trial's start does not do it."""
+    seed(value)
+    if on_gpu and (cupy := sys.modules.get("cupy")):
+        cupy.random.seed(value)
+
+
 def when_imported(name: str, action: Callable[[], None]) -> None:
     """Call `action` as soon as one of the seeded libraries has been imported, which may be now."""
     if name in sys.modules:

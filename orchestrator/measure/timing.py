@@ -1,12 +1,15 @@
 """Timing a function that can be called again and again."""
 
 import math
+import os
 from collections.abc import Callable
 from contextlib import closing
 from statistics import median
-from typing import Literal
+from typing import Any, Literal
 
-from orchestrator.measure import cuda, cupti, pending, profiling, team
+from orchestrator.measure import cuda, cupti, outputs, profiling, team
+from orchestrator.measure.calls import Calls, FreshCalls
+from orchestrator.measure.checked_calls import CallLog
 from orchestrator.measure.rank_sampler import RankSampler
 from orchestrator.measure.recorder import recorder
 from orchestrator.measure.samplers import CallSampler, KernelSampler, Sampler
@@ -19,17 +22,26 @@ SHORTEST_S = 0.1
 
 
 def time(
-    fn: Callable[[], object],
+    fn: Callable[..., object],
     *,
+    inputs: Callable[[], tuple[Any, ...]] | None = None,
     name: str = "time",
     mode: Literal["call", "kernel"] = "call",
     precision: float = 0.01,
     max_seconds: float = 3.0,
-    flush_l2: bool = False,
+    flush_l2: bool | None = None,
     warmup: int | None = None,
     samples: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    check: Callable[[Any, Any], Any] | None = None,
 ) -> float:
-    """Return the median time of `fn()` in milliseconds, and keep the samples under `name`.
+    """Return the median time of `fn(*inputs())` in milliseconds, and keep the samples under `name`.
+
+    `inputs` makes each call's arguments, outside the timing. If the sweep has a baseline, eight of the timed
+    calls get the same arguments as the baseline's, and their results and their arguments afterwards must
+    agree: by `rtol`, `atol` or `check`, as in `output`. Without `inputs`, `fn` takes no arguments, and
+    nothing checks what the timed calls compute.
 
     With `mode="call"` that is the time until the call's work is done, its launch included. With
     `mode="kernel"` it is the time for which the GPU is busy with the call's kernels and copies. In both,
@@ -37,7 +49,7 @@ def time(
 
     It warms up until the timings settle, then samples until the median is known to within `precision`.
     Each of the two stages ends after `max_seconds` at the latest. `warmup` and `samples` fix the numbers of
-    calls instead. `flush_l2` empties the cache before each call.
+    calls instead. `flush_l2` empties the cache before each call, as `inputs` does on a GPU by default.
 
     In a trial with ranks, every rank must call it. They make the same number of calls and start each
     together, and a call's time is the slowest rank's.
@@ -46,31 +58,51 @@ def time(
         raise ValueError(f'mode must be "call" or "kernel", not {mode!r}')
     if precision <= 0 or max_seconds <= 0 or (warmup or 0) < 0 or (samples is not None and samples < 1):
         raise ValueError("precision, max_seconds and samples must be positive, and warmup at least 0")
+    limits = outputs.Limits(rtol, atol, check)
+    if inputs is None and limits != outputs.Limits():
+        raise ValueError("rtol, atol and check are for checking the timed calls, which needs inputs=")
+    if inputs is not None and not callable(inputs):
+        raise TypeError(
+            "inputs= takes a function that makes the arguments, such as lambda: (torch.randn(8),)"
+        )
     with profiling.timing() as wants_profile:
-        ms = sample(fn, name, mode, precision, max_seconds, flush_l2, warmup, samples)
+        calls = calls_of(fn, inputs, name, limits)
+        ms = sample(calls, name, mode, precision, max_seconds, flush_l2, warmup, samples)
         if wants_profile:
-            profiling.profile_calls(name, fn, ms)
-    if warmup != 0:
-        recorder.warm_ms.append(ms)
+            profiling.profile_calls(name, calls, ms)
+        calls.close()
     return ms
 
 
+def calls_of(
+    fn: Callable[..., object], inputs: Callable[[], tuple[Any, ...]] | None, name: str, limits: outputs.Limits
+) -> Calls:
+    trial = recorder.trial
+    if inputs and trial and trial.shared_seed is not None and trial.pid == os.getpid():
+        maker = getattr(inputs, "__name__", type(inputs).__name__).strip("<>")
+        return FreshCalls(fn, inputs, CallLog(name, maker, trial.shared_seed, limits))
+    if inputs and trial and trial.shared_seed is not None:
+        recorder.warn(f"{name}: the timed calls were not checked, as they ran in a child process")
+    if not inputs:
+        recorder.timed_without_inputs.append(name)
+    return FreshCalls(fn, inputs, None) if inputs else Calls(fn)
+
+
 def sample(
-    fn: Callable[[], object],
+    calls: Calls,
     name: str,
     mode: str,
     precision: float,
     max_seconds: float,
-    flush_l2: bool,
+    flush_l2: bool | None,
     warmup: int | None,
     samples: int | None,
 ) -> float:
     """Do the work of `time`, whose arguments these are."""
     if warmup != 0:
-        # The first call may compile, or be the first use of the GPU, which decides the method.
-        pending.finish(pending.find(fn()))
+        calls.call()  # it may compile, or be the first use of the GPU, which decides the method
 
-    own = choose_sampler(fn, name, mode, flush_l2)
+    own = choose_sampler(calls, name, mode, flush_l2)
     others = team.current()
     with closing(RankSampler(own, others) if others else own) as sampler:
         if warmup is not None:
@@ -79,12 +111,16 @@ def sample(
             if not settle(sampler, max_seconds, sampler.now):
                 recorder.warn(f"{name}: timings had not settled when the warm-up ended, so raise max_seconds")
             sampler.probe()
-        if samples is not None:
-            values = [sampler() for _ in range(samples)]
-        else:
-            values = collect(sampler, precision, max_seconds, sampler.now)
+        if samples is None:
+            # Checked calls are spread over all that count. So their number is found first, in half the time.
+            fewest, seconds = (1, max_seconds / 2) if calls.checked else (FEWEST, max_seconds)
+            values = collect(sampler, precision, seconds, sampler.now, fewest)
             if uncertainty(values) > precision or drifted(values):
                 recorder.warn(f"{name}: sampling ended before the median was steady to {precision:.1%}")
+        if samples is not None or calls.checked:
+            count = max(samples or len(values), calls.checked)
+            calls.check_among(count)
+            values = [sampler() for _ in range(count)]
 
     if isinstance(own, KernelSampler) and not any(values):
         raise ValueError(f'{name}: mode="kernel" found nothing to time, as the function does no GPU work')
@@ -97,19 +133,21 @@ def sample(
     return median(values)
 
 
-def choose_sampler(fn: Callable[[], object], name: str, mode: str, flush_l2: bool) -> Sampler:
+def choose_sampler(calls: Calls, name: str, mode: str, flush_l2: bool | None) -> Sampler:
     """Return the sampler for `mode`. Without a GPU there is no launch, and both modes time the call."""
     driver = cuda.driver() if recorder.device != "cpu" else None
     if driver and not driver.devices_in_use():
         driver = None
+    if flush_l2 is None:  # or a kernel would gain from what the making of its inputs left in the cache
+        flush_l2 = bool(calls.has_inputs and driver)
     if mode == "kernel" and driver:
         try:
-            return KernelSampler(fn, flush_l2, driver)
+            return KernelSampler(calls, flush_l2, driver)
         except cupti.CuptiBusy:
             recorder.warn(f'{name}: mode="kernel" timed the whole call, as a profiler is attached')
     elif mode == "kernel" and recorder.device == "cuda":
         recorder.warn(f'{name}: mode="kernel" timed the whole call, as the GPU had not been used')
-    return CallSampler(fn, flush_l2, driver)
+    return CallSampler(calls, flush_l2, driver)
 
 
 def warm_up(sampler: Sampler, calls: int) -> None:
@@ -137,14 +175,14 @@ def settle(sample: Callable[[], float], max_seconds: float, now: Callable[[], fl
 
 
 def collect(
-    sample: Callable[[], float], precision: float, max_seconds: float, now: Callable[[], float]
+    sample: Callable[[], float], precision: float, max_seconds: float, now: Callable[[], float], fewest: int
 ) -> list[float]:
     began, next_look = now(), USUAL
     values: list[float] = []
     while True:
         values.append(sample())
         elapsed = now() - began
-        if elapsed > max_seconds and len(values) >= FEWEST:
+        if elapsed > max_seconds and len(values) >= fewest:
             return values
         if len(values) < next_look:
             continue

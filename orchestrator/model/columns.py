@@ -10,6 +10,7 @@ PROCESS = "trial__process"  # shared by the rows of trials.parquet that came fro
 CODE = "trial__code"  # the digest of what all configs of a recipe share
 PACKAGES = "trial__packages"  # what was installed for the config
 GPU_LINKS = "gpu__links"  # what joined the GPUs of a trial that had several on a node
+UNCHECKED_TIMINGS = "trial__unchecked_timings"  # the names of its `measure.time`s that had no inputs
 PROVENANCE = ("trial__device", "trial__start", "gpu__name", "cpu__name")  # where a config ran
 # Measured for every trial, and averaged into the results like a task's own metrics.
 TELEMETRY = (

@@ -7,13 +7,14 @@ from orchestrator.model.status import TextEnum
 
 @dataclass(frozen=True)
 class Output:
-    """A summary of one value that a task gave to `measure.output`."""
+    """A summary of a value that was given to `measure.output`, or of a `measure.time`'s checked calls."""
 
     digest: str  # equal for values with equal structure, shapes, dtypes and bytes
     layout: str  # such as "float32[8, 128]"
     fault: str | None = None  # why it is wrong whatever the baseline gives, such as a NaN
     rank: int = 0  # that gave it
     ranks: int = 1  # of its trial
+    gap: str | None = None  # what agreeing with the baseline does not show
 
 
 Outputs = dict[str, Output]  # by name, which for a rank other than 0 is as `of_rank` gives it
@@ -23,6 +24,11 @@ class Agreement(TextEnum):
     AGREES = "agrees"
     DIFFERS = "differs"
     UNCHECKED = "unchecked"  # it could not be compared
+    UNLIKE_INPUTS = "unlike inputs"  # the task gave the two different values, which is its error
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (Agreement.DIFFERS, Agreement.UNLIKE_INPUTS)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
-"""Comparing a saved output with its baseline's. The slot runs this in a process of its own."""
+"""Comparing a saved value with its baseline's."""
 
 import array
 import ast
 import importlib.util
 import math
 import pickle
-import sys
 import traceback
 from collections import namedtuple
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,21 +17,6 @@ from orchestrator.outputs.saved import BYTES, CONSTANT, PYTHON, TEXT, Leaf, Mani
 from orchestrator.outputs.writing import TYPECODES
 
 LONGEST_REASON = 400
-
-
-def compare(name: str, ours: str, theirs: str, libraries: str | None = None) -> dict[str, Any]:
-    """Return under "difference" how the output at the stem `ours` differs, or None if it agrees.
-
-    `libraries` holds the slot's cloudpickle, for an interpreter that has none.
-    Raise `Unsupported` if the task's own test says that the two cannot be compared.
-    """
-    if libraries:
-        sys.path.append(libraries)
-    variant, baseline = Saved(ours), Saved(theirs)
-    if variant.check.exists():
-        return {"difference": by_own_test(name, variant, baseline)}
-    manifest = variant.read_manifest()
-    return {"difference": by_tolerance(variant, baseline, manifest.rtol, manifest.atol)}
 
 
 def by_path(manifest: Manifest) -> dict[str, Leaf]:
@@ -54,10 +39,13 @@ def structure_difference(ours: dict[str, Leaf], theirs: dict[str, Leaf]) -> str 
     return extra and f"{extra} is there, and the baseline has no such part"
 
 
-def by_tolerance(variant: Saved, baseline: Saved, rtol: float | None, atol: float | None) -> str | None:
+def by_tolerance(variant: Saved, baseline: Saved, exactly: bool = False) -> str | None:
+    """Return how the variant differs, by the limits that were saved with it."""
     from orchestrator.outputs.differences import Side, difference
 
-    ours, theirs = by_path(variant.read_manifest()), by_path(baseline.read_manifest())
+    manifest = variant.read_manifest()
+    rtol, atol = (0.0, 0.0) if exactly else (manifest.rtol, manifest.atol)
+    ours, theirs = by_path(manifest), by_path(baseline.read_manifest())
     if found := structure_difference(ours, theirs):
         return found
     for path, leaf in ours.items():
@@ -66,14 +54,15 @@ def by_tolerance(variant: Saved, baseline: Saved, rtol: float | None, atol: floa
     return None
 
 
-def by_own_test(name: str, variant: Saved, baseline: Saved) -> str | None:
+def by_own_test(pickled: Path, name: str, variant: Saved, baseline: Saved) -> str | None:
+    """Return how the variant fails the task's own test. Raise `Unsupported` if the test does."""
     theirs = by_path(baseline.read_manifest())
     for leaf in variant.read_manifest().leaves:  # broadcasting would hide a wrong shape from the test
         expected = theirs.get(leaf.path)
         if expected and PYTHON not in (leaf.library, expected.library) and leaf.shape != expected.shape:
             return other_layout(leaf, expected)
 
-    check = pickle.loads(variant.check.read_bytes())
+    check = pickle.loads(pickled.read_bytes())
     values = value_of(variant), value_of(baseline)
     try:
         if passes(check(*values)):
@@ -87,7 +76,7 @@ def by_own_test(name: str, variant: Saved, baseline: Saved) -> str | None:
         while len(" ".join(words)) > LONGEST_REASON:  # between words: half a secret could not be masked
             words = words[: min(len(words) - 1, LONGEST_REASON)]
         return f"{name} fails its check: {' '.join(words)}"
-    largest = by_tolerance(variant, baseline, 0.0, 0.0) if importlib.util.find_spec("numpy") else None
+    largest = by_tolerance(variant, baseline, exactly=True) if importlib.util.find_spec("numpy") else None
     return f"{name} fails its check" + (f". Compared exactly, {largest}" if largest else "")
 
 

@@ -116,13 +116,13 @@ def tally(ours: Side, theirs: Side, rtol: float, atol: float) -> Tally:
     for values, expected in zip(ours.pieces(), theirs.pieces(), strict=True):
         wide = widened(expected)
         gaps = np.abs(widened(values) - wide)
-        outside = values != expected
+        outside = (values != expected) & ((values == values) | (expected == expected))  # or both are NaN
         if rtol or atol:
             outside &= ~np.isfinite(gaps) | (gaps > atol + rtol * np.abs(wide))
         if outside.any():
             found.outside += int(np.count_nonzero(outside))
             at = int(np.where(outside, gaps, -1).argmax())
-            if gaps[at] > found.worst[0]:
+            if not gaps[at] <= found.worst[0]:  # a NaN is the worst
                 found.worst = float(gaps[at]), start + at, values[at], expected[at]
         counts = sets_scale(wide)
         found.squared_difference += float(np.square(gaps).sum(where=counts))

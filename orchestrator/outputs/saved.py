@@ -65,6 +65,14 @@ class Saved:
         """The task's own test, pickled. It exists only if there is one."""
         return Path(f"{self.stem}.pickle")
 
+    @property
+    def has_parts(self) -> bool:
+        """Whether it is of timed calls. Then `data` describes them, and each of their values is a part."""
+        return not Path(f"{self.stem}.json").exists()
+
+    def part(self, name: str) -> "Saved":
+        return Saved(f"{self.stem}-{name}")
+
     def write_manifest(self, manifest: Manifest) -> None:
         Path(f"{self.stem}.json").write_text(json.dumps(asdict(manifest)))
 

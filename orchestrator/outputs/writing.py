@@ -4,15 +4,16 @@ import array
 import dataclasses
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from orchestrator.model.output import Output
 from orchestrator.outputs import arrays
-from orchestrator.outputs.saved import BYTES, CONSTANT, PYTHON, TEXT, Leaf
+from orchestrator.outputs.saved import BYTES, CONSTANT, PYTHON, TEXT, Leaf, Manifest, Saved
 
 TYPECODES = {"bool": "B", "int64": "q", "float64": "d"}
 NUMERIC = ("bool", "int", "uint", "float", "bfloat", "complex")
@@ -28,13 +29,16 @@ class Writer:
         self._digests: list[str] = []
         self._fault: str | None = None
 
-    def summary(self) -> Output:
+    @property
+    def digest(self) -> str:
         # Sorted, since the order of a dict's keys does not matter.
-        digest = hashlib.sha256("".join(sorted(self._digests)).encode()).hexdigest()[:32]
+        return hashlib.sha256("".join(sorted(self._digests)).encode()).hexdigest()[:32]
+
+    def summary(self) -> Output:
         layouts = [leaf.layout for leaf in self.leaves[:LEAVES_IN_LAYOUT]]
         if len(self.leaves) > LEAVES_IN_LAYOUT:
             layouts.append(f"{len(self.leaves) - LEAVES_IN_LAYOUT} more")
-        return Output(digest, ", ".join(layouts) or "nothing", self._fault)
+        return Output(self.digest, ", ".join(layouts) or "nothing", self._fault)
 
     def add(self, value: Any, path: str) -> Any:
         """Write a value, and return its nest for the manifest."""
@@ -59,8 +63,11 @@ class Writer:
             import numpy as np
 
             return self._add_array(np.asarray(value), "numpy", path)
+        return self._add_unknown(value, path)
+
+    def _add_unknown(self, value: Any, path: str) -> Any:
         raise TypeError(
-            "measure.output takes tensors, arrays, numbers, text and nests of them, "
+            "tensors, arrays, numbers, text and nests of them can be compared with a baseline's, "
             f"but {path} is a {type(value).__name__}"
         )
 
@@ -85,6 +92,27 @@ class Writer:
         self._digests.append(digest.hexdigest())
         self.leaves.append(dataclasses.replace(leaf, size=self._offset - leaf.offset))
         return len(self.leaves) - 1
+
+
+AnyWriter = TypeVar("AnyWriter", bound=Writer)
+
+
+def write(
+    value: Any,
+    path: str,
+    saved: Saved | None,
+    kind: Callable[[IO[bytes] | None], AnyWriter],
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> AnyWriter:
+    """Put a value through a new writer of this kind, and return the writer."""
+    with saved.data.open("wb") if saved else nullcontext() as file:
+        writer = kind(file)
+        nest = writer.add(value, path)
+    if saved:
+        rtol, atol = (None if limit is None else float(limit) for limit in (rtol, atol))
+        saved.write_manifest(Manifest(writer.leaves, nest, rtol, atol))
+    return writer
 
 
 def first_nan(piece: Any, leaf: Leaf) -> int | None:

@@ -92,7 +92,9 @@ class Judge:
             differences: list[Difference] = []
             for baseline in plan.baselines_in_use:
                 for key, difference in self._workload_differences(baseline).items():
-                    if not self.state.why_wrong(key):  # it gets no verdict, so it must not ease the others'
+                    if not self.state.output_fault(
+                        key
+                    ):  # it gets no verdict, so it must not ease the others'
                         differences.append(difference)
             self._budget = error_budget(plan.policy, plan.comparisons, differences)
             self._changes_at_budget = self._changes_seen

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from orchestrator.model.columns import Row
+from orchestrator.model.columns import UNCHECKED_TIMINGS, Row
 from orchestrator.model.config import Config, at_least_as_large, identity, label
 from orchestrator.model.output import Agreement, OutputCheck, describe_missing, first_fault
 from orchestrator.model.plan import Plan
@@ -17,6 +17,11 @@ class OutputFinding:
     agreement: Agreement
     reason: str | None = None
     is_awaited: bool = False  # its slot has yet to compare it, or was stopped first
+
+    @property
+    def status(self) -> Status:
+        """What a fault makes of its config."""
+        return Status.WRONG if self.agreement is Agreement.DIFFERS else Status.ERROR
 
 
 def judge_outputs(
@@ -44,8 +49,15 @@ def judge_outputs(
         reason = "its baseline is not in the grid" if plan.baselines else "the sweep has no baseline"
         return OutputFinding(Agreement.UNCHECKED, reason)
     if check and check.baseline == plan.pairs[trial.key]:
-        return OutputFinding(check.agreement, check.reason)
+        return OutputFinding(check.agreement, check.reason or gap_in_check(trial))
     return OutputFinding(Agreement.UNCHECKED, "the sweep has not got that far", is_awaited=True)
+
+
+def gap_in_check(trial: Trial) -> str | None:
+    """Return what a trial may have got wrong, though its outputs agree with its baseline's."""
+    if names := trial.columns.get(UNCHECKED_TIMINGS):
+        return f"its timed calls ({names}) were not checked; give measure.time inputs= to check them"
+    return next((output.gap for output in trial.outputs.values() if output.gap), None)
 
 
 class RunState:
@@ -122,10 +134,9 @@ class RunState:
                 found[repeat] = finding
         return found
 
-    def why_wrong(self, key: str) -> str | None:
-        """Return how the config's output is wrong, if it is in any repeat."""
-        findings = self.output_findings(key).values()
-        return next((one.reason for one in findings if one.agreement is Agreement.DIFFERS), None)
+    def output_fault(self, key: str) -> OutputFinding | None:
+        """Return the first finding that keeps the config from counting, such as a wrong output."""
+        return next((one for one in self.output_findings(key).values() if one.agreement.is_fault), None)
 
     def awaits_comparison(self, key: str) -> bool:
         return any(finding.is_awaited for finding in self.output_findings(key).values())
@@ -162,11 +173,12 @@ class RunState:
             failed = exclusion.gave_up if exclusion else trial.status.is_failure
             if failed and trial.key in self.plan.configs:
                 found.append(trial)
-        return found + self._trials_that(Agreement.DIFFERS, self.plan.configs)
+        faults = (agreement for agreement in Agreement if agreement.is_fault)
+        return found + [trial for fault in faults for trial in self._trials_that(fault, self.plan.configs)]
 
     def halted(self, key: str) -> bool:
         """Return whether more repeats of the config would be wasted."""
-        if key in self._given_up or self._smaller_oom(key) or self.why_wrong(key):
+        if key in self._given_up or self._smaller_oom(key) or self.output_fault(key):
             return True
         failures = [trial.status for trial in self.counted(key).values() if trial.status.is_failure]
         if not failures:
@@ -177,8 +189,8 @@ class RunState:
 
     def status(self, key: str) -> tuple[Status, str | None]:
         """Return the config's status and its message."""
-        if reason := self.why_wrong(key):
-            return Status.WRONG, reason
+        if fault := self.output_fault(key):
+            return fault.status, fault.reason
         if failure := self.failure(key):
             return failure.status, failure.error
         if oom := self._smaller_oom(key):

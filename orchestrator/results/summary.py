@@ -86,7 +86,7 @@ def against_baseline(judge: Judge, result: ConfigResult) -> ConfigResult:
     speedup, needed, notes = budget.speedup(difference), None, dict(result.notes)
     if caveats := speedup_caveats(judge, key, difference):
         notes[NoteCode.SPEEDUP_CAVEAT] = "; ".join(caveats)
-    if result.status is Status.WRONG or state.awaits_comparison(key):  # the numbers stay, without a verdict
+    if state.output_fault(key) or state.awaits_comparison(key):  # the numbers stay, without a verdict
         ratios = {"speedup": speedup.ratio, "speedup__low": speedup.low, "speedup__high": speedup.high}
         return replace(result, values={**result.values, **ratios}, notes=notes)
     if speedup.verdict is Verdict.UNCLEAR:
@@ -142,7 +142,7 @@ def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]
             found.append(f"{'it' if own < other else 'its baseline'} did less, by {column}")
     if failure := state.failure(baseline):
         found.append(f"it rests on the good repeats of a baseline that is {failure.status}")
-    elif state.why_wrong(baseline):
+    elif state.output_fault(baseline):
         found.append("its baseline's output is wrong")
     return found
 

@@ -62,4 +62,6 @@ class Comparer:
         if status is not Status.OK or not ending.result:
             return Agreement.UNCHECKED, f"comparing {name} failed ({error})"
         difference = ending.result["metrics"]["difference"]
+        if ending.result["metrics"].get("unlike_inputs"):
+            return Agreement.UNLIKE_INPUTS, difference
         return (Agreement.DIFFERS if difference else Agreement.AGREES), difference

@@ -115,7 +115,7 @@ class BlockChecks:
             agreement, reason = self._compare(name, variant, baseline)
             if agreement is not Agreement.AGREES:
                 result = agreement, reason and on_rank(ours[name], reason)
-            if agreement is Agreement.DIFFERS:
+            if agreement.is_fault:
                 break
         return result
 

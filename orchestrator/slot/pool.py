@@ -227,6 +227,7 @@ class Pool:
             "device": self.device,
             "seed": seed,
             "is_profiled": self._settings.is_profiled and role == "task",
+            "has_baseline": self._settings.has_baseline and role == "task",
             "artifacts": str(launcher.scratch / f"artifacts-{role}"),
         }
 

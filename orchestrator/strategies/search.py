@@ -193,7 +193,7 @@ def score_of_row(state: RunState, key: str) -> float:
     values = [trial.value(objective.metric) for trial in state.counted(key).values()]
     if (
         state.failure(key)
-        or state.why_wrong(key)
+        or state.output_fault(key)
         or not values
         or not all(type(v) in (int, float) and math.isfinite(v) for v in values)
     ):

@@ -17,7 +17,8 @@ from typing import Any, NoReturn
 from orchestrator.measure import seeding, team
 from orchestrator.measure.children import Parent
 from orchestrator.measure.recorder import recorder
-from orchestrator.outputs.comparing import compare
+from orchestrator.model.columns import UNCHECKED_TIMINGS
+from orchestrator.outputs.compare import compare
 from orchestrator.trial import leader, loading, outcome, rank, shutdown, versions, warmth, wire
 from orchestrator.trial.process_tree import DUMP_STACK
 
@@ -74,7 +75,8 @@ def serve(channel: socket.socket, request: dict[str, Any], functions: dict[str, 
 
 def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, Any] | None) -> dict[str, Any]:
     recorder.series.clear()
-    trial = Parent(os.getpid(), request["device"], request["artifacts"], request["is_profiled"])
+    shared_seed = request["seed"] if request["has_baseline"] else None
+    trial = Parent(os.getpid(), request["device"], request["artifacts"], request["is_profiled"], shared_seed)
     trial.announce()
     recorder.join(trial)
     began, seconds = None, None
@@ -99,10 +101,12 @@ def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, An
         result = outcome.raised(error)
         with suppress(Exception):  # the loss curve up to a failure is worth keeping
             result["samples"] = recorder.samples()
-    columns = {
+    columns: dict[str, Any] = {
         "trial__task_s": seconds,
         "gpu__framework_peak_gb": framework_peak_gb(),
     }
+    if recorder.outputs and recorder.timed_without_inputs:
+        columns[UNCHECKED_TIMINGS] = ", ".join(dict.fromkeys(recorder.timed_without_inputs))
     if "rank" in request:
         columns["host__memory_peak_gb"] = rank.own_peak_gb()
     return result | {"columns": columns, "readout": recorder.readout, "warnings": list(recorder.warnings)}

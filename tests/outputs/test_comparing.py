@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from orchestrator import Unsupported, measure
 from orchestrator.outputs import arrays, comparing
-from orchestrator.outputs.comparing import compare
+from orchestrator.outputs.compare import compare
 from orchestrator.outputs.saved import Manifest, Saved
 from orchestrator.outputs.writing import Writer
 

@@ -90,10 +90,9 @@ class FirstOccurrences(Guard):
         finding = self.state.output_findings(trial.key).get(trial.repeat)
         if not finding or finding.is_awaited or finding.agreement is Agreement.AGREES:
             return ()
-        if finding.agreement is Agreement.DIFFERS:
-            return once(
-                self._faults, trial.key, f"wrong: {self.state.plan.label(trial.config)}: {finding.reason}"
-            )
+        if finding.agreement.is_fault:
+            where = self.state.plan.label(trial.config)
+            return once(self._faults, trial.key, f"{finding.status}: {where}: {finding.reason}")
         return once(self._faults, str(finding.reason), f"An output was not checked: {finding.reason}.")
 
 
