@@ -134,7 +134,7 @@ class WinnerPicker:
         if result.status is Status.PENDING:
             return "it has not finished"
         if result.status is Status.WRONG:
-            return f"its output is wrong: {result.error}"
+            return f"it is wrong: {result.error}"
         if result.status.is_failure and not result.failed_repeats:
             return str(result.error)
         if result.status.is_failure:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -14,7 +14,7 @@ from orchestrator.analysis.space import Space
 from orchestrator.analysis.words import plural
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
-from orchestrator.model.columns import Row, is_metric
+from orchestrator.model.columns import RATES, Row, is_metric
 from orchestrator.model.config import grouped
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
@@ -92,6 +92,12 @@ class RunData:
     def metrics(self) -> list[str]:
         """The columns that the task or the sweep made."""
         return [name for name in self.kinds if is_metric(name, self.plan.axes)]
+
+    def first_metrics(self, most: int, without: Sequence[str] = ()) -> list[str]:
+        """Return the metrics to show if the sweep names none: the first few, and every timing's rates."""
+        names = [name for name in self.metrics if name not in without]
+        rates = [name for name in names if name.endswith(RATES)]
+        return [name for name in names if name not in rates][:most] + rates
 
     @cached_property
     def leading_metrics(self) -> list[str]:

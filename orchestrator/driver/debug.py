@@ -13,6 +13,7 @@ from orchestrator.measure.team import Meeting
 from orchestrator.model import variables
 from orchestrator.model.config import label
 from orchestrator.model.readout import CASE, Readout
+from orchestrator.model.roofline import Work, rates
 from orchestrator.model.status import Status
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.options import Options
@@ -48,7 +49,7 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
 
     if (prepare := subject.declaration.prepare) and (wanted := subject.preparation(config)) is not None:
         prepare(**loading.arguments(prepare, wanted))
-    recorder.readout = None
+    recorder.readout, recorder.work = None, []
     try:
         with ExitStack() as stack:
             function, arguments = subject.function, subject.arguments(config)
@@ -69,7 +70,7 @@ def debug(sweep: SweepDefinition, options: Options) -> int:
     if result["status"] is not Status.OK:
         say(console(stderr=True), result["error"])
         return 1
-    for name, value in result["metrics"].items():
+    for name, value in (result["metrics"] | rates([Work(**one) for one in recorder.work])).items():
         say(out, f"{name} = {value}")
     readout = Readout.from_message(recorder.readout) or Readout()
     for case in readout.cases:

@@ -40,6 +40,8 @@ class Dispatcher:
         self._planner, self._forecast = job.planner(writer.state), Forecast(writer.state, job.guesses)
         self._neighbours = Neighbours(cluster, progress.notice)
         self._is_stopped = False
+        work = (one for trial in writer.state.history.trials.values() for one in trial.work)
+        self._peaks = {one.peaks.hardware: one.peaks for one in work if one.peaks}
 
     def next_request(self) -> BlockRequest | None:
         """Return the next block, if there is one and the cluster has room for it."""
@@ -62,6 +64,7 @@ class Dispatcher:
             hardware=cluster.models.get(block.resources.kind),
             set_aside=cluster.closed,
             ranks={key: self._job.needs[key].resources.ranks for key in keys},
+            peaks=dict(self._peaks),
             repeats_take_turns=cluster.repeats_take_turns,
             ray_cpus=tuple(map(cluster.capacity.ray_cpus, cluster.reserved[block.resources].on_nodes())),
         )
@@ -140,7 +143,7 @@ class Dispatcher:
 
     def _save(self, assignment: AssignedBlock, finished: Finished) -> Finished:
         """Return the event as it was saved."""
-        trial = finished.trial
+        trial = finished.trial.with_peaks(self._peaks)  # two nodes may each have measured them
         exclusion = self._ask(lambda guard: guard.arriving(trial), trial) or finished.exclusion
         trial = self._writer.add(trial, exclusion, finished.log, finished.artifacts)
         seconds = trial.columns.get("trial__wall_s") or 0.0

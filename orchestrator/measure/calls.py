@@ -11,6 +11,7 @@ from orchestrator.measure import pending, seeding, team
 from orchestrator.measure.checked_calls import Arguments, CallLog
 from orchestrator.measure.poison import Allocation, allocations, poison
 from orchestrator.measure.recorder import recorder
+from orchestrator.measure.roofline import ArrayFacts, first_array
 from orchestrator.outputs import arrays
 from orchestrator.outputs.calls import CHECKED
 
@@ -23,6 +24,7 @@ class Calls:
 
     has_inputs = False
     checked = 0  # how many of them are
+    array: ArrayFacts | None = None  # the first among the arguments, or else in an untimed call's result
 
     def __init__(self, fn: Callable[..., object]) -> None:
         self._fn = fn
@@ -47,6 +49,7 @@ class Calls:
         result = self.next()()
         self.finish(pending.find(result))
         self.ended(result)
+        self.array = self.array or first_array(result)
         return result
 
     def check_among(self, count: int) -> None:
@@ -94,6 +97,7 @@ class FreshCalls(Calls):
             )
         if jax := sys.modules.get("jax"):
             jax.block_until_ready(arguments)
+        self.array = self.array or first_array(arguments)
         self._of_arguments = allocations(arrays_in(arguments))
         return arguments
 

@@ -8,6 +8,7 @@ from ctypes import byref, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from orchestrator.measure.libraries import cuda_driver
 
 L2_CACHE_SIZE = 38  # CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+COMPUTE_CAPABILITY_MAJOR = 75
 INVALID_CONTEXT, NOT_READY = 201, 600
 
 
@@ -35,6 +36,11 @@ class Driver:
             if active.value:
                 devices.append(device)
         return devices
+
+    def attribute(self, number: int, device: int = 0) -> int:
+        value = c_int()
+        self.call("cuDeviceGetAttribute", byref(value), number, device)
+        return value.value
 
     def has_current_context(self) -> bool:
         context = c_void_p()
@@ -77,9 +83,7 @@ class Driver:
     def flush_l2(self) -> None:
         """Overwrite the L2 cache of each GPU in use, and wait for that. `free` returns the memory."""
         for device in self.devices_in_use():
-            cache_bytes = c_int()
-            self.call("cuDeviceGetAttribute", byref(cache_bytes), L2_CACHE_SIZE, device)
-            size = c_size_t(2 * cache_bytes.value)
+            size = c_size_t(2 * self.attribute(L2_CACHE_SIZE, device))
             with self._on(device):
                 if device not in self._flush_buffers:
                     buffer = c_uint64()

@@ -16,6 +16,7 @@ class Recorder:
     # (name, clock) -> values. A phase that must not block leaves a function that gives its value later.
     series: dict[tuple[str, str | None], list[float | Callable[[], float]]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    work: list[dict[str, Any]] = field(default_factory=list)  # each `Work`, as plain data
     timed_without_inputs: list[str] = field(default_factory=list)  # the names given to `measure.time`
     outputs: list[str] = field(default_factory=list)  # their names
     # Sends a topic and a value to the trial's supervisor, and returns its answer.
@@ -42,6 +43,11 @@ class Recorder:
             if len(known) < len(values):
                 self.warn(f"the phase {name} was not kept, since wait=False does not work in a child process")
 
+    def add_work(self, work: dict[str, Any]) -> None:
+        self.work.append(work)
+        if self.trial and self.trial.pid != os.getpid():
+            self.trial.send({"work": work})
+
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
@@ -54,6 +60,8 @@ class Recorder:
         for message in self.trial.received():
             if "warning" in message:
                 self.warn(message["warning"])
+            elif "work" in message:
+                self.add_work(message["work"])
             else:
                 self.add(message["name"], message["clock"], *message["values"])
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from statistics import median
 from typing import Any, Literal
 
-from orchestrator.measure import cuda, cupti, outputs, profiling, team
+from orchestrator.measure import cuda, cupti, outputs, profiling, roofline, team
 from orchestrator.measure.calls import Calls, FreshCalls
 from orchestrator.measure.checked_calls import CallLog
 from orchestrator.measure.rank_sampler import RankSampler
@@ -35,6 +35,8 @@ def time(
     rtol: float | None = None,
     atol: float | None = None,
     check: Callable[[Any, Any], Any] | None = None,
+    flops: float | None = None,
+    bytes: float | None = None,
 ) -> float:
     """Return the median time of `fn(*inputs())` in milliseconds, and keep the samples under `name`.
 
@@ -51,6 +53,9 @@ def time(
     Each of the two stages ends after `max_seconds` at the latest. `warmup` and `samples` fix the numbers of
     calls instead. `flush_l2` empties the cache before each call, as `inputs` does on a GPU by default.
 
+    `flops` and `bytes` are what one call computes and moves. They add the metrics `<name>__tflops`,
+    `<name>__gb_per_s` and `<name>__roofline`, and a rate that the hardware cannot reach is `wrong`.
+
     In a trial with ranks, every rank must call it. They make the same number of calls and start each
     together, and a call's time is the slowest rank's.
     """
@@ -65,12 +70,14 @@ def time(
         raise TypeError(
             "inputs= takes a function that makes the arguments, such as lambda: (torch.randn(8),)"
         )
+    roofline.validate(flops, bytes)
     with profiling.timing() as wants_profile:
         calls = calls_of(fn, inputs, name, limits)
         ms = sample(calls, name, mode, precision, max_seconds, flush_l2, warmup, samples)
         if wants_profile:
             profiling.profile_calls(name, calls, ms)
         calls.close()
+    roofline.record(name, ms, flops, bytes, calls.array, calls.has_inputs if flush_l2 is None else flush_l2)
     return ms
 
 

@@ -25,6 +25,8 @@ TELEMETRY = (
     "gpu__temperature_c",
 )
 SETUP_START = "server__start_s"  # averaged in the same way, where there is a set-up
+# The endings of the metrics that `flops=` and `bytes=` add to a timing's name.
+TFLOPS, GB_PER_S, ROOFLINE = RATES = ("__tflops", "__gb_per_s", "__roofline")
 # Where each framework keeps the version of CUDA that it was built for.
 CUDA_BUILDS = {"torch-cuda": ("torch.version", "cuda"), "paddle-cuda": ("paddle.version", "cuda_version")}
 
@@ -43,4 +45,4 @@ def is_metric(column: str, axes: Container[str]) -> bool:
     """Return whether a column holds a metric of the task's or the sweep's."""
     if column.startswith("metric__"):
         return not column.endswith(("__low", "__high", "__repeats"))
-    return not is_engines(column) and column not in axes
+    return column.endswith(RATES) or (not is_engines(column) and column not in axes)

@@ -15,7 +15,7 @@ class Status(TextEnum):
     PENDING = "pending"  # a config that has yet to get its first repeats
     OOM = "oom"
     SKIPPED = "skipped"  # a smaller config ran out of memory
-    WRONG = "wrong"  # it ran, and its output differs from its baseline's
+    WRONG = "wrong"  # it ran, and its output differs from its baseline's, or it beat the hardware's peaks
     UNSUPPORTED = "unsupported"
     TIMEOUT = "timeout"
     CRASHED = "crashed"

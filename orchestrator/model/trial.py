@@ -10,6 +10,7 @@ from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import OutputCheck, Outputs
 from orchestrator.model.readout import Readout
+from orchestrator.model.roofline import Peaks, Work, rates
 from orchestrator.model.status import Status
 
 
@@ -56,6 +57,7 @@ class Trial:
     place: str = ""  # the host, and the GPUs in it
     elapsed: float = 0.0  # how long the sweep had run, over all its starts, when this arrived
     outputs: Outputs = field(default_factory=dict)
+    work: list[Work] = field(default_factory=list)  # its timings that stated `flops` or `bytes`
     readout: Readout | None = None  # a command's cases and units
     warnings: list[str] = field(default_factory=list)
     recipe: str = ""  # the digest of its config's hardware and files
@@ -66,6 +68,14 @@ class Trial:
     def value(self, column: str) -> Any:
         """Return a metric or one of the engine's columns, or None if the trial has neither."""
         return self.metrics.get(column, self.columns.get(column))
+
+    def with_peaks(self, known: dict[str, Peaks]) -> "Trial":
+        """Return the trial as judged by the `known` peaks, to which it adds those of other hardware."""
+        work = [
+            replace(one, peaks=known.setdefault(one.peaks.hardware, one.peaks)) if one.peaks else one
+            for one in self.work
+        ]
+        return self if work == self.work else replace(self, work=work, metrics=self.metrics | rates(work))
 
     def compacted(self) -> "Trial":
         """Return the trial with its samples in arrays, which take a quarter of the memory of lists."""

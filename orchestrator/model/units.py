@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from fractions import Fraction
 
-from orchestrator.model.columns import TELEMETRY
+from orchestrator.model.columns import TELEMETRY, TFLOPS
 
 TIMES = {
     Fraction(1, 10**9): "ns nsec nsecs nanosecond nanoseconds",
@@ -88,7 +88,7 @@ def unit_for(metric: str, printed: str) -> str:
 
 def unit_to_print(name: str, units: Mapping[str, str]) -> str | None:
     """Return a column's unit, unless its name ends in it, as `time_ms` and `tokens_per_s` do."""
-    unit = units.get(name) or OF_TELEMETRY.get(name)
+    unit = units.get(name) or OF_TELEMETRY.get(name) or ("TFLOP/s" if name.endswith(TFLOPS) else None)
     is_said = unit and f"_{name.lower()}".endswith("_" + unit.lower().replace("/", "_per_"))
     return None if is_said else unit
 

@@ -8,6 +8,7 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, Space, count, groups, measured, partners
 from orchestrator.model import plots
+from orchestrator.model.columns import GB_PER_S, ROOFLINE, TFLOPS
 from orchestrator.model.plots import Plot
 from orchestrator.model.question import Objective
 from orchestrator.model.ranks import EFFICIENCY, SCALING_AXIS, WEAK_EFFICIENCY, split_rank
@@ -44,6 +45,7 @@ def candidates(run_data: RunData, samples: Samples) -> Iterator[Choice]:
         yield plots.heatmap(x=across[:1], y=[a for a in space.variant if a not in across[:1]]), points
     for metric in metrics[: 1 if objective else MOST_UNRANKED]:
         yield from scaling(space, metric, sizes)
+    yield from rooflines(run_data, metrics[: 1 if objective else MOST_UNRANKED])
     rank_axis = next(filter(None, (result.values.get(SCALING_AXIS) for result in run_data.results)), None)
     if objective and rank_axis:
         yield from by_ranks(space, objective, rank_axis)
@@ -56,6 +58,18 @@ def candidates(run_data: RunData, samples: Samples) -> Iterator[Choice]:
         kinds = [kind for kind in kinds if kind.name in serving.SERIES]
     for kind in sorted(kinds, key=lambda kind: kind.timed)[:MOST_SERIES]:
         yield plots.series(kind.name, by=lines(space, [])), points
+
+
+def rooflines(run_data: RunData, drawn: list[str]) -> Iterator[Choice]:
+    """A roofline for each timing. With only one of `flops` and `bytes` it has bars of its share."""
+    space = run_data.space
+    for share in (name for name in run_data.metrics if name.endswith(ROOFLINE)):
+        name, by = share.removesuffix(ROOFLINE), lines(space, [])
+        rates = [name + TFLOPS, name + GB_PER_S]
+        if any(all(map(point.value, rates)) for point in space.points):
+            yield Plot("roofline", f"Roofline of {name}", metrics=rates, by=by), space.points
+        elif share not in drawn and measured(space.points, share):
+            yield plots.bars(share, by=by), space.points
 
 
 def by_ranks(space: Space, objective: Objective, axis: str) -> Iterator[Choice]:

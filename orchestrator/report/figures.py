@@ -18,13 +18,13 @@ from orchestrator.model.plots import Plot
 from orchestrator.model.ranks import EFFICIENCY, WEAK_EFFICIENCY
 from orchestrator.model.status import Status
 from orchestrator.report import automatic, provenance
-from orchestrator.report.charts import bars, curves, heatmap, pareto, series, serving
+from orchestrator.report.charts import bars, curves, heatmap, pareto, roofline, series, serving
 from orchestrator.report.charts.common import HEADING, THEME, Drawing, Spec
-from orchestrator.report.layout import Sheet, sheets
+from orchestrator.report.layout import SCATTERED, Sheet, sheets
 from orchestrator.report.text import short
 
 CHARTS = {"heatmap": heatmap, "curves": curves, "bars": bars, "pareto": pareto, "series": series}
-CHARTS |= dict.fromkeys([serving.LATENCY, serving.SPEEDS], serving)
+CHARTS |= dict.fromkeys([serving.LATENCY, serving.SPEEDS], serving) | {"roofline": roofline}
 WIDTH = 1100
 LINE_CHANNELS = ("color", "shape", "strokeDash")
 # What one figure may add to the page. The table has every config whatever these cut.
@@ -188,8 +188,8 @@ class FigureBuilder:
             return series.draw(
                 sheet, drawing, self.samples.kinds[sheet.metric], self.samples.named(sheet.metric)
             )
-        if sheet.plot.kind == "pareto":
-            return pareto.draw(sheet, drawing, self.run_data)
+        if sheet.plot.kind in SCATTERED:
+            return CHARTS[sheet.plot.kind].draw(sheet, drawing, self.run_data)
         if CHARTS[sheet.plot.kind] is serving:
             return serving.draw(sheet, drawing, self._loads)
         return CHARTS[sheet.plot.kind].draw(sheet, drawing)

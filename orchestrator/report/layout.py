@@ -12,6 +12,7 @@ MOST_PANELS = 6
 MOST_COLOURS, MOST_ROWS, MOST_COLUMNS = 14, 30, 14
 MOST_CELLS = 300  # of a picture with several heatmaps, which must not run to many screens
 COLOURED = ("curves", "series", "latency", "speeds")
+SCATTERED = ("pareto", "roofline")  # these have all their configs in one panel
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def sheets(plot: Plot, space: Space, points: Sequence[Point]) -> list[Sheet]:
     if plot.kind == "curves":
         in_step = [axis for axis in space.in_step(points, plot.x[0]) if axis in free]
     free = [axis for axis in free if axis not in in_step]
-    if plot.kind == "pareto":
+    if plot.kind in SCATTERED:
         free = []
     elif plot.kind != "heatmap":
         # Variants belong in one panel even if the plot has not named all their axes.
@@ -73,7 +74,7 @@ def sheets(plot: Plot, space: Space, points: Sequence[Point]) -> list[Sheet]:
 
 def pieces(plot: Plot, points: list[Point]) -> list[list[Point]]:
     """A panel with more lines, rows or columns than can be read becomes several."""
-    if plot.kind == "pareto":
+    if plot.kind in SCATTERED:
         return [points]
     found = cut(points, plot.by, MOST_COLOURS if plot.kind in COLOURED else MOST_ROWS)
     if plot.kind == "heatmap":

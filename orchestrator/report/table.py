@@ -47,7 +47,7 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
     """
     plan, results = run_data.plan, run_data.tables.results
     lead = [plan.question.objective.metric] if plan.question.objective else []
-    metrics = [name for name in plan.show or run_data.metrics[:MOST_METRICS] if name not in lead]
+    metrics = [name for name in plan.show or run_data.first_metrics(MOST_METRICS) if name not in lead]
     main = [*plan.varying, "status", *lead, "speedup", "verdict", *metrics, *plan.question.costs]
     main += ["repeats", "require__failed"]
     found = []

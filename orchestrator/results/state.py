@@ -8,6 +8,7 @@ from orchestrator.model.columns import UNCHECKED_TIMINGS, Row
 from orchestrator.model.config import Config, at_least_as_large, identity, label
 from orchestrator.model.output import Agreement, OutputCheck, describe_missing, first_fault
 from orchestrator.model.plan import Plan
+from orchestrator.model.roofline import too_fast
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Exclusion, History, Trial
 
@@ -33,7 +34,7 @@ def judge_outputs(
     """
     if trial.status is not Status.OK:
         return None
-    if fault := first_fault(trial.outputs):
+    if fault := first_fault(trial.outputs) or too_fast(trial.work):
         return OutputFinding(Agreement.DIFFERS, fault)
     # Under --allow-changes, a trial may be older than the task's call of measure.output.
     if baseline and baseline.columns.get("trial__code") == trial.columns.get("trial__code"):
@@ -83,7 +84,7 @@ class RunState:
             exclusion = Exclusion("another trial had already filled this repeat")
         self.history.add(trial, exclusion)
         self.changes.append(trial.key)
-        self._has_outputs |= bool(trial.outputs)
+        self._has_outputs |= bool(trial.outputs or trial.work)
         self.elapsed = max(self.elapsed, trial.elapsed)
         if exclusion:
             if exclusion.gave_up:

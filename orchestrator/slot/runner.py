@@ -16,6 +16,7 @@ from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
 from orchestrator.model.readout import Readout
+from orchestrator.model.roofline import Work
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Activity, Trial, TrialSpec
 from orchestrator.slot import cores, gpus, host, ranks, topology
@@ -236,6 +237,7 @@ class Runner:
             metrics={metric_column(k, bare.config): v for k, v in result.get("metrics", {}).items()},
             samples=result.get("samples", []),
             readout=Readout.from_message(result.get("readout")),
+            work=[Work(**one) for one in result.get("work", ())],
             versions=versions,
             outputs=launch.outputs.summaries,
             columns=bare.columns | columns,

@@ -9,6 +9,7 @@ from orchestrator.environments.checkout import Shipment
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Environment, Resources
 from orchestrator.model.output import Pairing
+from orchestrator.model.roofline import Peaks
 from orchestrator.model.secrets import Secrets
 from orchestrator.model.trial import Block, TrialSpec
 from orchestrator.plan.source import Source
@@ -97,4 +98,5 @@ class BlockRequest:
     # What Ray holds on each node for the reserved cores: with hyperthreads, more than their number.
     ray_cpus: tuple[int, ...] = (0,)
     ranks: dict[str, int | None] = field(default_factory=dict)  # how many each of `configs` has
+    peaks: dict[str, Peaks] = field(default_factory=dict)  # that the run has measured, by their hardware
     repeats_take_turns: bool = False  # two trials of one config must not run side by side on a node

@@ -21,6 +21,7 @@ from orchestrator.slot.events import Event, Finished, Refusal
 from orchestrator.slot.launcher import CannotImport
 from orchestrator.slot.output_checks import BlockChecks, Compared, Interrupted, TrialWithOutputs
 from orchestrator.slot.output_files import TrialOutputs
+from orchestrator.slot.peaks import PeakMeter
 from orchestrator.slot.pool import CANNOT_LOAD, CannotPrepare, waiting
 from orchestrator.slot.ranks import Partner
 from orchestrator.slot.runner import Launch, Runner
@@ -47,6 +48,7 @@ class Slot:
         self.stop = self._runner.stop
         self._comparer = Comparer(self._runner, settings)
         self._scratch = self._comparer.scratch
+        self._peaks = PeakMeter(self._runner, settings)
         self._failed_references: dict[str, str] = {}  # why each of these baselines cannot run here
 
     def activity(self) -> Activity | None:
@@ -55,6 +57,7 @@ class Slot:
     def close(self) -> None:
         self._runner.close()
         self._scratch.close()
+        self._peaks.close()
 
     def run(self, block_request: BlockRequest, place: str) -> Generator[Event]:
         refusals = [partner.refusal(block_request, place).result() for partner in self._partners]
@@ -161,7 +164,8 @@ class Slot:
             elif disturbed and not self._settings.keep_contaminated:
                 contaminated += 1
                 exclusion = Exclusion(str(contamination), gave_up=contaminated >= CONTAMINATED_ATTEMPTS)
-            yield replace(finished, exclusion=exclusion)
+            trial = trial if exclusion else self._peaks.rated(block_request, trial)
+            yield replace(finished, trial=trial, exclusion=exclusion)
             if not exclusion or exclusion.gave_up:
                 return
 

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import pyarrow as pa
 
 from orchestrator.model.columns import TELEMETRY, Row
 from orchestrator.model.compile_caches import CACHE
 from orchestrator.model.plan import Plan
+from orchestrator.model.roofline import WORK
 from orchestrator.model.trial import History, Trial
 from orchestrator.results.state import RunState
 from orchestrator.store import migrate
@@ -47,6 +49,7 @@ def row(trial: Trial, history: History) -> Row:
     digests = {name: output.digest for name, output in trial.outputs.items()}
     return {
         **({"output__digests": json.dumps(digests)} if digests else {}),
+        **({WORK: json.dumps(list(map(asdict, trial.work)))} if trial.work else {}),
         **trial.config,
         **trial.metrics,
         **trial.columns,

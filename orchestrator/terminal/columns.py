@@ -55,10 +55,7 @@ def config_columns(run_data: RunData, results: Sequence[ConfigResult], lead: Seq
     statuses = Column("status", [status_cell(result) for result in results])
     repeats = Column("repeats", [repeats_cell(result) for result in results])
     is_all_ok = all(result.status is Status.OK and not result.unmet for result in results)
-    others = (
-        dict.fromkeys([*plan.show, *plan.question.costs])
-        or [m for m in run_data.metrics if m not in lead][:MOST_METRICS]
-    )
+    others = dict.fromkeys([*plan.show, *plan.question.costs]) or run_data.first_metrics(MOST_METRICS, lead)
     extra = [plain(rows, name) if lead else estimates(rows, name) for name in others if name not in lead]
     named = {*run_data.space.variant_names, *run_data.space.workload_names}
     columns = [

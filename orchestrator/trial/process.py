@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from orchestrator.measure import seeding, team
 from orchestrator.measure.children import Parent
+from orchestrator.measure.peaks import measure_peaks
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.columns import UNCHECKED_TIMINGS
 from orchestrator.outputs.compare import compare
@@ -75,6 +76,7 @@ def serve(channel: socket.socket, request: dict[str, Any], functions: dict[str, 
 
 def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, Any] | None) -> dict[str, Any]:
     recorder.series.clear()
+    recorder.work.clear()
     shared_seed = request["seed"] if request["has_baseline"] else None
     trial = Parent(os.getpid(), request["device"], request["artifacts"], request["is_profiled"], shared_seed)
     trial.announce()
@@ -94,6 +96,7 @@ def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, An
         gives_metrics = request["role"] != "prepare" and not request.get("rank")
         result = outcome.returned(value if gives_metrics else {})
         result["samples"] = recorder.samples()
+        result["work"] = recorder.work
         result["caches"] = warmth.report(result.get("metrics", {}))
     except BaseException as error:
         seconds = began and time.perf_counter() - began
@@ -123,6 +126,8 @@ def function_for(request: dict[str, Any], functions: dict[str, Any] | None) -> C
     """Return the function of a request's role. A task's own "check" of an output needs the task's modules."""
     if request["role"] == "compare":
         return compare
+    if request["role"] == "peaks":
+        return measure_peaks
     functions = functions or loading.load(request["setup"])
     return compare if request["role"] == "check" else functions[request["role"]]
 

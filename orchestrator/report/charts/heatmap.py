@@ -28,7 +28,7 @@ NOT_RUN, FAINT = "not run", "#8b94a3"
 GLOSSARY: dict[str, str] = {
     Status.OOM: "oom: out of memory.",
     Status.SKIPPED: "skipped: larger than a config that ran out of memory.",
-    Status.WRONG: "wrong: its output differs from its baseline's.",
+    Status.WRONG: "wrong: its output differs from its baseline's, or its rate is impossible.",
     Status.UNSUPPORTED: "n/a: it cannot run here.",
     "fits": "fits: it ran, and its baseline is out of memory.",
     "no ratio": "no ratio: it ran, but could not be compared with a baseline.",
