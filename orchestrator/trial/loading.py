@@ -68,7 +68,20 @@ def load(setup: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     finally:
         importing = False
     publish_spare(setup["engine"])
+    if "triton" in sys.modules:
+        prepare_triton()
     return functions
+
+
+def prepare_triton() -> None:
+    """Do once what Triton would do at each trial's first launch. Its versions differ in these names."""
+    # Before it reads its cache, it hashes its own library of several hundred megabytes.
+    for module, function in (("cache", "triton_key"), ("build", "platform_key")):
+        with suppress(ImportError, AttributeError):
+            getattr(importlib.import_module(f"triton.runtime.{module}"), function)()
+    for module in ("experimental.gluon.nvidia.hopper", "tools.tensor_descriptor"):
+        with suppress(ImportError):
+            importlib.import_module(f"triton.{module}")
 
 
 def find(reference: dict[str, str], path: list[str]) -> Callable[..., Any]:

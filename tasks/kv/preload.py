@@ -1,6 +1,5 @@
 """What the launcher does once so that no trial has to. Nothing here may touch CUDA or compute with torch."""
 
-import contextlib
 import importlib
 import importlib.util
 
@@ -22,10 +21,3 @@ huggingface_hub.utils.disable_progress_bars()
 
 if importlib.util.find_spec("triton"):
     importlib.import_module("tasks.kv.engines.triton_ops")
-    # Before it reads its kernel cache, Triton hashes its own library of several hundred megabytes.
-    getattr(importlib.import_module("triton.runtime.cache"), "triton_key", lambda: None)()
-    # Its first kernel launch would import these.
-    for _module in ("triton.experimental.gluon.nvidia.hopper", "triton.tools.tensor_descriptor"):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(_module)
-    getattr(importlib.import_module("triton.runtime.build"), "platform_key", lambda: None)()
