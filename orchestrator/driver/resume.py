@@ -101,6 +101,7 @@ def resumption(state: RunState, job: Job, earlier: RunManifest | None) -> Resump
             "run again, beside another revision",
             "The revisions have changed, so those that ran before run again beside them.",
         )
+    join_baselines(found, state, recipe, earlier.plan)
     if dropped := len({trial.key for trial in state.history.trials.values()} - plan.configs.keys()):
         found.notices.append(
             f"{dropped} earlier configs are not in this grid. Their trials stay in trials.parquet."
@@ -129,10 +130,20 @@ def rerun_for_files(found: Resumption, state: RunState, files: dict[str, list[st
         "run again, as a file that it names had changed",
         f"Changed since they ran: {names}. So {plural(len(keys), 'config')} will run again.",
     )
-    for key in keys:
-        baseline = plan.pairs.get(key)
-        is_joined = baseline and baseline not in keys and not plan.policy.race
-        found.first_repeats[key] = 1 + max(state.counted(baseline or key), default=-1) if is_joined else 0
+    found.first_repeats |= dict.fromkeys(keys, 0)
+
+
+def join_baselines(found: Resumption, state: RunState, recipe: Recipe, earlier: Plan) -> None:
+    """Start a variant with a new or changed file at a new repeat, so that its baseline runs beside it."""
+    plan, leaving = state.plan, {trial.id for trials in found.reruns.values() for trial in trials}
+
+    def staying(key: str) -> list[int]:
+        return [repeat for repeat, trial in state.counted(key).items() if trial.id not in leaving]
+
+    for key, baseline in plan.pairs.items() if not plan.policy.race else ():
+        is_new = not staying(key) and (state.counted(key) or key not in earlier.configs)
+        if is_new and any(map(recipe.is_own_file, recipe.configs[key])):
+            found.first_repeats[key] = 1 + max(staying(baseline), default=-1)
 
 
 def rerun_failures(

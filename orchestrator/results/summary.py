@@ -143,7 +143,7 @@ def speedup_caveats(judge: Judge, key: str, difference: Difference) -> list[str]
     if failure := state.failure(baseline):
         found.append(f"it rests on the good repeats of a baseline that is {failure.status}")
     elif state.output_fault(baseline):
-        found.append("its baseline's output is wrong")
+        found.append("its baseline is wrong")
     return found
 
 

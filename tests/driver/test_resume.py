@@ -147,6 +147,12 @@ def test_a_file_that_an_axis_names_reruns_its_own_config_beside_its_baseline():
     assert Counter(map(tuple, start(FILES))) == {("f=a.txt", "f=b.txt", "f=c.txt"): 3}
 
 
+def test_a_variant_with_a_new_file_runs_beside_its_baseline():
+    write(dict.fromkeys(["a.txt", "b.txt", "c.txt", "d.txt"], "1"))
+    start(FILES)
+    assert start(FILES.replace("c.txt", "c.txt, d.txt")) == [["f=a.txt", "f=d.txt"]] * 3
+
+
 def test_a_functions_axis_may_name_a_file_or_a_module():
     write(
         {"work.py": "def work(what: str): return {}", "a.txt": "1", "fast.py": "import deep", "deep.py": ""}

@@ -58,13 +58,14 @@ class FunctionSubject(Subject):
         return [path for text in texts for path in self._named[text]]
 
     def _named_by(self, text: str, is_revised: IsRevised) -> list[Path]:
-        """A text may be a path from where the sweep starts, or the name of a module beside the sweep file."""
-        path, module = code.path_of(text, Path.cwd()), text.partition(":")[0]
+        """A text may be a path from where the sweep starts, or a file or a module beside the sweep file."""
+        paths, module = [code.path_of(text, Path.cwd())], text.partition(":")[0]
+        paths += filter(os.path.isfile, [code.path_of(text, self._home)])
         reached = code.closure([module] * module.replace(".", "").isidentifier(), [self._home])
-        if path.suffix == ".py" and os.path.isfile(path):
-            reached |= code.closure(code.imported([code.parse(path)]), [path.parent])
-        own = [file for file in [path, *reached] if not is_revised(file) and file != self._sweep_file]
-        return [path, *own] if os.path.isabs(text) else own
+        for path in (path for path in paths if path.suffix == ".py" and os.path.isfile(path)):
+            reached |= code.closure(code.imported([code.parse(path)]), [path.parent, self._home])
+        own = [file for file in [*paths, *reached] if not is_revised(file) and file != self._sweep_file]
+        return [paths[0], *own] if os.path.isabs(text) else own
 
     def pack(self, plan: Plan, configs: Collection[Config], is_revised: IsRevised) -> Source:
         home, sweep_file, prepare = self._home, self._sweep_file, self.declaration.prepare
@@ -94,9 +95,13 @@ class FunctionSubject(Subject):
             packages |= source.read(source.tree(top), other.root, is_revised)
         texts = code.literals([*statements, *(code.parse(file) for file in used if used[file] == home)])
         named = {code.path_of(text, folder) for text in texts for folder in (home, Path.cwd())} - {sweep_file}
+        of_axes = {
+            file for config in configs for file in self.files(config, is_revised) if file.suffix == ".py"
+        }
+        beside = {*self._beside(wanted), *(f for f in of_axes if f.is_relative_to(home) and f.is_file())}
         return Source(
             home=str(home),
-            beside=source.read(self._beside(wanted), home, is_revised),
+            beside=source.read(beside, home, is_revised),
             task=reference(self.function, is_revised),
             code=facts,
             inputs=frozenset(path for path in named if not is_revised(path) and not os.path.isdir(path)),
