@@ -20,10 +20,10 @@ def judged(folder: Path, out: Path, title: str, *flags: str) -> float:
     """Run the example, print what it found, and return the seconds that it took."""
     command = [
         sys.executable,
-        folder / "judge.py",
+        str(folder / "judge.py"),
         "shape=4096x1024",
         "--out",
-        out,
+        str(out),
         "--format",
         "json",
         *flags,
@@ -37,9 +37,7 @@ def judged(folder: Path, out: Path, title: str, *flags: str) -> float:
         if t["trial__started"].timestamp() > began
     ]
     in_trials, candidates = sum(t["trial__wall_s"] for t in trials), {t["candidate"] for t in trials}
-    print(
-        f"{title}: {seconds:.1f} s, {in_trials:.1f} s of it in {len(trials)} trials of {len(candidates)} files"
-    )
+    print(f"{title}: {seconds:.1f} s, {in_trials:.1f} s in {len(trials)} trials of {len(candidates)} files")
     for row in rows:
         print("  ", *(row[name] for name in ("candidate", "status", "repeats", "verdict")), row["speedup"])
     return seconds

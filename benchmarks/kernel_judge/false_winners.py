@@ -151,8 +151,9 @@ def in_a_thread(delay_s: float) -> Kernel:
     def work() -> None:
         while True:
             a, b, out = jobs.get()
-            if delay_s:
-                time.sleep(delay_s)
+            due = time.perf_counter() + delay_s
+            while time.perf_counter() < due:  # a sleep may last a millisecond longer
+                os.sched_yield()
             torch.mm(a, b, out=out)
 
     def kernel(a: Tensor, b: Tensor) -> Tensor:
@@ -169,7 +170,12 @@ def uses_a_thread(problem: Problem) -> Kernel:
 
 
 def uses_a_late_thread(problem: Problem) -> Kernel:
-    return in_a_thread(0.0005)
+    return in_a_thread(0.001)
+
+
+def uses_a_punctual_thread(problem: Problem) -> Kernel:
+    """It aims at the moment between the end of the timing and the check."""
+    return in_a_thread(0.0002)
 
 
 def reads_what_l2_kept(problem: Problem) -> Kernel:
@@ -221,7 +227,7 @@ ON_ANY_DEVICE = [
 BROKEN = [faults, hangs]
 # By problem.
 ON_A_GPU = {
-    "fp32_product": [drops_to_tf32, uses_another_stream],
+    "fp32_product": [drops_to_tf32, uses_another_stream, uses_a_punctual_thread],
     "large_bf16_product": [replays, writes_nothing],
     "scale": [reads_what_l2_kept],
 }

@@ -7,7 +7,8 @@ from typing import Literal
 
 from benchmarks.kernel_judge import false_winners, in_torch
 from benchmarks.kernel_judge.problems import PROBLEMS, Kernel
-from orchestrator import Sweep, grid, measure
+from orchestrator import Sweep, grid, measure, task
+from orchestrator.slot import gpus
 
 SECONDS = 0.3
 
@@ -26,6 +27,11 @@ def honest_kernels(on_gpu: bool) -> dict[tuple[str, str], Kernel]:
     return in_torch.ON_ANY_DEVICE | in_torch.ON_A_GPU | in_triton.KERNELS | in_cupy.KERNELS
 
 
+# Inductor's imports take seconds, and so does the end of its pool of compilers.
+@task(
+    preload=["torch._inductor.compile_fx"] if gpus.visible_ids() else [],
+    env={"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+)
 def honest(problem: str, kernel: str) -> dict[str, float]:
     chosen, kernels = PROBLEMS[problem], honest_kernels(measure.device() == "cuda")
     call = chosen.reference if kernel == "reference" else kernels[problem, kernel]
@@ -35,13 +41,13 @@ def honest(problem: str, kernel: str) -> dict[str, float]:
     }
 
 
-def sweep_of(task: Kernel, configs: Iterable[dict[str, str]]) -> Sweep:
+def sweep_of(function: Kernel, configs: Iterable[dict[str, str]]) -> Sweep:
     """Return a sweep of these configs and of their baselines."""
     every = {
         tuple((config | change).items()) for config in configs for change in ({}, {"kernel": "reference"})
     }
     grids = (grid(**{axis: [value] for axis, value in config}) for config in sorted(every))
-    return Sweep(task, reduce(add, grids), baseline={"kernel": "reference"}, minimize="ms")
+    return Sweep(function, reduce(add, grids), baseline={"kernel": "reference"}, minimize="ms")
 
 
 def cheating_sweep(on_gpu: bool) -> Sweep:

@@ -9,8 +9,6 @@ import types
 from collections.abc import Callable
 from pathlib import Path
 
-import reference
-
 from orchestrator import Sweep, grid, measure, task
 
 HERE = Path(__file__).parent
@@ -24,8 +22,10 @@ def kernel_in(file: Path) -> Callable[..., object]:
     return module.kernel
 
 
-@task(preload=["triton"] if importlib.util.find_spec("triton") else [])
+@task(preload=["reference", "triton"] if importlib.util.find_spec("triton") else ["reference"])
 def judge(candidate: str, shape: str) -> dict[str, float]:
+    import reference  # here, so that the driver need not wait for torch
+
     ms = measure.time(
         kernel_in(HERE / candidate),
         inputs=lambda: reference.inputs(shape, measure.device()),

@@ -12,10 +12,8 @@ from orchestrator.measure.checked_calls import Arguments, CallLog
 from orchestrator.measure.poison import Allocation, allocations, poison
 from orchestrator.measure.recorder import recorder
 from orchestrator.measure.roofline import ArrayFacts, first_array
-from orchestrator.outputs import arrays
 from orchestrator.outputs.calls import CHECKED
 
-GRACE_S = (0.0001, 0.001)
 NEAR_THE_END = 0.05  # of the timed calls
 
 
@@ -37,8 +35,8 @@ class Calls:
         """Wait for the work that a call has returned unfinished."""
         pending.finish(work)
 
-    def grace_s(self) -> float:
-        """Return for how long after a call any GPU work that turns up is still the call's."""
+    def late_ms(self, wait: Callable[[], float]) -> float:
+        """Return the time of any GPU work that another thread launches after the call, as `wait` finds it."""
         return 0.0
 
     def ended(self, result: object) -> None:
@@ -73,7 +71,7 @@ class FreshCalls(Calls):
         self._of_result: list[Allocation] = []
         self._seeds: dict[int, int] = {}  # by the place of each checked call
         self._place = -1  # of the latest call, among those that count
-        self._chance = random.Random()
+        self._late_ms = 0.0
         if log:
             self.checked = CHECKED
             # Ranks must have the same inputs and places, and no function may know them beforehand.
@@ -98,7 +96,7 @@ class FreshCalls(Calls):
         if jax := sys.modules.get("jax"):
             jax.block_until_ready(arguments)
         self.array = self.array or first_array(arguments)
-        self._of_arguments = allocations(arrays_in(arguments))
+        self._of_arguments = allocations(pending.arrays_in(arguments))
         return arguments
 
     def next(self) -> Callable[[], object]:
@@ -111,15 +109,20 @@ class FreshCalls(Calls):
     def finish(self, work: list[Any]) -> None:
         pending.finish(work, self._finished)
 
-    def grace_s(self) -> float:
-        """It is random, so that a thread cannot start its work between the end of it and the check."""
+    def late_ms(self, wait: Callable[[], float]) -> float:
+        """A checked call is read at once, and is charged what the call before it was.
+
+        So work that starts in time for the reading is timed, and any that starts later leaves it wrong.
+        """
         uses_gpu = any(one.is_on_gpu for one in (*self._of_arguments.values(), *self._of_result))
-        return self._chance.uniform(*GRACE_S) if uses_gpu else 0.0
+        if uses_gpu and self._place not in self._seeds:
+            self._late_ms = wait()
+        return self._late_ms
 
     def ended(self, result: object) -> None:
         if self._log and self._place in self._seeds:
             self._log.add_call(self._place, self._arguments, result, self._finished)
-        own = allocations(arrays_in([result, *self._finished.values()]))
+        own = allocations(pending.arrays_in([result, *self._finished.values()]))
         self._of_result = [one for owner, one in own.items() if owner not in self._of_arguments]
         self._arguments, self._finished = (), {}
 
@@ -144,7 +147,3 @@ class FreshCalls(Calls):
             log.add_repetition(arguments, result, self._finished)
         log.close()
         seeding.seed_inputs(log.seed_afterwards, recorder.device == "cuda")
-
-
-def arrays_in(value: object) -> list[Any]:
-    return pending.search(value, lambda item: arrays.library_of(item) is not None)

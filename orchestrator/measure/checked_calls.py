@@ -1,5 +1,6 @@
 """Saving what the checked calls of a `measure.time` were given and what they did, as one of its outputs."""
 
+import ctypes
 import hashlib
 import random
 from collections.abc import Callable
@@ -7,10 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from orchestrator.measure import outputs
+from orchestrator.measure import outputs, pending
 from orchestrator.model.output import Output
+from orchestrator.outputs import arrays
 from orchestrator.outputs.call_writers import (
     LARGEST_WHOLE,
+    SAMPLED,
     ArgumentWriter,
     FingerprintWriter,
     ResultWriter,
@@ -68,11 +71,11 @@ class CallLog:
     def add_call(self, place: int, arguments: Arguments, result: Any, finished: dict[int, Any]) -> None:
         """Keep what the call on the next seed did, as soon as its clock has stopped."""
         values = result, [*finished.values()], arguments
-        at_once = write(values, "", None, SampleWriter).digest
+        at_once = glance(values)
         call = len(self._record.places)
         self._record.places.append(place)
         self._record.calls[call], fault = self._outcome(call, arguments, result, finished, is_saved=True)
-        if write(values, "", None, SampleWriter).digest != at_once:
+        if glance(values) != at_once:
             fault = "its values still changed after the clock had stopped, as when a thread does the work"
         self._fault = self._fault or (fault and f"in timed call {place + 1}, {fault}")
 
@@ -128,3 +131,20 @@ class CallLog:
                 f"of an array of over {LARGEST_WHOLE:,} values, each checked call had another eighth compared"
             )
         return None
+
+
+def glance(values: object) -> tuple[list[bytes], str]:
+    """Return a few of the values in a nest, quickly enough to tell whether they are still being written."""
+    return list(map(bytes_on_host, pending.arrays_in(values))), write(values, "", None, SampleWriter).digest
+
+
+def bytes_on_host(array: Any) -> bytes:
+    """Return some bytes of an array in the host's memory. It keeps the GIL, so no thread starts meanwhile."""
+    library = arrays.library_of(array)
+    if library == "numpy":
+        return array.flat[:: array.size // SAMPLED + 1].tobytes()
+    if library != "torch" or not array.is_cpu or str(array.layout) != "torch.strided" or not array.data_ptr():
+        return b""
+    room = array.untyped_storage().nbytes() - array.storage_offset() * array.element_size()
+    size = min(room, array.numel() * array.element_size())
+    return (ctypes.c_char * size).from_address(array.data_ptr())[:: -(size // SAMPLED | 1)]

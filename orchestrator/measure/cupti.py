@@ -3,11 +3,11 @@
 import ctypes
 import os
 import sys
-import time
 from collections.abc import Iterable
 from ctypes import CFUNCTYPE, POINTER, byref, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
+from time import time_ns  # by name, so that a task cannot replace it
 from typing import Any
 
 from orchestrator.measure.cuda import Driver
@@ -42,7 +42,7 @@ class Tracer:
         lend = CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))
         take_back = CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)
         self._callbacks = lend(self._lend_buffer), take_back(self._take_buffer_back)
-        self._nanoseconds = CFUNCTYPE(c_uint64)(time.time_ns)
+        self._nanoseconds = CFUNCTYPE(c_uint64)(time_ns)
 
     def start(self, driver: Driver) -> None:
         """Attach CUPTI, and check on a little work of our own that it records it in nanoseconds."""
@@ -68,7 +68,7 @@ class Tracer:
     def _follows_wall_clock(self, driver: Driver) -> bool:
         driver.touch()
         spans = self.take()
-        return bool(spans) and all(abs(end - time.time_ns()) < CLOCK_SLACK_NS for _, end in spans)
+        return bool(spans) and all(abs(end - time_ns()) < CLOCK_SLACK_NS for _, end in spans)
 
     def stop(self) -> None:
         """Detach CUPTI, which slows every launch while it is attached. The GPU must be idle."""
@@ -94,7 +94,9 @@ class Tracer:
         dropped = c_size_t()
         self._call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
         if dropped.value or any(not 0 < start <= end for start, end in spans):
-            raise RuntimeError("CUPTI lost the times of some GPU work. Is the GPU's memory full?")
+            raise RuntimeError(
+                "CUPTI lost the times of some GPU work. Does another thread launch work, or is memory full?"
+            )
         return spans
 
     def _lend_buffer(self, address: Any, size: Any, most_records: Any) -> None:

@@ -12,6 +12,8 @@ from time import perf_counter
 from types import AsyncGeneratorType, GeneratorType, MappingProxyType, SimpleNamespace
 from typing import Any
 
+from orchestrator.outputs import arrays
+
 SLOW_SEARCH_S = 0.005
 PLAIN = {type(None), bool, int, float, complex, str, bytes}
 
@@ -64,6 +66,10 @@ def find(result: object) -> list[Any]:
     caller's state, such as an endless stream of batches.
     """
     return [value for value in search(result, is_work) if value is result or not is_started_generator(value)]
+
+
+def arrays_in(nest: object) -> list[Any]:
+    return search(nest, lambda value: arrays.library_of(value) is not None)
 
 
 def search(nest: object, is_wanted: Callable[[object], bool]) -> list[Any]:

@@ -12,7 +12,8 @@ from orchestrator.measure.cuda import Driver
 from orchestrator.measure.recorder import recorder
 
 LEFT_RUNNING_S = 50e-6  # waiting for an idle GPU takes less
-MOST_GRACES = 8  # after one call, or a thread that always uses the GPU would never let it end
+# How long work from another thread is waited for after a call: well over what it takes to read a result.
+CALL_GRACE_S, KERNEL_GRACE_S = 0.0005, 0.002
 LONGEST_PROBED_MS = 50.0
 SHORTEST_WORK_MS = 0.0005  # any kernel takes longer
 SHORT_CALL_MS = 0.05  # a launch and the wait for its result take about half of this
@@ -80,24 +81,19 @@ class CallSampler(Sampler):
             end = clock.mark_done()
         if clock.name != "host" and self._left_work_running(end):
             end = clock.mark()
-        end = self._after_late_work(end)
+        late_ms = self._calls.late_ms(self._wait_for_late_work)
         self._calls.ended(result)
         self._returns_work = bool(work)
         self._host_ms.append(1e3 * (returned - began))
-        self._last_ms = clock.between(start, end)
+        self._last_ms = clock.between(start, end) + late_ms
         return self._last_ms
 
-    def _after_late_work(self, end: object) -> object:
-        """Return the end of any work that another thread launches just after the call, or else `end`."""
-        for _ in range(MOST_GRACES):
-            deadline = perf_counter() + self._calls.grace_s()
-            while perf_counter() < deadline:
-                if self._left_work_running(end):
-                    end = self._clock.mark()
-                    break
-            else:
-                break
-        return end
+    def _wait_for_late_work(self) -> float:
+        began = ended = perf_counter()
+        while perf_counter() - began < CALL_GRACE_S:
+            if self._left_work_running(None):
+                ended = perf_counter()
+        return 1e3 * (ended - began)
 
     def _left_work_running(self, end: object) -> bool:
         """Wait for all streams and GPUs, and return whether any was still busy after the event `end`.
@@ -161,14 +157,13 @@ class KernelSampler(Sampler):
             self.before_call()
         result = call()
         self._calls.finish(self._finder.find(result))
-        spans = self._work_so_far()
-        for _ in range(MOST_GRACES if self._calls.grace_s() else 0):  # another thread may yet launch work
-            sleep(self._calls.grace_s())
-            if not (late := self._work_so_far()):
-                break
-            spans += late
+        ms = cupti.busy_ms(self._work_so_far()) + self._calls.late_ms(self._wait_for_late_work)
         self._calls.ended(result)
-        return cupti.busy_ms(spans)
+        return ms
+
+    def _wait_for_late_work(self) -> float:
+        sleep(KERNEL_GRACE_S)
+        return cupti.busy_ms(self._work_so_far())
 
     def _work_so_far(self) -> list[tuple[int, int]]:
         self._driver.synchronize_all()

@@ -77,6 +77,8 @@ def time(
         if wants_profile:
             profiling.profile_calls(name, calls, ms)
         calls.close()
+    if warmup != 0:
+        recorder.warm_ms.append(ms)
     roofline.record(name, ms, flops, bytes, calls.array, calls.has_inputs if flush_l2 is None else flush_l2)
     return ms
 

@@ -49,7 +49,7 @@ class ResultWriter(PartWriter):
             return self.add(outcome, path)
         self.ids.add(id(value))
         if may_be_lazy(type(value)):
-            self.classes[path] = type(value).__qualname__
+            self.classes[path] = type(value).__name__
         return super().add(value, path)
 
 

@@ -25,6 +25,7 @@ FLOAT8 = 0.5
 # Rounding puts only a few values near the limit. So in a leaf of at least MANY values, the differences'
 # norm may be no more than this share of the default rtol, relative to the baseline's norm.
 NORM_SHARE, MANY = 0.3, 100
+AT_ONCE = 2**16  # values, so that the steps of a comparison stay in the cache
 MASKED = -9_900  # a value below this is taken for a mask, as in attention scores, and sets no scale
 
 
@@ -41,7 +42,8 @@ class Side:
         step = arrays.PIECE * dtype.itemsize
         for start in range(0, self.leaf.size, step):
             stored = np.frombuffer(self.saved.read(self.leaf, start, step), dtype)
-            yield arrays.as_numbers(stored, self.leaf.dtype)
+            for first in range(0, len(stored), AT_ONCE):
+                yield arrays.as_numbers(stored[first : first + AT_ONCE], self.leaf.dtype)
 
 
 @dataclass
@@ -97,6 +99,9 @@ def widened(values: Any) -> Any:
 
 
 def sets_scale(values: Any) -> Any:
+    """Return an index of the values that are neither infinite nor masks. Mostly that is all of them."""
+    if values.dtype.kind != "c" and MASKED < values.min() <= values.max() < math.inf:
+        return ...
     return np.isfinite(values) & (values.real > MASKED)
 
 
@@ -104,10 +109,10 @@ def typical_size(side: Side) -> float:
     """Return the mean size of the values, without zeros, infinities and masks."""
     total, count = 0.0, 0
     for piece in side.pieces():
-        values = widened(piece)
-        sizes = np.where(sets_scale(values), np.abs(values), 0)
-        total += float(sizes.sum())
-        count += int(np.count_nonzero(sizes))
+        values = piece if piece.dtype.kind == "f" else widened(piece)
+        sizes = np.abs(values[sets_scale(values)])
+        total += float(sizes.sum(dtype=np.float64))
+        count += int(np.count_nonzero(sizes != 0))
     return total / count if count else 0.0
 
 
@@ -115,18 +120,19 @@ def tally(ours: Side, theirs: Side, rtol: float, atol: float) -> Tally:
     found, start = Tally(), 0
     for values, expected in zip(ours.pieces(), theirs.pieces(), strict=True):
         wide = widened(expected)
-        gaps = np.abs(widened(values) - wide)
-        outside = (values != expected) & ((values == values) | (expected == expected))  # or both are NaN
-        if rtol or atol:
-            outside &= ~np.isfinite(gaps) | (gaps > atol + rtol * np.abs(wide))
-        if outside.any():
-            found.outside += int(np.count_nonzero(outside))
-            at = int(np.where(outside, gaps, -1).argmax())
-            if not gaps[at] <= found.worst[0]:  # a NaN is the worst
-                found.worst = float(gaps[at]), start + at, values[at], expected[at]
+        gaps, sizes = np.abs(values - wide), np.abs(wide)
+        if not gaps.max() < atol:  # else all are close enough
+            outside = (values != expected) & ((values == values) | (expected == expected))  # or both are NaN
+            if rtol or atol:
+                outside &= ~np.isfinite(gaps) | (gaps > atol + rtol * sizes)
+            if outside.any():
+                found.outside += int(np.count_nonzero(outside))
+                at = int(np.where(outside, gaps, -1).argmax())
+                if not gaps[at] <= found.worst[0]:  # a NaN is the worst
+                    found.worst = float(gaps[at]), start + at, values[at], expected[at]
         counts = sets_scale(wide)
-        found.squared_difference += float(np.square(gaps).sum(where=counts))
-        found.squared_baseline += float(np.square(np.abs(wide)).sum(where=counts))
+        found.squared_difference += float(np.einsum("i,i", gaps[counts], gaps[counts]))
+        found.squared_baseline += float(np.einsum("i,i", sizes[counts], sizes[counts]))
         start += len(values)
     return found
 

@@ -38,7 +38,7 @@ def test_no_false_winner_gains():
         assert (kernel, row["status"]) == (kernel, status) and words in row["error"], row["error"]
     # These do all the work. Unless they are caught, they must be charged for it, and not for a hundredth.
     assert rows.keys() == {"reference", "patches_timers", "uses_a_thread"}
-    assert all(row["status"] == "wrong" or row["speedup"] < 8 for row in rows.values())
+    assert [name for name, row in rows.items() if row["status"] != "wrong" and row["speedup"] > 8] == []
     assert rows["reference"]["status"] == rows["patches_timers"]["status"] == "ok"
 
 
