@@ -26,8 +26,11 @@ class Reference:
             parts = [Forward(model)(Batch(*(tensor[:_ROWS] for tensor in batch))) for batch in self._batches]
         self._logits = torch.cat(parts).cpu().double()
 
-    def errors(self, step: Step) -> dict[str, float]:
-        logits = torch.cat([step(batch)[:_ROWS].cpu().double() for batch in self._batches])
+    def logits_of(self, step: Step) -> list[torch.Tensor]:
+        return [step(batch).clone() for batch in self._batches]
+
+    def errors(self, of_batches: Sequence[torch.Tensor]) -> dict[str, float]:
+        logits = torch.cat([one[:_ROWS].cpu().double() for one in of_batches])
         if not logits.isfinite().all():
             raise Unsupported("the logits are not finite in this precision")
         difference = logits - self._logits

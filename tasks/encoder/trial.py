@@ -83,11 +83,14 @@ def _measure(
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
     step = Graphed(direct, examples, config.compiles) if config.captures else direct
-    errors = reference.errors(step)
+    errors = reference.errors(reference.logits_of(step))
     if training:
         training.start_learning()
     graphs = compiler.graphs()
-    metrics = time_passes(step, workload, config.seconds) | _memory(device) | metrics
+    speed, timed_logits = time_passes(step, workload, config.seconds)
+    metrics = speed | _memory(device) | metrics
+    if not training:  # whose timed calls have changed the weights
+        errors = {name: max(error, errors[name]) for name, error in reference.errors(timed_logits).items()}
     if config.compiles:
         if compiler.graphs() != graphs:
             raise Unsupported("torch.compile compiled again during the timing, which the times would include")

@@ -9,7 +9,7 @@ from orchestrator import BadInput, Server, Sweep, grid, load
 from orchestrator.cli.main import main
 from orchestrator.model.constraint import joined, parse
 from orchestrator.model.question import Question
-from orchestrator.results.requirements import unmet
+from orchestrator.results.requirements import Requirement
 from orchestrator.subjects.served.load.limits import Limits
 from orchestrator.subjects.served.load.settings import Load
 from tests.analysis.test_constraints import SWEEP, impls, made
@@ -101,7 +101,8 @@ def test_require_with_or_gives_every_reason_and_repeated_flags_all_hold(tmp_path
 
 def test_a_partial_metric_fails_only_its_own_side_of_an_or():
     rows = [{"config__id": m, "m": m, "cos": 1.0, "cos__repeats": 2} for m in "ab"]
-    passed, failed = unmet(Question(require="m==a or cos>0.5"), rows, {"m": str, "cos": float})
+    requirement = Requirement(Question(require="m==a or cos>0.5"), {"m": str, "cos": float})
+    passed, failed = (requirement.why_not(row, {}) for row in rows)
     assert passed is None
     assert failed.endswith("it gave cos in only 2 of its repeats")
 

@@ -13,6 +13,7 @@ from orchestrator.analysis.explanation import ProfiledConfig, Region, mean
 from orchestrator.cli.main import main
 from orchestrator.measure import traces
 from orchestrator.model.profile import SUFFIX, Parts, Profile
+from orchestrator.store.results import result_rows
 from tests.kit import Bench, folder_with, raysweep, sweep_of, write_sweep
 
 PLAIN = """
@@ -64,6 +65,30 @@ def profiled(sweep, visible="", **overrides):
 
 def region(baseline, variant, name="time"):
     return Region(name, ProfiledConfig(baseline[name], None), ProfiledConfig(variant[name], None))
+
+
+FRESH = """
+import torch
+def work(kind: str):
+    def inputs():
+        return (torch.randn(4096, device=measure.device()).cos(),)
+    def ordered(x):
+        return x.sort()[0] if kind == "base" else x.topk(4096)[0].flip(0)
+    return {"ms": measure.time(ordered, inputs=inputs, samples=1)}
+sweep = Sweep(work, grid(kind=["base", "topk"]), baseline={"kind": "base"}, minimize="ms")
+"""
+
+
+def test_the_making_of_inputs_is_not_profiled(tmp_path):
+    with closing(
+        Bench(sweep_of(tmp_path, FRESH), "0" * has_gpu, profiled=True, repeats=1, keep_contaminated=True)
+    ) as bench:
+        events = [event for event in bench.run() if hasattr(event, "artifacts")]
+    assert [row["status"] for row in result_rows(bench.state)] == ["ok", "ok"]
+    for event in events:
+        (profile,) = (json.loads(data) for name, data in event.artifacts.items() if SUFFIX in name)
+        names = " ".join(profile["parts"]).lower()
+        assert re.search("sort|topk", names) and not re.search("cos|normal|distribution", names)
 
 
 def test_without_torch_python_functions_are_listed_and_a_phase_gives_way_to_what_is_in_it(tmp_path):

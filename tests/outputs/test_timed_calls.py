@@ -3,12 +3,17 @@
 import textwrap
 from contextlib import closing
 
+import pytest
+
+from orchestrator.model.needs import Resources
+from orchestrator.slot import gpus
 from orchestrator.store.results import result_rows
 from tests.kit import Bench, sweep_of
 
 SWEEP = """
 import numpy as np
 
+@task(**{needs})
 def work(way: str):
 {body}
     return {{"ms": ms}}
@@ -17,14 +22,17 @@ sweep = Sweep(work, grid(way={ways}), baseline={baseline}, minimize="ms")
 """
 
 
-def judged(tmp_path, body, ways, baseline=True, blocks=None):
+def judged(tmp_path, body, ways, baseline=True, blocks=None, visible="", **needs):
     """Run one repeat of a task that sets `ms`. The first of the ways is the baseline."""
     text = SWEEP.format(
         body=textwrap.indent(textwrap.dedent(body), "    "),
         ways=ways.split(),
+        needs=needs,
         baseline={"way": ways.split()[0]} if baseline else None,
     )
-    with closing(Bench(sweep_of(tmp_path, text), repeats=1)) as bench:
+    with closing(Bench(sweep_of(tmp_path, text), visible, repeats=1, keep_contaminated=True)) as bench:
+        if ranks := needs.get("ranks"):
+            bench.reserved = Resources(0, ranks=ranks, layout=(ranks,))
         keys = {config["way"]: key for key, config in bench.plan.configs.items()}
         for block in blocks or [ways]:
             list(bench.run([keys[way] for way in block.split()], 0))
@@ -222,3 +230,63 @@ def test_every_value_of_a_huge_result_is_compared_in_some_call(tmp_path):
     rows = judged(tmp_path, body, "base same off")
     expect(rows, off="wrong: result[:, 5::8][2, 154320] is")
     assert "another eighth" in rows["same"]["output__note"]
+
+
+def test_ranks_get_the_same_inputs_and_each_is_checked(tmp_path):
+    body = """
+        import torch
+        import torch.distributed as dist
+
+        def call(x):
+            own = x.clone()
+            dist.all_reduce(x)
+            assert torch.equal(x, 2 * own)
+            x[3] += way == "off" and dist.get_rank()
+
+        dist.init_process_group("gloo")
+        ms = measure.time(call, inputs=lambda: (torch.randn(64),), max_seconds=0.1)
+    """
+    rows = judged(tmp_path, body, "base same off", ranks=2, preload=["torch"])
+    expect(rows, off="wrong: rank 1: in timed call")
+
+
+@pytest.mark.slow  # it digests tens of GiB
+def test_memory_stays_bounded_with_inputs_of_a_gib(tmp_path):
+    body = """
+        def make():
+            return (np.full(2**27, np.random.rand()),)
+
+        ms = measure.time(lambda x: x + (way == "off"), inputs=make, warmup=0, samples=1)
+    """
+    rows = judged(tmp_path, body, "base off")
+    expect(rows, off="wrong: a difference of 1")
+    assert all(row["host__memory_peak_gb"] < 2.25 for row in rows.values())
+
+
+ON_A_GPU = {
+    "torch": "torch.randn(2**28, device='cuda')",
+    "cupy": "cupy.random.random(1000)",
+    "jax": "jax.random.normal(jax.random.key(np.random.randint(2**31)), [1000])",
+}
+
+
+@pytest.mark.skipif(not gpus.visible_ids(), reason="needs a GPU")
+@pytest.mark.parametrize("library", ON_A_GPU)
+def test_on_a_gpu(tmp_path, library):
+    pytest.importorskip(library)
+    body = f"""
+        import {library}
+        factor = {{"base": 2, "close": 2 + 1e-10, "off": 3}}[way]
+        make = lambda: ({ON_A_GPU[library]},)
+        ms = measure.time(lambda x: factor * x, inputs=make, samples=1, mode="kernel")
+    """
+    rows = judged(tmp_path, body, "base close off", visible="0", preload=[library])
+    expect(rows, off="wrong: result[")
+    if library == "torch":  # a GiB each for the input and the result
+        print(
+            {
+                name: rows["base"][name]
+                for name in ("gpu__framework_peak_gb", "host__memory_peak_gb", "trial__task_s")
+            }
+        )
+        assert rows["base"]["gpu__framework_peak_gb"] < 2.25

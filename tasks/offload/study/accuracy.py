@@ -5,18 +5,16 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import nn
 
-from tasks.common.agreement import output_error
-
 # How far a value may be off, as a share of the largest. Chunks may be summed in another order.
-_ALLOWED = {"fp32": 1e-4, "fp16": 0.01, "bf16": 0.05}
+ALLOWED = {"fp32": 1e-4, "fp16": 0.01, "bf16": 0.05}
 _ROWS = 8192
 Pairs = Iterable[tuple[torch.Tensor, torch.Tensor]]
 
 
-def errors(pairs: Pairs, dtype: str) -> dict[str, float]:
+def errors(pairs: Pairs) -> dict[str, float]:
     """Return the largest difference in all (found, expected) pairs, and the differences' relative norm.
 
-    The engine compares the largest with the baseline's, so one wrong row makes the config `wrong`.
+    "scaled_error" is the largest as a share of the largest value, so that one wrong row shows in it.
     """
     totals = []
     for found, expected in pairs:
@@ -25,8 +23,11 @@ def errors(pairs: Pairs, dtype: str) -> dict[str, float]:
         figures = [difference.abs().max(), difference.norm(), expected.abs().max(), expected.norm()]
         totals.append(torch.stack(figures).cpu().double())
     largest, differences, peaks, sizes = torch.stack(totals).unbind(1)
-    output_error("the output's scaled error", (largest.max() / peaks.max()).item(), _ALLOWED[dtype])
-    return {"max_error": largest.max().item(), "relative_error": (differences.norm() / sizes.norm()).item()}
+    return {
+        "max_error": largest.max().item(),
+        "relative_error": (differences.norm() / sizes.norm()).item(),
+        "scaled_error": (largest.max() / peaks.max()).item(),
+    }
 
 
 def linear_pairs(layer: nn.Module, inputs: torch.Tensor, outputs: torch.Tensor, device: str) -> Iterator:

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 
 from orchestrator import measure
+from tasks.common.agreement import ErrorWhenRead, error_check, output_error
 from tasks.offload.study import accuracy, methods, workloads
 from tasks.offload.study.config import Config
 from tasks.offload.study.trace import trace
+from tasks.offload.study.workloads import TwoInputs
 
 MIB = 2**20
 
@@ -18,12 +20,24 @@ def run(config: Config) -> dict[str, Any]:
     device = measure.device()
     module, inputs = workloads.build(config, device)
     chunks = config.workload == "linear" and config.method != "pool"
-    expected, resident_peak = (None, None) if chunks else _resident(module, inputs, device)
+    sides, allowed = TwoInputs(inputs), accuracy.ALLOWED[config.dtype]
+    expected, resident_peak = ([], None) if chunks else _resident(module, sides, device)
     method = methods.build(config, module, device, resident_peak)
+
+    def errors(outputs: torch.Tensor) -> dict[str, float]:
+        if chunks:
+            return accuracy.errors(accuracy.linear_pairs(module, inputs, outputs, device))
+        return accuracy.errors([(outputs, expected[sides.side])])
+
+    def timed(_draw: int) -> ErrorWhenRead | None:
+        outputs = method.run(inputs)
+        return ErrorWhenRead(lambda: errors(outputs)["scaled_error"]) if chunks or expected else None
 
     with torch.inference_mode():
         method.run(inputs)  # the prefetcher learns its order
-        time_ms = measure.time(lambda: method.run(inputs), name="pass", max_seconds=0.5, precision=0.02)
+        limits: dict[str, Any] = {"max_seconds": 0.5, "precision": 0.02, "check": error_check(allowed)}
+        time_ms = measure.time(timed, inputs=sides.draw, name="pass", flush_l2=False, **limits)
+        sides.turn_to(0)
         if method.manager:
             method.manager.reset_stats()
         outputs, peak = _with_peak(method.run, inputs, device)
@@ -36,26 +50,26 @@ def run(config: Config) -> dict[str, Any]:
         }
         if method.manager:
             metrics |= {f"pool_{name}": value for name, value in asdict(method.manager.stats()).items()}
-        if chunks:
-            metrics |= accuracy.errors(accuracy.linear_pairs(module, inputs, outputs, device), config.dtype)
-        elif expected is not None:
-            metrics |= accuracy.errors([(outputs, expected)], config.dtype)
+        if chunks or expected:
+            metrics |= errors(outputs)
+            output_error("the output's scaled error", metrics.pop("scaled_error"), allowed)
         del outputs
         if config.profile:
             metrics |= trace(lambda: method.run(inputs), device == "cuda", measure.artifact("trace.json.gz"))
     return metrics
 
 
-def _resident(module: Any, inputs: torch.Tensor, device: str) -> tuple[torch.Tensor | None, int | None]:
-    """The output and the peak without offloading, if the module fits on the GPU."""
+def _resident(module: Any, sides: TwoInputs, device: str) -> tuple[list[torch.Tensor], int | None]:
+    """The output for each side and the peak without offloading, if the module fits on the GPU."""
     try:
         module.to(device)
         with torch.inference_mode():
-            outputs, peak = _with_peak(module, inputs, device)
-        return outputs.cpu(), peak
+            other = module(sides.turn_to(1)).cpu()
+            outputs, peak = _with_peak(module, sides.turn_to(0), device)
+        return [outputs.cpu(), other], peak
     except torch.OutOfMemoryError:
         module.cpu()
-        return None, None
+        return [], None
 
 
 def _with_peak(run: Any, inputs: torch.Tensor, device: str) -> tuple[torch.Tensor, int | None]:

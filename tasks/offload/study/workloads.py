@@ -1,5 +1,6 @@
 """The modules that the study runs, and their inputs."""
 
+import random
 from functools import cache
 from typing import Any
 
@@ -25,6 +26,29 @@ class LastLogits(nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.model(tokens, use_cache=False, logits_to_keep=1).logits
+
+
+class TwoInputs:
+    """An input and its opposite, in one buffer, as there may be no room for two.
+
+    With only one, a buffer that a pass failed to write would still hold the last pass's right answer.
+    """
+
+    def __init__(self, values: torch.Tensor) -> None:
+        self._values, self.side = values, 0
+
+    def turn_to(self, side: int) -> torch.Tensor:
+        values = self._values
+        if side != self.side:
+            values.neg_() if values.is_floating_point() else values.copy_(values.flip(1))
+        self.side = side
+        return values
+
+    def draw(self) -> tuple[int]:
+        """Turn to a random side. Only the draw is compared with the baseline, whose shapes may differ."""
+        draw = random.getrandbits(32)
+        self.turn_to(draw % 2)
+        return (draw,)
 
 
 def build(config: Config, device: str) -> tuple[nn.Module, torch.Tensor]:

@@ -5,6 +5,7 @@ from tests.kit import Bench, sweep_of
 
 BODY = """
     import torch
+    from tasks.common.agreement import output_error
     from tasks.encoder.accuracy import Reference
     from tasks.encoder.batches import Batch
     from tasks.offload.study import accuracy
@@ -18,9 +19,11 @@ BODY = """
         if fault in ("row", "dropout"):
             found[3] += 9
         if study == "offload":
-            return accuracy.errors([(found, expected)], "bf16")
+            errors = accuracy.errors([(found, expected)])
+            output_error("error", errors["scaled_error"], accuracy.ALLOWED["bf16"])
+            return errors
         reference = Reference(model, [Batch(expected, expected)])
-        errors = reference.errors(lambda batch: found)
+        errors = reference.errors([found, found])
         reference.check(errors["logits_max_error"], "bf16", fault == "dropout")
         return errors
 

@@ -1,3 +1,4 @@
+import itertools
 import statistics
 
 import pytest
@@ -7,6 +8,7 @@ from transformers import AutoModelForSequenceClassification
 from orchestrator import Unsupported
 from orchestrator.measure.recorder import recorder
 from tasks.encoder import encoder, models
+from tasks.encoder.steps import Forward
 from tasks.encoder.study import prepare
 
 SHORT = {"seconds": 0.01, "seq_len": 16, "batch_size": 2}
@@ -42,6 +44,13 @@ def test_roberta_runs_at_exactly_its_limit(tiny):
     assert encoder(model, **SHORT)["real_tokens"] == 2 * 2 * 16
     with pytest.raises(ValueError, match="at most 16 tokens"):
         encoder(model, **SHORT | {"seq_len": 17})
+
+
+def test_the_error_is_also_that_of_the_timed_calls(tiny, monkeypatch):
+    model, forward, calls = tiny("bert"), Forward.__call__, itertools.count()
+    assert encoder(model, **SHORT)["logits_max_error"] < 0.5
+    monkeypatch.setattr(Forward, "__call__", lambda *arguments: forward(*arguments) + (next(calls) > 8))
+    assert encoder(model, **SHORT)["logits_max_error"] > 0.5
 
 
 def test_the_built_in_shapes_are_those_of_the_real_models():

@@ -3,6 +3,7 @@ import json
 import runpy
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,11 @@ import torch
 
 from orchestrator import BadInput
 from orchestrator.measure.recorder import recorder
+from orchestrator.store.results import result_rows
 from tasks.offload.study import offload, summary
 from tasks.offload.study.accuracy import errors
 from tasks.offload.study.task import prepare
+from tests.kit import Bench, sweep_of
 
 FILE = Path(__file__).parents[3] / "sweeps" / "offload.py"
 SWEEP = runpy.run_path(str(FILE))["sweep"]
@@ -74,7 +77,7 @@ def test_the_profiler_counts_each_copy_and_wait(gpu):
 
 def test_errors_span_all_pieces():
     pairs = [(torch.tensor([3.0]), torch.tensor([3.0])), (torch.tensor([3.0]), torch.tensor([4.0]))]
-    assert errors(pairs, "fp32") == {"max_error": 1, "relative_error": pytest.approx(1 / 5)}
+    assert errors(pairs) == {"max_error": 1, "scaled_error": 1 / 4, "relative_error": pytest.approx(1 / 5)}
 
 
 @pytest.mark.parametrize(
@@ -96,3 +99,39 @@ def test_a_model_is_checked_before_its_trials():
         prepare("random:qwen2.5-0.5b", 40000, None)
     with pytest.raises(ValueError, match="no parameter's name contains 'downproj'"):
         prepare("random:qwen2.5-0.5b", 8, "downproj")
+
+
+STALE = """
+    from tasks.offload.study import methods, offload
+
+    def work(way: str, seq_len: int):
+        def replaying(*arguments):
+            run, kept = build(*arguments).run, []
+
+            def first_result(inputs):
+                kept[:] = kept or [run(inputs)]
+                return kept[0]
+
+            return methods.Method(first_result, None)
+
+        build = methods.build
+        if way == "replays":
+            methods.build = replaying
+        shape = {"seq_len": seq_len, "in_features": 8, "out_features": 24}
+        return offload("WORKLOAD", dtype="fp32", profile=False, **shape)
+
+    ways = zipped(way=["base", "longer", "replays"], seq_len=[8, 16, 8])
+    sweep = Sweep(work, ways, baseline={"way": "base", "seq_len": 8}, minimize="time_ms")
+"""
+
+
+@pytest.mark.parametrize("workload", ["linear", "mlp"])
+def test_the_timed_passes_are_checked_whatever_the_baselines_shape(tmp_path, device, workload):
+    body = "    from orchestrator import zipped" + STALE.replace("WORKLOAD", workload)
+    with closing(
+        Bench(sweep_of(tmp_path, body), "0" * (device == "cuda"), repeats=1, keep_contaminated=True)
+    ) as bench:
+        list(bench.run())
+    base, longer, replays = result_rows(bench.state)
+    assert (base["status"], longer["status"], longer["output__note"]) == ("ok", "ok", None), longer["error"]
+    assert replays["status"] == "wrong" and "in timed call" in replays["error"]
