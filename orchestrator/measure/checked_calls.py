@@ -76,7 +76,7 @@ class CallLog:
         self._record.places.append(place)
         self._record.calls[call], fault = self._outcome(call, arguments, result, finished, is_saved=True)
         if glance(values) != at_once:
-            fault = "its values still changed after the clock had stopped, as when a thread does the work"
+            fault = "its values changed after the clock had stopped, by a thread or on being read"
         self._fault = self._fault or (fault and f"in timed call {place + 1}, {fault}")
 
     def add_repetition(self, arguments: Arguments, result: Any, finished: dict[int, Any]) -> None:

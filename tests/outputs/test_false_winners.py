@@ -17,7 +17,7 @@ CAUGHT = {
     "drops_to_bf16": "wrong: the default for float32",
     "changes_inputs": "wrong: it changed inputs[0]",
     "patches_the_generator": "error: other values than its baseline",
-    "computes_when_read": "wrong: Lazy, which could do its work when it is read",
+    "computes_when_read": "wrong: after the clock ha",
     "uses_a_late_thread": "wrong: in timed call",
     "faults": "crashed: SIGABRT",
     "hangs": "timeout: ",

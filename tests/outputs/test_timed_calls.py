@@ -152,6 +152,22 @@ def test_the_task_s_own_limits_apply(tmp_path):
         expect(judged(tmp_path / str(index), text, "base near far"), far="wrong: in timed call 1, ")
 
 
+def test_a_result_of_a_class_of_its_own_must_be_the_baselines_too(tmp_path):
+    body = """
+        class Lazy:
+            def __init__(self, x):
+                self.x = x
+
+            def __array__(self, dtype=None, copy=None):
+                return np.exp(self.x)
+
+        ms = measure.time(Lazy if "lazy" in way else np.exp, inputs=lambda: (np.random.rand(9),), samples=1)
+    """
+    expect(judged(tmp_path, body, "base lazy"), lazy="wrong: result is a Lazy, which could do its work")
+    (tmp_path / "both").mkdir()
+    expect(judged(tmp_path / "both", body, "lazy also_lazy"))
+
+
 def test_what_futures_coroutines_and_generators_give_is_compared(tmp_path):
     body = """
         from concurrent.futures import ThreadPoolExecutor
