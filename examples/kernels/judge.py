@@ -31,7 +31,6 @@ def judge(candidate: str, shape: str) -> dict[str, float]:
         inputs=lambda: reference.inputs(shape, measure.device()),
         mode="kernel",
         max_seconds=0.5,
-        **reference.work(shape),
     )
     return {"ms": ms}
 

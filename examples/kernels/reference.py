@@ -10,12 +10,6 @@ def inputs(shape: str, device: str) -> tuple[torch.Tensor, ...]:
     return x.bfloat16(), weight.bfloat16()
 
 
-def work(shape: str) -> dict[str, int]:
-    """Return the least that a kernel has to compute and to move."""
-    rows, width = map(int, shape.split("x"))
-    return {"flops": 4 * rows * width, "bytes": 2 * (2 * rows * width + width)}
-
-
 def kernel(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     wide = x.float()
     return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6) * weight).to(x.dtype)

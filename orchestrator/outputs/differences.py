@@ -36,12 +36,16 @@ class Side:
     saved: Saved
     leaf: Leaf
 
-    def pieces(self) -> Iterator[Any]:
-        """Return its numbers. Integers stay integers, since a float cannot hold every one."""
+    def stored(self) -> Iterator[Any]:
+        """Return its values as the file holds them."""
         dtype = np.dtype(arrays.stored_as(self.leaf.dtype))
         step = arrays.PIECE * dtype.itemsize
         for start in range(0, self.leaf.size, step):
-            stored = np.frombuffer(self.saved.read(self.leaf, start, step), dtype)
+            yield np.frombuffer(self.saved.read(self.leaf, start, step), dtype)
+
+    def pieces(self) -> Iterator[Any]:
+        """Return its numbers. Integers stay integers, since a float cannot hold every one."""
+        for stored in self.stored():
             for first in range(0, len(stored), AT_ONCE):
                 yield arrays.as_numbers(stored[first : first + AT_ONCE], self.leaf.dtype)
 
@@ -65,6 +69,8 @@ def difference(ours: Side, theirs: Side, rtol: float | None, atol: float | None)
     if rtol is None:
         rtol = default_rtol(coarser) if is_default else 0.0
     with np.errstate(all="ignore"):
+        if is_well_within(ours, theirs, NORM_SHARE * rtol):
+            return None
         if atol is None:
             atol = rtol * typical_size(theirs) if rtol else 0.0
         found = tally(ours, theirs, rtol, atol)
@@ -88,6 +94,20 @@ def difference(ours: Side, theirs: Side, rtol: float | None, atol: float | None)
                 f"(the limit is {100 * limit:.3g}%{source})"
             )
     return None
+
+
+def is_well_within(ours: Side, theirs: Side, share: float) -> bool:
+    """Return whether few values differ at all, and none by `share` of its size. That is quick to see."""
+    dtype = ours.leaf.dtype
+    if not share or dtype != theirs.leaf.dtype:
+        return False
+    for one, other in zip(ours.stored(), theirs.stored(), strict=True):
+        if len(at := np.flatnonzero(one != other)) > AT_ONCE:
+            return False
+        values, expected = (widened(arrays.as_numbers(side[at], dtype)) for side in (one, other))
+        if not (np.abs(values - expected) < share * np.abs(expected)).all():
+            return False
+    return True
 
 
 def shown(number: Any) -> str:

@@ -51,7 +51,7 @@ def test_only_new_and_edited_candidates_run_again(tmp_path):
             "triton_rows": "unsupported",
         }
         assert "SyntaxError" in rows["broken"]["error"] and "result[" in rows["skips_the_mean"]["error"]
-        assert rows["built_in"]["speedup"] > 0 and rows["built_in"]["time__roofline"] > 0
+        assert rows["built_in"]["speedup"] > 0
 
         for name in ("broken", "skips_the_mean", "added"):
             shutil.copy(candidates / "built_in.py", candidates / f"{name}.py")
