@@ -11,6 +11,7 @@ from orchestrator.analysis.space import Point, Space, groups
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
 from orchestrator.model.question import Better, Objective
+from orchestrator.model.roofline import NOT_DONE
 from orchestrator.model.serving import CAPACITY
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult
@@ -134,7 +135,7 @@ class WinnerPicker:
         if result.status is Status.PENDING:
             return "it has not finished"
         if result.status is Status.WRONG:
-            return f"it is wrong: {result.error}"
+            return f"its {'rate' if NOT_DONE in str(result.error) else 'output'} is wrong: {result.error}"
         if result.status.is_failure and not result.failed_repeats:
             return str(result.error)
         if result.status.is_failure:

@@ -9,6 +9,7 @@ from orchestrator.model.config import grouped
 
 WORK = "trial__work"  # JSON: a trial's `Work`, with the peaks
 STANDS_FOR = {"complex64": "float32", "complex128": "float64", "uint8": "int8"}
+NOT_DONE = "either the work was not done"  # in the reason for an impossible rate
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Work:
                 return (
                     f"{self.name} ran at {figure(rate)} {unit}, over {peaks.margin:g}× the "
                     f"{figure(peak * self.devices)} {unit} that its hardware reached {note}: "
-                    f"either the work was not done, or {argument}= is too large"
+                    f"{NOT_DONE}, or {argument}= is too large"
                 )
         return None
 
