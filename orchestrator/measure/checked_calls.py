@@ -29,7 +29,7 @@ Arguments = tuple[Any, ...]
 class CallLog:
     """The inputs are read before any call and made again for it, so nothing marks a call that is checked."""
 
-    def __init__(self, name: str, maker: str, trial_seed: int, limits: outputs.Limits) -> None:
+    def __init__(self, name: str, maker: str, trial_seed: int, limits: outputs.Tolerance) -> None:
         self._name, self._limits = outputs.unused_name(f"the timed calls of {name}"), limits
         self._saved = outputs.begin(self._name, limits.check)
         seeds = random.Random(f"{trial_seed} {self._name}")

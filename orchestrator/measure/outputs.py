@@ -20,7 +20,7 @@ BEGIN, END = "output begins", "output ends"
 
 
 @dataclass(frozen=True)
-class Limits:
+class Tolerance:
     """How far a value may be from its baseline's."""
 
     rtol: float | None = None
@@ -57,7 +57,7 @@ def output(
     """
     if not isinstance(name, str) or not name:
         raise TypeError(f"an output's name must be text, not {name!r}; the value comes first")
-    limits = Limits(rtol, atol, check)
+    limits = Tolerance(rtol, atol, check)
     saved = begin(name, check)
     end(name, write(value, name, saved, Writer, limits.rtol, limits.atol).summary())
 

@@ -63,8 +63,8 @@ def time(
         raise ValueError(f'mode must be "call" or "kernel", not {mode!r}')
     if precision <= 0 or max_seconds <= 0 or (warmup or 0) < 0 or (samples is not None and samples < 1):
         raise ValueError("precision, max_seconds and samples must be positive, and warmup at least 0")
-    limits = outputs.Limits(rtol, atol, check)
-    if inputs is None and limits != outputs.Limits():
+    limits = outputs.Tolerance(rtol, atol, check)
+    if inputs is None and limits != outputs.Tolerance():
         raise ValueError("rtol, atol and check are for checking the timed calls, which needs inputs=")
     if inputs is not None and not callable(inputs):
         raise TypeError(
@@ -84,7 +84,10 @@ def time(
 
 
 def calls_of(
-    fn: Callable[..., object], inputs: Callable[[], tuple[Any, ...]] | None, name: str, limits: outputs.Limits
+    fn: Callable[..., object],
+    inputs: Callable[[], tuple[Any, ...]] | None,
+    name: str,
+    limits: outputs.Tolerance,
 ) -> Calls:
     trial = recorder.trial
     if inputs and trial and trial.shared_seed is not None and trial.pid == os.getpid():

@@ -45,7 +45,7 @@ PCIE_LINKS = {
 
 
 @dataclass(frozen=True)
-class Reading:
+class GpuReading:
     """One look at one GPU. What cannot be read is None."""
 
     processes: list[tuple[int, int | None]] | None = None  # NVML's pid, and its bytes
@@ -85,8 +85,8 @@ class Gpu:
     def energy_mj(self) -> int | None:
         return ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
 
-    def read(self) -> Reading:
-        return Reading(
+    def read(self) -> GpuReading:
+        return GpuReading(
             processes=self._working_processes(),
             sm_clock_mhz=ask(pynvml.nvmlDeviceGetClockInfo, self._handle, pynvml.NVML_CLOCK_SM),
             memory_clock_mhz=ask(pynvml.nvmlDeviceGetClockInfo, self._handle, pynvml.NVML_CLOCK_MEM),

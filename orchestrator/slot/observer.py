@@ -65,7 +65,7 @@ class TrialObserver(Observer):
         self, launcher: int, stage: Stage, say: Say, outputs: TrialOutputs, must_end: Callable[[], bool]
     ) -> None:
         """The trial is ended as soon as it `must_end`."""
-        self._is_in_vain = must_end
+        self._must_end = must_end
         self._launcher, self._stage, self._say, self._outputs = launcher, stage, say, outputs
         setup = stage.setup_launcher
         self._launchers = [launcher, setup] if setup else [launcher]
@@ -81,7 +81,7 @@ class TrialObserver(Observer):
         self.host.poll()
         self.memory.poll()
         # It might wait for ever for a set-up or a node that is gone.
-        if self._is_in_vain() or self._stage.has_ended():
+        if self._must_end() or self._stage.has_ended():
             kill_trial(self._launcher)
 
     def returned(self) -> None:

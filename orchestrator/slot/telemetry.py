@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from orchestrator.slot.gpus import POWER_BRAKE, POWER_CAP, THERMAL, Gpu, Occupancy, Reading, has_cuda_open
+from orchestrator.slot.gpus import POWER_BRAKE, POWER_CAP, THERMAL, Gpu, GpuReading, Occupancy, has_cuda_open
 from orchestrator.slot.host import descendants
 
 BUSY_PERCENT = 10
@@ -22,7 +22,7 @@ class Card:
     helps: NVML may list as many processes as we have with CUDA open, and any more are foreign.
     """
 
-    def __init__(self, before: Reading, friends: set[int]) -> None:
+    def __init__(self, before: GpuReading, friends: set[int]) -> None:
         """`friends` are processes of ours outside the trial that are on this GPU, such as the driver."""
         self._friends, self._most_of_ours = friends, 0
         listed = [pid for pid, _ in before.processes or ()]
@@ -30,10 +30,10 @@ class Card:
         self._earlier_count = len(listed)
         self.foreign = len([pid for pid in listed if pid not in friends]) > len(friends - self._earlier)
         self.peak_bytes: int | None = None
-        self.readings: list[Reading] = []
-        self.busy: list[Reading] = []  # those taken while the trial was on the GPU
+        self.readings: list[GpuReading] = []
+        self.busy: list[GpuReading] = []  # those taken while the trial was on the GPU
 
-    def add(self, reading: Reading, ours: set[int]) -> None:
+    def add(self, reading: GpuReading, ours: set[int]) -> None:
         """`ours` are the trial's processes that use a GPU."""
         self.readings.append(reading)
         # NVML lists a process for a moment after it has closed its files, hence the most seen so far.
@@ -132,7 +132,7 @@ class Telemetry:
         own = slice(index * each, (index + 1) * each)
         cards = self._cards[own]
 
-        def over(combine: Any, name: str, readings: list[Reading]) -> float | None:
+        def over(combine: Any, name: str, readings: list[GpuReading]) -> float | None:
             values = [value for reading in readings if (value := getattr(reading, name)) is not None]
             return float(combine(values)) if values else None
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from orchestrator import measure
 from orchestrator.measure.calls import FreshCalls
 from orchestrator.measure.checked_calls import CallLog
-from orchestrator.measure.outputs import Limits
+from orchestrator.measure.outputs import Tolerance
 from orchestrator.outputs.calls import CHECKED
 
 
@@ -70,7 +70,7 @@ def checked_places(count):
     def make():
         return (np.random.randint(2**31),)
 
-    log, drawn = CallLog("time", "make", 1, Limits()), []
+    log, drawn = CallLog("time", "make", 1, Tolerance()), []
     calls = FreshCalls(drawn.append, make, log)
     calls.check_among(count)
     for _ in range(count):

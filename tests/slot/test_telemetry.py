@@ -2,14 +2,14 @@
 
 import pytest
 
-from orchestrator.slot.gpus import POWER_CAP, THERMAL, Reading
+from orchestrator.slot.gpus import POWER_CAP, THERMAL, GpuReading
 from orchestrator.slot.telemetry import Card
 
 OURS = {10}
 
 
 def listing(*pids, throttle=0):
-    return Reading([(pid, 2**30) for pid in pids], throttle=throttle)
+    return GpuReading([(pid, 2**30) for pid in pids], throttle=throttle)
 
 
 @pytest.mark.parametrize(
