@@ -72,3 +72,8 @@ class Conclusion:
     def standings(self) -> list[GroupOutcome]:
         """The standings that answer the question, in which each config appears once."""
         return [self.overall] if self.overall else self.workloads
+
+    @property
+    def winners(self) -> list[ConfigResult]:
+        """The winner of each workload that has one."""
+        return [one.winner for one in self.workloads or self.standings if one.winner]

@@ -75,6 +75,13 @@ class Run:
         """Return the best config, followed by its ties. If the sweep has `each`, that for every workload."""
         return as_rows(conclude.best(self._data, self._data.objective(minimize, maximize), where))
 
+    def winners(self, where: str | None = None) -> list[Row]:
+        """Return the row of each workload's winner, without its ties. A workload with no winner has none."""
+        conclusion = self.conclusion(where)
+        if conclusion.problem:
+            raise BadInput(conclusion.problem)
+        return as_rows(conclusion.winners)
+
     def pareto(
         self, where: str | None = None, *, minimize: Sequence[str] = (), maximize: Sequence[str] = ()
     ) -> list[Row]:

@@ -24,10 +24,13 @@ def main(argv: Sequence[str]) -> int:
     for flag in ("--minimize", "--maximize"):
         text = "rank by this metric; several give the Pareto front"
         parser.add_argument(flag, metavar="METRIC", action="append", default=[], help=text)
+    parser.add_argument("--winners", action="store_true", help="only the winner of each workload")
     parser.add_argument("--watch", action="store_true", help="follow the sweep until it ends")
     add_format(parser)
     given = parser.read(argv)
     given.where = given.where and joined(given.where)
+    if given.winners and len(given.minimize + given.maximize) > 1:
+        raise BadInput("--winners ranks by one metric; without it, several give the Pareto front")
     try:
         if given.watch:
             follow(given)
@@ -76,11 +79,16 @@ def show(given: argparse.Namespace) -> int:
     conclusion = conclude(run_data, goals[0] if len(goals) == 1 else None, where)
     if given.format:
         warning = f"These results are provisional. {running.state(driver)}" if is_provisional else None
-        write_for_a_program(formats.render(run_data, given.format, goals, where, conclusion, warning))
+        write_for_a_program(
+            formats.render(run_data, given.format, goals, where, conclusion, warning, given.winners)
+        )
         if warning:
             say(console(stderr=True), warning)
     else:
-        results.details(out, run_data, goals, where)
+        if given.winners:
+            results.winners(out, run_data, conclusion, goals)
+        else:
+            results.details(out, run_data, goals, where)
         results.answer(out, run_data, conclusion, is_provisional=is_provisional)
         if is_provisional:
             out.print()

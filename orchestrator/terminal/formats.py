@@ -24,9 +24,10 @@ def render(
     where: str | None,
     conclusion: Conclusion,
     warning: str | None = None,
+    only_winners: bool = False,
 ) -> str:
     """`warning` leads a comment: that the sweep fails a check, or has not finished."""
-    shown = chosen(run_data, goals, where)
+    shown = conclusion.winners if only_winners else chosen(run_data, goals, where)
     rows = [dict(result.values) for result in shown]
     if kind == "json":
         return formats.as_json(rows)

@@ -73,9 +73,20 @@ def details(
     failures(out, run_data, results, MOST_CAUSES if limit else None)
     if run_data.summary and not where:
         say(out, f"\n{run_data.summary}")
-    if notes := caveats(run_data):
+    notes(out, run_data)
+
+
+def winners(out: Console, run_data: RunData, conclusion: Conclusion, goals: Sequence[Objective]) -> None:
+    """Print the winners' rows, in place of `details`."""
+    heading(out, run_data)
+    print_table(out, columns.config_columns(run_data, conclusion.winners, lead_metrics(run_data, goals)))
+    notes(out, run_data)
+
+
+def notes(out: Console, run_data: RunData) -> None:
+    if found := caveats(run_data):
         out.print()
-        for note in notes:
+        for note in found:
             say_wrapped(out, f"Note: {note}", "yellow")
 
 
