@@ -179,4 +179,4 @@ def test_a_servers_client_may_write_results(tmp_path):
         "output_throughput",
         9.5,
     )
-    assert one.columns["trial__process"] == other.columns["trial__process"]
+    assert one.columns["trial__process"] != other.columns["trial__process"]  # as it has no reset

@@ -118,8 +118,8 @@ def test_a_rewrite_is_seen_and_an_append_is_not(tmp_path):
     watch = FolderWatch(str(tmp_path))
     (tmp_path / "log").write_text("old and more")
     (tmp_path / "result").write_text(json.dumps({"new": 1}))
-    (tmp_path / "binary").touch()
-    assert set(watch.written()) == {"result", "binary"}
+    (tmp_path / "binary").write_text("new")
+    assert set(watch.finish()) == {"result", "binary"}
 
 
 @pytest.mark.parametrize(
