@@ -306,3 +306,20 @@ def test_on_a_gpu(tmp_path, library):
             }
         )
         assert rows["base"]["gpu__framework_peak_gb"] < 2.25
+
+
+@pytest.mark.parametrize("library", ["np", "torch"])
+def test_a_freed_answer_is_of_no_use_even_if_the_inputs_are_constant(tmp_path, library):
+    body = f"""
+        import torch
+
+        x = {library}.asarray(np.random.rand(int(SIZE)))
+        answers = [2 * x for _ in range(4)]
+        del answers
+        call = {library}.empty_like if way == "idle" else lambda x: 2 * x
+        ms = measure.time(call, inputs=lambda: (x,), samples=1)
+    """
+    for size in ("16", "5e3", "1e6"):
+        (tmp_path / size).mkdir()
+        rows = judged(tmp_path / size, body.replace("SIZE", size), "base idle", preload=["torch"])
+        expect(rows, idle="wrong: result[")
