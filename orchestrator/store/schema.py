@@ -68,4 +68,6 @@ def load(kind: type[Stored], data: Any) -> Stored:
 def dump(value: Any) -> bytes:
     """Return one line of JSON. Python's own encoder writes it, since that keeps NaN and infinity."""
     data = adapter(type(value)).dump_python(value, warnings=False)
+    if isinstance(value, JournalLine):  # so that its keys say what kind of line it is
+        data = {key: part for key, part in data.items() if part}
     return json.dumps(data, separators=(",", ":"), default=list).encode()

@@ -116,7 +116,7 @@ def test_a_half_done_sweep_of_format_2_resumes(kind, tmp_path):
         subprocess.run(["sh", "make_repository.sh"], cwd=sweeps, check=True)
     out = shutil.copytree(FORMAT_2 / f"{kind}-halfway", sweeps / "out")
     arguments = shlex.split((sweeps / f"{kind}.args").read_text())
-    arguments += ["--decimal", "point"] * (kind == "typed")  # the changelog's step for its 1,500
+    arguments += ["--decimal", "point", "--take", "last"] * (kind == "typed")  # as the changelog says
     rows = resume(out, arguments, status=1 if kind == "outputs" else 0)
 
     columns = ["status", "git__commit", "case__name", "given"]
