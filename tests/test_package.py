@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -89,9 +88,6 @@ def test_the_base_install_with_the_oldest_ray(python, wheel, repository, tmp_pat
         assert "Would run" in done.stdout, done.stderr
 
     search = ["cmd", "sleep {seconds}", "seconds=0.1,0.3", "--search", "2", "--dry-run", "--out", "new"]
-    advice = shlex.split(raysweep(*search).stderr.partition("needs Optuna: ")[2])
-    assert advice[-1].startswith(f"raysweep[search] @ git+{repository.as_uri()}@")
-    subprocess.run([find_uv_bin(), *advice[1:]], check=True)
     assert raysweep(*search).returncode == 0
     shutil.rmtree(tmp_path / "env")
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from orchestrator.errors import BadInput, unknown
 
 MOST_CONFIGS = 1_000_000
-MOST_SEARCHED = 10_000  # Optuna's time for a suggestion grows with the number before it
+MOST_SEARCHED = 10_000  # the plan is written again for each one
 ADAPTIVE = {"max_repeats", "budget", "precision", "best"}
 HOW_TRIALS_RUN = {"quick", "timeout", "max_parallel", "build", "fixed", "packages", "address", "forward_env"}
 HOW_TRIALS_RUN |= {"cold", "keep_contaminated"}  # run.json keeps these, for `explain`
@@ -35,7 +35,7 @@ class Options:
     quick: bool = switch("run the study's small preset, 3 repeats of each config")
     dry_run: bool = switch("print the plan and run nothing")
     sample: int | None = option(None, "N", "run N random configs of the grid", ge=1, le=MOST_CONFIGS)
-    search: int | None = option(None, "N", "run N configs, chosen by Optuna", ge=1, le=MOST_SEARCHED)
+    search: int | None = option(None, "N", "run up to N configs, chosen by a model", ge=1, le=MOST_SEARCHED)
     seed: int = option(0, "N", "seed of --sample and --search", ge=0, lt=2**32)
     repeats: int | None = option(None, "N", "exactly N processes per config (default: as needed)", ge=1)
     max_repeats: int = option(20, "N", "cap on adaptive repeats", ge=3)

@@ -4,7 +4,7 @@ A point makes each of the grid's choices: a row of each axis or paired axes, and
 """
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -72,6 +72,21 @@ def config_at(grid: Grid, point: Point, path: str = "g") -> Config | None:
             return None
         merged |= piece
     return merged
+
+
+def near(point: Point, among: Mapping[str, Choice], rng: random.Random) -> Point:
+    """Return the point with one or two choices changed. An ordered one moves by a step of any scale."""
+    # Another part of a sum has choices that the point has not made.
+    moved = {path: point[path] if path in point else rng.randrange(among[path].size) for path in among}
+    paths = [path for path in among if among[path].size > 1]
+    for path in rng.choices(paths, k=rng.randint(1, 2)):
+        size = among[path].size
+        if among[path].ordered:
+            step = rng.choice([-1, 1]) * int(size ** rng.random())
+            moved[path] = min(max(moved[path] + step, 0), size - 1)
+        else:
+            moved[path] = rng.randrange(size)
+    return moved
 
 
 def shuffled(grid: Grid, seed: int) -> Iterator[Point]:

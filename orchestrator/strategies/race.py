@@ -3,15 +3,20 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from orchestrator.analysis.conclusion import Conclusion
+from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.model.config import grouped
 from orchestrator.model.plan import Plan
+from orchestrator.model.status import Status
 from orchestrator.model.trial import TrialSpec
 from orchestrator.plan.expand import Expansion, require_objective
 from orchestrator.strategies.strategy import Strategy
 
 
 class RaceStrategy(Strategy):
+    forgives_failures = True
+
     def check_options(self) -> None:
         super().check_options()
         if self.options.fail_if_slower:
@@ -36,6 +41,19 @@ class RaceStrategy(Strategy):
                 if not state.halted(key):
                     specs += [TrialSpec(key, n) for n in repeats if n not in state.counted(key)]
         return list(dict.fromkeys(specs))
+
+    def has_answered(self, run_data: RunData, conclusion: Conclusion) -> bool:
+        """Broken configs are only rows, unless they leave a workload with no winner."""
+        plan, results = run_data.plan, run_data.results
+        # A process that fails may name no case, so it counts against its config's workload as a whole.
+        named = [one for one in results if all(one.config[axis] is not None for axis in plan.apart)]
+        workloads = [
+            *grouped(named, lambda one: plan.rivalry_of(one.key)).values(),
+            *grouped(results, lambda one: plan.values_of(one.key, plan.question.each or [])).values(),
+        ]
+        broken = [own for own in workloads if any(one.status.is_broken for one in own)]
+        have_winners = all(any(one.status is Status.OK and not one.unmet for one in own) for own in broken)
+        return have_winners and super().has_answered(run_data, conclusion)
 
 
 def raced(plan: Plan) -> Plan:

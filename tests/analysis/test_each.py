@@ -25,7 +25,7 @@ from orchestrator.plan.options import Options
 from orchestrator.report.figures import figures
 from orchestrator.results.summary import config_results
 from orchestrator.store.folder import Folder
-from orchestrator.strategies.search import within_workload
+from orchestrator.strategies.search.scores import Score, merits
 from tests.kit import folder_with, raysweep, trial_of, write_sweep
 from tests.report.kit import finished
 
@@ -126,8 +126,8 @@ def test_a_race_crowns_the_best_of_each_workload(each, baseline, seed):
 
 
 def test_a_search_scores_a_config_against_its_own_workload():
-    small, large = [1.0, 3.0], [100.0, 300.0]
-    assert within_workload(50.0, large) < 0 < within_workload(4.0, small)
+    small, large = ({"a": Score(size, 0), "b": Score(4 * size, 0)} for size in (1, 100))
+    assert merits(small) == merits(large) == {"a": 1, "b": 0.25}
 
 
 def raced(path, limit, mem=lambda row: {"cost": row["mem"]}):

@@ -25,7 +25,7 @@ from orchestrator.results.cases import CaseView, by_case, failed_processes
 from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
-from orchestrator.strategies.search import score
+from orchestrator.strategies.search.scores import scores
 from orchestrator.subjects.command.result_file import Results
 from orchestrator.subjects.command.subject import Command
 from tests.kit import state_with, trial_of
@@ -223,7 +223,9 @@ def test_what_holds_for_a_process_holds_for_its_cases():
     assert built.results["status"].to_pylist() == ["ok", "wrong"] * 2
     assert built.trials["trial__process"].to_pylist() == [old.id, old.id, "server", "server"]
     assert [trial.id for trial in failed_processes(state)] == [new.id]
-    assert [score(by_case(state), key) for key in plan.configs] == [pytest.approx(2), float("inf")]
+    view = CaseView(state)
+    found = scores(view.current(), {key: view.keys_of(key) for key in plan.configs})
+    assert [score.value for score in found.values()] == [pytest.approx(2), float("inf")]
 
 
 STEP = st.tuples(

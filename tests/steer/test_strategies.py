@@ -133,3 +133,69 @@ def test_a_resumed_search_catches_up_on_a_new_workload(tmp_path):
         searched(["s", "l"], 8, earlier)
     plan = searched(["s", "l"], 16, earlier)
     assert Counter(config["shape"] for config in plan.configs.values()) == {"s": 8, "l": 8}
+
+
+def tried(path, configs, ms, count, **question):
+    job = job_of(sweep_of(path, configs, **question), search=count, repeats=1)
+    return list(ended(job, ms).plan.configs.values())
+
+
+@pytest.mark.parametrize(("values", "limit"), [(200, 40), (4000, 12)], ids=["some meet it", "few do"])
+def test_a_search_ends_at_the_edge_of_what_it_requires(tmp_path, values, limit):
+    configs = grid(n=range(1, values + 1))
+    found = tried(
+        tmp_path, configs, lambda config: 1000 / config["n"], 40, require=f"ms>={1000 / limit - 0.01}"
+    )
+    assert 0.9 * limit <= max(config["n"] for config in found if config["n"] <= limit)
+
+
+def test_a_search_learns_where_configs_fail(tmp_path):
+    def ms(config):
+        return 100 + abs(config["b"] - 70) * 5 + config["a"] if config["a"] < 30 else None
+
+    found = tried(tmp_path, KNOBS, ms, 50)
+    assert sum(ms(config) is None for config in found[20:]) < 12  # at random, 21 would
+    assert min(filter(None, map(ms, found))) < 110
+
+
+def test_a_search_stops_early_only_if_the_space_is_flat(tmp_path):
+    def ms(config):
+        return 100 + (config["a"] * 31 + config["b"] * 17) % 10 / 10
+
+    assert len(tried(tmp_path, KNOBS, ms, 50)) == 30
+    assert len(tried(tmp_path, KNOBS, lambda config: ms(config) - 99, 50)) == 50
+    job = job_of(sweep_of(tmp_path, KNOBS), search=50, repeats=1, tolerance=0)
+    assert len(ended(job, ms).plan.configs) == 50
+
+
+def test_a_search_nears_the_best_of_a_billion_with_text_a_sum_and_a_filter(tmp_path):
+    knobs = grid(**dict.fromkeys("abcdefgh", range(10)), layout=list("vwxyz"))
+    configs = (grid(way=["slow"]) * knobs + grid(way=["fast"]) * knobs).where(lambda c: c["a"] != c["b"])
+    assert configs.size() == 10**9
+
+    def ms(config):
+        away = sum(abs(config[axis] - best) for axis, best in zip("abcde", (3, 3, 7, 1, 5), strict=True))
+        return 10 + away + 5 * (config["way"] == "slow") + 5 * (config["layout"] != "y")
+
+    found = tried(tmp_path, configs, ms, 90)
+    assert len(found) == 90 and all(config["a"] != config["b"] for config in found)
+    assert min(map(ms, found)) <= 14  # the best is 11
+
+
+def test_workloads_learn_from_each_other(tmp_path):
+    def distance(config):
+        return abs(config["a"] - 30) + abs(config["b"] - 70)
+
+    configs = grid(shape=list("stuvwxyz")) * KNOBS
+    found = tried(tmp_path, configs, lambda c: ord(c["shape"]) * (30 + distance(c)), 80, each=["shape"])
+    for shape in "stuvwxyz":  # with ten configs each
+        assert min(distance(config) for config in found if config["shape"] == shape) <= 10
+
+
+@pytest.mark.parametrize("options", [{"best": True}, {"search": 6}], ids=["race", "search"])
+@pytest.mark.parametrize(("failing", "status"), [({"s0", "l1"}, 0), ({"l0", "l1", "l2"}, 1)])
+def test_failed_configs_are_only_rows_if_every_workload_has_a_winner(tmp_path, options, failing, status):
+    job = job_of(sweep_of(tmp_path, grid(shape=["s", "l"], n=range(3)), each=["shape"]), **options)
+    run_data = results_of(ended(job, lambda c: None if f"{c['shape']}{c['n']}" in failing else 1 + c["n"]))
+    assert sum(result.status.is_broken for result in run_data.results) == len(failing)
+    assert exit_status(run_data, conclude(run_data), job.options) == status

@@ -1,0 +1,1 @@
+"""`--search`: a model of the results so far chooses the next config."""

@@ -1,0 +1,122 @@
+"""`Chooser`: the most promising config of a workload, in a time that does not grow with the grid."""
+
+import random
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from orchestrator.errors import BadInput
+from orchestrator.plan import points
+from orchestrator.plan.expand import Drawn, Expansion
+from orchestrator.strategies.search.model import Array, Features, GaussianProcess
+
+FEWEST_RESULTS = 4  # with fewer, the choice is random
+MOST_MODELLED, MOST_FITTED = 240, 120  # results. Beyond that: the best, the latest, and a random part
+MOST_PAIRS = 400_000  # of a result and a candidate, in one choice
+LEADERS = 4  # the best configs, whose surroundings are always among the candidates
+NEIGHBOURS = 100  # tried for each choice, if the survey is only a part of the grid
+
+
+class Chooser:
+    def __init__(
+        self,
+        expansion: Expansion,
+        survey: Mapping[str, Drawn],
+        workloads: Mapping[str, Sequence[str]],
+        is_whole: bool,
+    ) -> None:
+        """`survey` has configs in random order, and `workloads` their keys. It may be the whole grid."""
+        self._expansion, self._survey, self._is_whole = expansion, survey, is_whole
+        self._choices = points.choices(expansion.grid)
+        self._features = Features([one.config for one in survey.values()])
+        self._keys = {name: list(keys) for name, keys in workloads.items()}
+        self._rows = {
+            name: self._features.of([survey[key].config for key in keys]) for name, keys in workloads.items()
+        }
+        self._places = {key: (name, n) for name, keys in workloads.items() for n, key in enumerate(keys)}
+        self._is_free = {name: np.ones(len(keys), bool) for name, keys in workloads.items()}
+        self._promise = {name: np.zeros(len(keys)) for name, keys in workloads.items()}  # when last weighed
+        self._taken: dict[str, tuple[Drawn, Array]] = {}
+        self._model = GaussianProcess(next(iter(self._rows.values())).shape[1], self._features.labels)
+        self._fit_at = 0  # so many results
+        self._rng = np.random.default_rng(expansion.options.seed)
+        self._random = random.Random(expansion.options.seed)
+
+    def take(self, key: str, drawn: Drawn) -> None:
+        """Never offer this config again."""
+        self._taken[key] = drawn, self._features.of([drawn.config])[0]
+        if key in self._places:
+            workload, place = self._places[key]
+            self._is_free[workload][place] = False
+
+    def ranked(
+        self, workload: str, own: Collection[str], merits: Mapping[str, float], running: Sequence[str]
+    ) -> Iterator[tuple[str, Drawn]]:
+        """Yield configs that are not taken, the best bet first. Some may be of another workload.
+
+        `merits` are those of every workload, and `own` are the keys of this one's among them.
+        """
+        free, keys = np.flatnonzero(self._is_free[workload]), self._keys[workload]
+        if len(merits) >= FEWEST_RESULTS and len(set(merits.values())) > 1:
+            yield from self._by_improvement(workload, free, own, merits, running[-MOST_MODELLED // 2 :])
+        for place in free:
+            if self._is_free[workload][place]:
+                yield keys[place], self._survey[keys[place]]
+
+    def _by_improvement(
+        self,
+        workload: str,
+        free: Array,
+        own: Collection[str],
+        merits: Mapping[str, float],
+        running: Sequence[str],
+    ) -> Iterator[tuple[str, Drawn]]:
+        values = np.array(list(merits.values()))
+        standard = dict(zip(merits, (values - values.mean()) / values.std(), strict=True))
+        leaders = sorted(own or merits, key=merits.__getitem__, reverse=True)[:LEADERS]
+        if len(merits) >= self._fit_at:
+            self._model.fit(*self._at_most(MOST_FITTED, standard, leaders))
+            self._fit_at = len(merits) + 1 + len(merits) // 10
+        tried, results = self._at_most(MOST_MODELLED, standard, leaders)
+        places = self._shortlist(workload, free, leaders, MOST_PAIRS // (len(tried) + len(running)))
+        near = [] if self._is_whole else list(self._neighbours(leaders).items())
+        rows = np.vstack([self._rows[workload][places], self._features.of([one.config for _, one in near])])
+        gains = self._model.improvements(rows, tried, results, self._rows_of(running), standard[leaders[0]])
+        self._promise[workload][places] = gains[: len(places)]
+        for number in np.argsort(-gains, kind="stable"):
+            if number >= len(places):
+                yield near[number - len(places)]
+            else:
+                key = self._keys[workload][places[number]]
+                yield key, self._survey[key]
+
+    def _rows_of(self, keys: Sequence[str]) -> Array:
+        return np.array([self._taken[key][1] for key in keys]) if keys else self._features.of([])
+
+    def _at_most(self, count: int, merits: Mapping[str, float], leaders: list[str]) -> tuple[Array, Array]:
+        """Return the features and the merits of so many results."""
+        keys = list(merits)
+        if len(keys) > count:
+            best = sorted(keys, key=merits.__getitem__)[-count // 3 :]
+            wanted = [*leaders, *best, *keys[-count // 3 :], *self._random.sample(keys, count)]
+            keys = list(dict.fromkeys(wanted))[:count]
+        return self._rows_of(keys), np.array([merits[key] for key in keys])
+
+    def _shortlist(self, workload: str, free: Array, leaders: list[str], count: int) -> Array:
+        """Return up to so many of the free places: near a leader, promising before, or at random."""
+        if len(free) <= count:
+            return free
+        away = self._model.distances(self._rows_of(leaders), self._rows[workload]).min(axis=0)
+        orders = (away[free], -self._promise[workload][free], self._rng.random(len(free)))
+        return np.unique([free[np.argpartition(order, count // 3)[: count // 3]] for order in orders])
+
+    def _neighbours(self, leaders: list[str]) -> dict[str, Drawn]:
+        found = {}
+        for _ in range(NEIGHBOURS):
+            start = self._taken[self._random.choice(leaders)][0].point
+            point = points.near(start, self._choices, self._random)
+            with suppress(BadInput):  # the task refuses it, which must not end a sweep that is under way
+                if (config := self._expansion.at(point)) is not None:
+                    found[self._expansion.key(config)] = Drawn(point, config)
+        return {key: drawn for key, drawn in found.items() if key not in self._taken}
