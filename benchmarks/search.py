@@ -15,6 +15,7 @@ import time
 from collections import deque
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import NamedTuple
 
 from benchmarks.simulated_sweeps import h100_noise
 from orchestrator import Sweep, zipped
@@ -30,6 +31,12 @@ from orchestrator.subjects.command.subject import Command
 SPACES = ["pnpoly_rtx3090", "dedispersion_mi250x", "convolution_mi250x", "gemm_rtx3090", "convolution_a100"]
 SHAPES, FLAT = "matmul_h200", "dedispersion_a100"
 MOST, GOOD = 300, 0.95
+
+
+class Searched(NamedTuple):
+    count: int  # the configs tried
+    needed: dict[str | None, float]  # by shape: its own until a good one. Infinite if none was
+    share: float  # of the best speed, in the worst shape
 
 
 class Measured:
@@ -48,14 +55,10 @@ class Measured:
         command = Command(" ".join(["echo", *(f"{{{a}}}" for a in self.axes)]), metrics={"ms": r"(\d+)"})
         each = ["shape"] if "shape" in self.axes else None
         self.sweep = Sweep(command, zipped(**columns), minimize="ms", each=each)
-        self.needed: dict[str | None, int] = {}  # each shape's configs until a good one, in the last search
         self.suggestions_s: list[float] = []  # CPU time
 
-    def search(self, seed: int, in_flight: int, to_the_end: bool = False) -> tuple[float, float]:
-        """Return the configs tried until every shape had a good one, and the worst shape's share of its best.
-
-        The count is infinite if the search ended first, unless it is `to_the_end`.
-        """
+    def search(self, seed: int, in_flight: int, to_the_end: bool = False) -> Searched:
+        """Search until every shape has had a good config, or `to_the_end`."""
         options = Options.checked(search=MOST, seed=seed, repeats=1)
         strategy, sweep = strategy_of(options), self.sweep
         plan = first_plan(sweep, subject_of(sweep, options), strategy, "", secrets_of(sweep, options))
@@ -63,7 +66,7 @@ class Measured:
         strategy.start(state)
         noise = [value for kind in h100_noise() for block in kind for value in block]
         waiting, shares, count = deque(plan.configs), dict.fromkeys(self.best, 0.0), 0
-        self.needed = dict.fromkeys(self.best, 0)
+        own = dict.fromkeys(self.best, 0)
         while to_the_end or min(shares.values()) < GOOD:
             while len(waiting) < in_flight and strategy.configs_left():
                 began = time.process_time()
@@ -72,23 +75,27 @@ class Measured:
                     state.plan = grown
                     waiting.append(next(reversed(grown.configs)))
             if not waiting:
-                return count if to_the_end else math.inf, min(shares.values())
+                break
             key, count = waiting.popleft(), count + 1
             config = state.plan.configs[key]
             ms, shape = self.ms[tuple(config[axis] for axis in self.axes)], config.get("shape")
-            self.needed[shape] += shares[shape] < GOOD
+            own[shape] += shares[shape] < GOOD
             shares[shape] = max(shares[shape], self.best[shape] / ms)
             metrics = {"ms": ms * math.exp(rng.choice(noise))} if ms < math.inf else {}
             state.add(
                 Trial(key, key, config, 0, key, Status.OK if metrics else Status.ERROR, metrics=metrics)
             )
-        return count, min(shares.values())
+        needed = {shape: own[shape] if shares[shape] >= GOOD else math.inf for shape in own}
+        return Searched(count, needed, min(shares.values()))
 
 
 def spaces(folder: Path, seeds: range, flights: list[int]) -> None:
     measured = {name: Measured(folder, name) for name in SPACES}
     for in_flight in flights:
-        counts = {name: [one.search(seed, in_flight)[0] for seed in seeds] for name, one in measured.items()}
+        counts = {
+            name: [one.search(seed, in_flight).needed[None] for seed in seeds]
+            for name, one in measured.items()
+        }
         medians = {name: median(own) for name, own in counts.items()}
         arrived = sum(count <= MOST for own in counts.values() for count in own)
         print(f"{in_flight} in flight: medians {medians}")
@@ -99,17 +106,17 @@ def spaces(folder: Path, seeds: range, flights: list[int]) -> None:
 def shapes(folder: Path, seeds: range, flights: list[int]) -> None:
     measured = Measured(folder, SHAPES)
     for in_flight in flights:
-        totals, sums = [], []
-        for seed in seeds:
-            totals.append(measured.search(seed, in_flight)[0])
-            sums.append(sum(measured.needed.values()) if totals[-1] <= MOST else math.inf)
-        print(f"four shapes, {in_flight} in flight: all have a good config after {sorted(totals)}")
-        print(f"  each counted until its own: median {median(sums)} (target: 120) of {sorted(sums)}")
+        needed = [measured.search(seed, in_flight).needed for seed in seeds]
+        medians = {shape: median(own[shape] for own in needed) for shape in measured.best}
+        print(f"four shapes, {in_flight} in flight: medians {medians}")
+        print(f"  in all {sum(medians.values())} (target: 120)", flush=True)
 
 
 def flat(folder: Path, seeds: range, flights: list[int]) -> None:
     measured = Measured(folder, FLAT)
-    counts, shares = zip(*(measured.search(seed, flights[0], to_the_end=True) for seed in seeds), strict=True)
+    counts, _, shares = zip(
+        *(measured.search(seed, flights[0], to_the_end=True) for seed in seeds), strict=True
+    )
     print(f"flat: stops after {sorted(counts)}, with at least {min(shares):.1%} of the best speed")
 
 
