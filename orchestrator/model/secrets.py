@@ -62,7 +62,8 @@ def named_values(text: str) -> Iterator[tuple[str, str]]:
 
 def may_be_secret(value: str) -> bool:
     """Short values, numbers, other flags, placeholders and the paths of files are none."""
-    is_stand_in = re.fullmatch(r"--.*|\$?\{[^{}]*\}|\$\w+|\*+", value) or ALIAS.fullmatch(value)
+    is_stand_in = re.fullmatch(r"--.*|\$?\{[^{}]*\}|\$\w+|\*+|\[?secret:(\d+|[A-Z_\d]+)\]?\.?", value)
+    is_stand_in = is_stand_in or ALIAS.fullmatch(value)
     is_file = value.startswith(("/", "./", "~/")) and os.path.exists(os.path.expanduser(value))
     return len(value) >= SHORTEST and number_of(value) is None and not is_stand_in and not is_file
 

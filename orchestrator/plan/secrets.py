@@ -26,7 +26,7 @@ from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.grid import values_of
 from orchestrator.plan.options import Options
 
-SURELY = re.compile(rf"{ALWAYS.pattern}|token$|access.?key")
+SURELY = re.compile(rf"{ALWAYS.pattern}|token$|(access|api).?key")
 
 
 class SweepSecrets:
