@@ -34,7 +34,7 @@ MOST, GOOD = 300, 0.95
 
 
 class Searched(NamedTuple):
-    count: int  # the configs tried
+    tried: int  # configs
     needed: dict[str | None, float]  # by shape: its own until a good one. Infinite if none was
     share: float  # of the best speed, in the worst shape
 
