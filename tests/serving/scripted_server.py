@@ -13,7 +13,7 @@ import selectors
 import time
 from contextlib import suppress
 
-TEMPLATE_TOKENS = 7
+TEMPLATE_TOKENS, IMAGE_WORDS = 7, 64
 
 
 def arguments():
@@ -135,7 +135,7 @@ class Server:
             writer.write(b"0\r\n\r\n")
 
     def usage(self, request, tokens):
-        text = request.get("prompt") or " ".join(str(m["content"]) for m in request["messages"])
+        text = request.get("prompt") or " ".join(words_of(m["content"]) for m in request["messages"])
         length = len(text.split()) * self.script.tokens_per_word + TEMPLATE_TOKENS * ("messages" in request)
         cached = length if text in self.cache else 0
         self.cache.add(text)
@@ -160,6 +160,12 @@ class Server:
     def event(self, data):
         payload = b"data: " + data.encode() + self.end_of_event
         return b"%x\r\n%s\r\n" % (len(payload), payload)
+
+
+def words_of(content):
+    if isinstance(content, str):
+        return content
+    return " ".join(part.get("text") or "pixels " * IMAGE_WORDS for part in content)
 
 
 def reply(writer, status, value):

@@ -6,8 +6,10 @@ import os
 import signal
 import threading
 import time
+from urllib.request import urlopen
 
 import pytest
+from PIL import Image
 
 from orchestrator.model.serving import METRICS
 from orchestrator.subjects.served.load.arrivals import poisson_arrivals
@@ -101,6 +103,16 @@ def test_a_shared_prefix_and_more_fields(server):
     assert {len(words) for words in prompts} == {50}
     sent = scripted.seen()[-1]["body"]
     assert (sent["model"], sent["temperature"], "ignore_eos" in sent) == ("m", 0, False)
+
+
+def test_each_request_has_images_of_its_own_on_top_of_its_text(server):
+    scripted = server()
+    metrics = scripted.run(concurrency=4, input_tokens=40, images={"count": 2, "width": 96, "height": 33})
+    assert metrics["mean_input_tokens"] == 40 + 2 * 64 and "tokens" not in scripted.warnings
+    urls = [part["image_url"]["url"] for parts in scripted.prompts()[-19:] for part in parts[:2]]
+    assert len(set(urls)) == 2 * 19
+    with urlopen(urls[0]) as data:
+        assert Image.open(data).size == (96, 33)
 
 
 def test_prompts_from_a_file(server, tmp_path):

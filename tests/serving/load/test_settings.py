@@ -30,6 +30,8 @@ def test_axes_are_filled_with_their_types():
         ({"rate": float("inf")}, "rate must be"),
         ({"rate": 1, "api": "Chat"}, "chat or completions"),
         ({"rate": 1, "prompts": "a.txt", "input_tokens": 5}, "either prompts or input_tokens"),
+        ({"rate": 1, "images": 1, "api": "completions"}, "images need api: chat"),
+        ({"rate": 1, "images": {"size": 3}}, "count, width and height"),
         ({"rate": 1, "shared_prefix": 128}, "below input_tokens"),
         ({"rate": 1, "body": {"max_tokens": 5}}, "set output_tokens instead"),
         ({"rate": 1, "body": {"a": {1}}}, "cannot be sent as JSON"),

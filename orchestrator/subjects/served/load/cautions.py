@@ -74,7 +74,11 @@ def wrong_lengths(load: Load, traffic: Traffic) -> Iterator[str]:
         )
     if wanted := load.prompt_length:
         measured = fmean(request.input_tokens or 0 for request in good)
-        if abs(measured - wanted) > max(1, LENGTH_SHARE * wanted):
+        slack = max(1, LENGTH_SHARE * wanted)
+        if load.pictures.count:
+            if measured <= wanted + slack:
+                yield "the server counted few tokens or none for the images, so it may have left them out"
+        elif abs(measured - wanted) > slack:
             yield (
                 f"the prompts could not be given {wanted} tokens, as when a chat template alone is longer: "
                 "see mean_input_tokens"

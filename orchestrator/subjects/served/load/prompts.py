@@ -3,9 +3,11 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from orchestrator.subjects.served.load.images import image_parts
 from orchestrator.subjects.served.load.prompt_file import Entry, Messages
+from orchestrator.subjects.served.load.settings import Images
 
 TAG_WORDS = 3
 MOST_PROMPTS = 5
@@ -87,6 +89,23 @@ class FilePrompts(Prompts):
         tagged = tag + text if isinstance(text, str) else [{"type": "text", "text": tag}, *text]
         own_words = len(text.split()) if isinstance(text, str) else 0
         return Prompt([{**first, "content": tagged}, *others], own_words, entry.output_tokens)
+
+
+class WithImages(Prompts):
+    """Other prompts, with images of their own before the text of their last message."""
+
+    def __init__(self, seed: int, prompts: Prompts, images: Images) -> None:
+        super().__init__(seed)
+        self._prompts, self._images = prompts, images
+
+    def get(self, series: int, index: int) -> Prompt:
+        prompt = self._prompts.get(series, index)
+        content = prompt.content
+        *earlier, last = [{"role": "user", "content": content}] if isinstance(content, str) else content
+        text = last.get("content") or []
+        parts = image_parts(self._images, f"{self._seed} {series} {index} images")
+        parts += [{"type": "text", "text": text}] if isinstance(text, str) else text
+        return replace(prompt, content=[*earlier, {**last, "content": parts}])
 
 
 def calibrate(wanted: int, count_tokens: Callable[[int], int]) -> tuple[int, float]:

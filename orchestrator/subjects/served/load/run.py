@@ -19,7 +19,13 @@ from orchestrator.subjects.served.load.metrics import (
     shares,
     summarize,
 )
-from orchestrator.subjects.served.load.prompts import FilePrompts, Prompts, RandomPrompts, calibrate
+from orchestrator.subjects.served.load.prompts import (
+    FilePrompts,
+    Prompts,
+    RandomPrompts,
+    WithImages,
+    calibrate,
+)
 from orchestrator.subjects.served.load.protocol import Payload, payload
 from orchestrator.subjects.served.load.request import IsDecided, Request, Traffic
 from orchestrator.subjects.served.load.search import (
@@ -76,6 +82,8 @@ class LoadRunner:
         self._prompts = (
             FilePrompts(seed, entries, bool(load.shared_prefix)) if entries else self._calibrated()
         )
+        if load.pictures.count:  # the text's length is found without them
+            self._prompts, self._lone = WithImages(seed, self._prompts, load.pictures), []
         while len(self._lone) < LONE_REQUESTS:
             self._send_alone(self._prompts)
         self._idle_latency_s = fmean(request.latency_s for request in self._lone[1:])  # the first was cold

@@ -28,6 +28,18 @@ OWN_FIELDS = {
 }
 
 
+LARGEST_IMAGE = 8192  # pixels along a side
+
+
+@dataclass(frozen=True)
+class Images:
+    """The images in each prompt."""
+
+    count: int = 1
+    width: int = 512
+    height: int = 512
+
+
 @dataclass(frozen=True, kw_only=True)
 class Load:
     """The requests that the built-in client sends to a server. Any value may be the text "{axis}".
@@ -40,6 +52,7 @@ class Load:
     requests: how many are measured. A search sends at least this many at each rate.
     prompts: a file of prompts, instead of `input_tokens`.
     shared_prefix: how many tokens all prompts begin with. With a file, True sends its prompts unchanged.
+    images: how many made-up images each prompt has beside its text, or their count, width and height.
     model: the name to ask for. By default it is the first that the server lists.
     body: more fields for each request. None removes one of the client's.
     timeout: the seconds after which a request has failed.
@@ -54,6 +67,7 @@ class Load:
     requests: int | str = 200
     prompts: str | None = None
     shared_prefix: int | str = 0
+    images: int | Mapping[str, Any] | str = 0
     model: str | None = None
     body: Mapping[str, Any] | str | None = None
     timeout: float | str = 600
@@ -67,6 +81,11 @@ class Load:
     def prompt_length(self) -> int | None:
         """The tokens in each prompt of a filled load, unless they come from a file."""
         return None if self.prompts else int(self.input_tokens or DEFAULT_INPUT_TOKENS)
+
+    @property
+    def pictures(self) -> Images:
+        """The `images` of a filled load."""
+        return Images(**self.images) if isinstance(self.images, Mapping) else Images(int(self.images))
 
     @property
     def extra_fields(self) -> Mapping[str, Any]:
@@ -115,6 +134,14 @@ def is_path(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("/") and not value.startswith("//")
 
 
+def is_images(value: Any) -> bool:
+    if not isinstance(value, Mapping):
+        return is_count(value, 0)
+    sides = [side for key, side in value.items() if key != "count"]
+    is_sized = all(is_count(side) and side <= LARGEST_IMAGE for side in sides)
+    return value.keys() <= vars(Images()).keys() and is_count(value.get("count", 1), 0) and is_sized
+
+
 def check_values(load: Load) -> None:
     count = "a whole number, at least 1"
     rules = {
@@ -126,6 +153,7 @@ def check_values(load: Load) -> None:
         "requests": (is_count(load.requests), count),
         "prompts": (load.prompts is None or is_name(load.prompts), "a file's name"),
         "shared_prefix": (isinstance(load.shared_prefix, int) and load.shared_prefix >= 0, "a token count"),
+        "images": (is_images(load.images), f"a count, or count, width and height up to {LARGEST_IMAGE}"),
         "model": (load.model is None or is_name(load.model), "a name"),
         "body": (load.body is None or isinstance(load.body, Mapping), "fields and their values"),
         "timeout": (is_positive(load.timeout), "a number of seconds"),
@@ -152,6 +180,8 @@ def check_combination(load: Load) -> None:
         raise BadInput("a load takes either prompts or input_tokens, and this one has both")
     if load.prompts and load.shared_prefix and load.shared_prefix is not True:
         raise BadInput("with a file of prompts, shared_prefix is true (send them unchanged) or false")
+    if load.pictures.count and load.api != "chat":
+        raise BadInput("a load's images need api: chat")
     length = load.prompt_length
     if length and (load.shared_prefix is True or int(load.shared_prefix) >= length):
         raise BadInput(
