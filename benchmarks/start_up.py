@@ -22,7 +22,7 @@ def work(): return {}
 if __name__ == "__main__":
     if sys.argv[1] == "after":
         from orchestrator.driver import session
-        session.head_start = lambda *arguments: None
+        session.head_start = lambda *arguments: 1
     Sweep(work, grid()).run(sys.argv[2], repeats=1, address="local")
 """
 

@@ -1,5 +1,7 @@
 """Choosing the command, and turning its outcome into an exit status."""
 
+import atexit
+import gc
 import importlib
 import os
 import shlex
@@ -55,6 +57,7 @@ def run_sweep(sweep: SweepDefinition, argv: Sequence[str]) -> int:
 
 
 def exit_status(command: Callable[[], int]) -> int:
+    atexit.register(gc.freeze)  # or Python's exit would spend half a second on taking libraries apart
     try:
         status = command()
         sys.stdout.flush()

@@ -6,16 +6,19 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import ray
-from ray import tune
 
 from orchestrator.cluster.inventory import Assignment, bundle
 from orchestrator.cluster.partner import start_partners
+from orchestrator.cluster.quick_imports import import_tune_for_a_slot
 from orchestrator.cluster.settings_ref import SettingsRef
 from orchestrator.model.needs import Resources
 from orchestrator.model.trial import Activity
 from orchestrator.slot.events import Event, Refusal, in_parts
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
+
+import_tune_for_a_slot()
+from ray import tune  # noqa: E402
 
 HEARTBEAT_S, PROGRESS_S = 5.0, 0.5
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partialmethod
+from functools import cache, partialmethod
 from importlib import metadata
 from typing import Any
 
@@ -16,8 +16,13 @@ import psutil
 from packaging.version import Version
 
 FIRST_WITH_TOKENS, NEWEST_TESTED = (2, 52), (2, 61)
-# Ray's own defaults are fixed ports, which two Rays on one machine would fight over.
-FREE_PORTS = {"dashboard_agent_listen_port": 0}
+# A raylet dies with its two agents, and gives up if a port of theirs is 0 and they are slow to choose one.
+IDLE_AGENT = "/bin/sh -c 'exec sleep 2147483647'"
+NO_RUNTIME_ENVS = [f"--runtime_env_agent_command={IDLE_AGENT}", "--runtime_env_agent_port=-1"]
+NO_METRICS = [f"--dashboard_agent_command={IDLE_AGENT}", "--metrics-agent-port=-1"]
+NO_METRICS += ["--metrics_export_port=-1", "--dashboard_agent_listen_port=-1"]
+# Before this release every process calls the metrics agent's port, so that agent must be there to hold it.
+FIRST_WITHOUT_METRICS = (2, 55)
 
 
 def release() -> tuple[int, ...]:
@@ -147,10 +152,36 @@ def in_process_group(group: int) -> Iterator[None]:
         yield
 
 
-def start_head(ip: str | None, folder: str, **options: Any) -> str:
+@contextmanager
+def without_agents(workers: int) -> Iterator[None]:
+    """Make a node that starts meanwhile only a raylet, with this many workers ahead of need.
+
+    Nothing that runs on it may ask for a runtime_env.
+    """
+    from ray._private import parameter, ray_constants, services, utils
+
+    start = services.start_ray_process
+    flags = [*NO_RUNTIME_ENVS, f"--num_prestart_python_workers={workers}"]
+    flags += NO_METRICS if release() >= FIRST_WITHOUT_METRICS else []
+
+    def start_lean(command: list[str], kind: str, *arguments: Any, **options: Any) -> Any:
+        if kind == ray_constants.PROCESS_TYPE_RAYLET:  # of a flag that is given twice, the last counts
+            command = [*command, *flags]
+        return start(command, kind, *arguments, **options)
+
+    # The default is a fixed port, which two Rays on one machine would fight over.
+    with_free_port = partialmethod(parameter.RayParams.__init__, dashboard_agent_listen_port=0)
+    with ExitStack() as stack:
+        stack.enter_context(replaced(services, "start_ray_process", start_lean))
+        stack.enter_context(replaced(parameter.RayParams, "__init__", with_free_port))
+        stack.enter_context(replaced(utils, "get_dashboard_dependency_error", do_nothing))  # a slow import
+        yield
+
+
+def start_head(ip: str | None, folder: str, workers: int, **options: Any) -> str:
     """Start a head with no more than a sweep needs, and connect to it. Return its address."""
     import ray
-    from ray._private import node, parameter, ray_constants
+    from ray._private import node, ray_constants
 
     with ExitStack() as stack:
         # On Linux too, this binds the ports to the loopback address.
@@ -159,8 +190,9 @@ def start_head(ip: str | None, folder: str, **options: Any) -> str:
         # Even with the dashboard and usage statistics off, the API server asks cloud metadata addresses.
         stack.enter_context(replaced(node.Node, "start_api_server", do_nothing))
         stack.enter_context(replaced(node.Node, "start_monitor", do_nothing))  # it has a fixed port
-        with_free_ports = partialmethod(parameter.RayParams.__init__, **FREE_PORTS)
-        stack.enter_context(replaced(parameter.RayParams, "__init__", with_free_ports))
+        if not options["log_to_driver"]:
+            stack.enter_context(replaced(node.Node, "start_log_monitor", do_nothing))
+        stack.enter_context(without_agents(workers))
         stack.enter_context(deaf_to_termination())
         stack.enter_context(signal_handlers_kept())
         where = {"_temp_dir": folder} | ({"_node_ip_address": ip} if ip else {})
@@ -173,10 +205,8 @@ def start_worker(address: str, folder: str, **sizes: Any) -> Any:
     from ray._private import node, parameter, services
 
     ip = services.get_node_ip_address(address)
-    wanted = parameter.RayParams(
-        gcs_address=address, node_ip_address=ip, temp_dir=folder, **FREE_PORTS, **sizes
-    )
-    with deaf_to_termination():
+    wanted = parameter.RayParams(gcs_address=address, node_ip_address=ip, temp_dir=folder, **sizes)
+    with deaf_to_termination(), without_agents(workers=0):
         return node.Node(wanted, head=False, shutdown_at_exit=False, spawn_reaper=True)
 
 
@@ -236,6 +266,24 @@ def autoscaler_report() -> AutoscalerReport:
         is_launching=any(launches),
         refusals=[request.details for request in second.infeasible_gang_resource_requests],
     )
+
+
+@contextmanager
+def plain_tune() -> Iterator[None]:
+    """Keep Tune from giving its actors a runtime_env, and from gathering usage statistics.
+
+    The first needs an agent and doubles a worker's start, to pass on variables such as AWS's keys. The second
+    imports every tracker that is installed.
+    """
+    import ray
+    from ray.air._internal import usage
+    from ray.tune.execution.class_cache import _ActorClassCache
+
+    with (
+        replaced(_ActorClassCache, "get", staticmethod(cache(ray.remote))),
+        replaced(usage, "tag_callbacks", do_nothing),
+    ):
+        yield
 
 
 def kill_actor(tune_trial: Any) -> None:

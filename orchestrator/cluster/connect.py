@@ -26,16 +26,22 @@ def connected(
     address: str | None,
     verbose: bool,
     notice: Callable[[str], None],
-    before_private_start: Callable[[], None] = lambda: None,
+    before_private_start: Callable[[], int] = lambda: 0,
 ) -> Iterator[bool]:
-    """Connect to Ray. Yield whether the cluster was running already, and so may grow or shrink."""
+    """Connect to Ray. Yield whether the cluster was running already, and so may grow or shrink.
+
+    `before_private_start` returns how many slots this machine will probably have.
+    """
     with compat.variables_set(ALWAYS):
         import ray
 
         if ray.is_initialized():
             yield True
             return
-        options = {"logging_level": logging.INFO if verbose else logging.CRITICAL, "log_to_driver": verbose}
+        options: dict[str, Any] = {
+            "logging_level": logging.INFO if verbose else logging.CRITICAL,
+            "log_to_driver": verbose,
+        }
         if running := choose(address, notice):
             try:
                 join(running, options)
@@ -44,8 +50,7 @@ def connected(
                 ray.shutdown()
             return
         job = job_to_use(address, notice)
-        if not job or job.node:
-            before_private_start()
+        options["workers"] = before_private_start() if not job or job.node else 0
         if job and spreads(job, address):
             with job_nodes.ray_on_all(job, options, notice):
                 yield False

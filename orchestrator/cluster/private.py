@@ -17,6 +17,11 @@ SETTINGS = {
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill the slot; the kernel kills just the trial
     "RAY_worker_niceness": "0",
     "RAY_enable_metrics_collection": "0",
+    "RAY_worker_register_timeout_seconds": "600",  # on a crowded machine, starting it again only takes longer
+    "RAY_gcs_server_port_wait_time_s": "600",
+    "RAY_preload_python_modules": "orchestrator.cluster.actor",
+    "RAY_JOB_CONFIG_JSON_ENV_VAR": None,  # these two would ask for a runtime_env
+    "RAY_RUNTIME_ENV_HOOK": None,
 }
 OBJECT_STORE_BYTES = 2**30
 LONGEST_SOCKET = "r/session_2026-12-31_23-59-59_999999_4194304/sockets/plasma_store"
@@ -36,7 +41,10 @@ class Head:
 def head(
     share: Share, options: dict[str, Any], notice: Callable[[str], None], ip: str | None = None
 ) -> Iterator[Head]:
-    """Start Ray and connect to it. It listens on `ip`, or else only on the loopback address."""
+    """Start Ray and connect to it. It listens on `ip`, or else only on the loopback address.
+
+    `options` are `compat.start_head`'s.
+    """
     token = secrets.token_hex(32)
     for gap in compat.missing_protections(is_on_network=bool(ip)):
         notice(gap)

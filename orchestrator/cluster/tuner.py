@@ -216,6 +216,7 @@ def tune_folder(verbose: bool) -> Iterator[str]:
     with ExitStack() as stack:
         storage = stack.enter_context(scratch_folder("raysweep-tune-"))
         stack.enter_context(compat.variables_set(SETTINGS))
+        stack.enter_context(compat.plain_tune())
         if not verbose:
             stack.enter_context(silence())
         yield storage

@@ -15,25 +15,25 @@ from orchestrator.slot.launcher import CannotImport, LauncherDied
 from orchestrator.slot.pool import Pool
 
 
-def head_start(launchers: EarlyLaunchers, job: Job, wanted: Sequence[TrialSpec]) -> None:
-    """Start a launcher for each slot that Ray will probably open first, up to one for each block.
+def head_start(launchers: EarlyLaunchers, job: Job, wanted: Sequence[TrialSpec], most: int | None) -> int:
+    """Start launchers for the slots that Ray will probably open first. Return the number of those slots.
 
-    If the guess is wrong, the slots start their own.
+    `most` limits the trials at once. If the guess is wrong, the slots start their own.
     """
-    settings = job.settings
-    if not wanted or settings.task.program:  # a command has nothing to import
-        return
-    need = job.needs[wanted[0].key]
-    if not need.environment.fork or need.environment.needs_building:
-        return
+    if not wanted:
+        return 0
+    settings, need = job.settings, job.needs[wanted[0].key]
     blocks = len({(job.plan.workload_of(spec.key), spec.repeat) for spec in wanted})
-    most = min(blocks, max(1, topology.cpu_count() // 2))  # Ray gives up if its own start is starved
-    for visible, threads in likely_slots(need)[:most]:
-        pool = Pool(settings, settings.task, visible, threads, threading.Event())
-        try:
-            launchers.add(pool.signature(need.environment), pool.start_launcher(need.environment))
-        except (CannotImport, LauncherDied):  # a slot meets the same fault, and reports it
-            return
+    slots = likely_slots(need)[:blocks][:most]
+    # A command has nothing to import.
+    if need.environment.fork and not need.environment.needs_building and not settings.task.program:
+        for visible, threads in slots[: max(1, topology.cpu_count() // 2)]:  # Ray's start needs cores too
+            pool = Pool(settings, settings.task, visible, threads, threading.Event())
+            try:
+                launchers.add(pool.signature(need.environment), pool.start_launcher(need.environment))
+            except (CannotImport, LauncherDied):  # a slot meets the same fault, and reports it
+                break
+    return max(1, len(slots))
 
 
 def likely_slots(need: Needs) -> list[tuple[str, int]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, plural
+from orchestrator.cluster.quick_imports import uncollected
 from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.driver.derive import Deriver
 from orchestrator.driver.dispatcher import Dispatcher
@@ -160,10 +161,10 @@ class Session:
         last_poll = ExitStack()
         with ExitStack() as stack:
 
-            def start_imports() -> None:
+            def start_imports() -> int:
                 launchers = stack.enter_context(closing(EarlyLaunchers()))
                 self.job.settings = replace(self.job.settings, early_launchers=launchers.address)
-                head_start(launchers, self.job, wanted)
+                return head_start(launchers, self.job, wanted, options.max_parallel)
 
             def save() -> None:
                 last_poll.close()
@@ -173,8 +174,10 @@ class Session:
             stack.enter_context(self.progress)
             stack.enter_context(self._interruption.watched(save))
             stack.enter_context(last_poll)  # for a signal that comes while Ray shuts down
-            joined = stack.enter_context(connected(options.address, options.verbose, notice, start_imports))
-            from orchestrator.cluster import tuner
+            with uncollected():
+                ray = connected(options.address, options.verbose, notice, start_imports)
+                joined = stack.enter_context(ray)
+                from orchestrator.cluster import tuner
 
             cluster = self._cluster(stack, joined, state.history.counted())
             self._announce(cluster)
