@@ -22,6 +22,7 @@ import torch
 from benchmarks.kv_decode import bandwidth, weight_bytes
 from orchestrator import Load, measure
 from orchestrator.subjects.served.load.run import run_load
+from orchestrator.subjects.served.target import Target, local_url
 from orchestrator.trial.own import free_port
 from tasks.kv.engines import fp8
 from tasks.kv.engines.store import Store
@@ -116,7 +117,7 @@ def busy_share(port: int, load: Load = SATURATING) -> float:
             readings.append((time.monotonic(), pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100))
 
     threading.Thread(target=watch, daemon=True).start()
-    metrics = run_load(load, port, seed=0)
+    metrics = run_load(load, Target(local_url(port)), seed=0)
     is_over.set()
     start = time.monotonic() - int(load.requests) / (metrics["requests_per_s"] or 0)
     busy = fmean(share for at, share in readings if at >= start)

@@ -24,6 +24,7 @@ import psutil
 from orchestrator.measure.recorder import recorder
 from orchestrator.subjects.served.load.run import run_load
 from orchestrator.subjects.served.load.settings import Load
+from orchestrator.subjects.served.target import Target, local_url
 
 SERVER = Path(__file__).parent.parent / "tests" / "serving" / "scripted_server.py"
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -50,7 +51,7 @@ def ours(port: int, seed: int, **keys: Any) -> dict[str, Any]:
     recorder.warnings.clear()
     recorder.series.clear()
     with contextlib.redirect_stdout(io.StringIO()):
-        return run_load(Load(**keys).filled({}), port, seed)
+        return run_load(Load(**keys).filled({}), Target(local_url(port)), seed)
 
 
 def aiperf(program: str, port: int, users: int, tokens: int, requests: int) -> dict[str, Any]:

@@ -4,10 +4,12 @@ No encoding or dialect is guessed from statistics, since a wrong guess loses row
 """
 
 import csv
+import gzip
 import io
 import json
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from pathlib import Path
@@ -39,11 +41,11 @@ def decode(data: bytes) -> str:
 def read_text(file: Path, limit_mib: int) -> str:
     """Return a file's text. Raise `BadInput` if it cannot be read, or is larger than the limit."""
     try:
-        with file.open("rb") as stream:
+        with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
             is_too_large = os.fstat(stream.fileno()).st_size > limit_mib << 20
             data = b"" if is_too_large else stream.read((limit_mib << 20) + 1)  # a pipe has no size
-    except OSError as error:
-        raise BadInput(error.strerror) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(getattr(error, "strerror", None) or f"it is no whole gzip file: {error}") from None
     if is_too_large or len(data) > limit_mib << 20:
         raise BadInput(f"it is larger than the limit of {limit_mib:,} MiB")
     return decode(data)

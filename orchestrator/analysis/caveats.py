@@ -7,7 +7,7 @@ from itertools import accumulate
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point
 from orchestrator.analysis.words import MOST_NAMED, and_more, plural, size
-from orchestrator.model.columns import Row
+from orchestrator.model.columns import SERVER_URL, Row
 from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import grouped
 from orchestrator.model.status import Status
@@ -48,6 +48,7 @@ def all_caveats(run_data: RunData) -> list[Caveat]:
         *about_outputs(run_data),
         *map(Caveat, about_the_draw(run_data)),
         *map(Caveat, about_the_environment(run_data)),
+        *map(Caveat, about_the_server(run_data)),
         *about_caches(run_data),
         *about_trials(run_data),
         *about_configs(run_data),
@@ -98,6 +99,16 @@ def about_the_environment(run_data: RunData) -> Iterator[str]:
         yield f"Old and new trials were mixed, though this had changed: {and_more(changes)}."
     elif len(run_data.environment.get("trial__code", ())) > 1:
         yield "Trials ran different versions of the task's code; see trial__code in trials.parquet."
+
+
+def about_the_server(run_data: RunData) -> Iterator[str]:
+    if SERVER_URL in run_data.tables.trials.column_names:
+        urls = list(dict.fromkeys(filter(None, run_data.tables.trials[SERVER_URL].to_pylist())))
+        yield (
+            f"The repeats shared one server process{', at each of' if len(urls) > 1 else ' at'} "
+            f"{and_more(urls)}. The intervals leave out how its starts differ, and raysweep saw neither its "
+            "hardware nor its other users."
+        )
 
 
 def about_caches(run_data: RunData) -> Iterator[Caveat]:

@@ -10,7 +10,7 @@ from orchestrator.errors import BadInput
 from orchestrator.plan.axes import Text
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.grid import grid
-from orchestrator.subjects.served.settings import Server
+from orchestrator.subjects.served.settings import SCHEMES, Server
 
 
 def main(argv: Sequence[str]) -> int:
@@ -51,7 +51,8 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     for name, (title, text) in NEEDS.items():
         own.add_argument(f"--{name}", metavar=title, help=text)
     served = parser.add_argument_group("a server, which the command is the client of")
-    served.add_argument("--server", metavar="COMMAND", help="started for each repeat, on {trial__port}")
+    text = "started for each repeat, on {trial__port}; or the address of one that already runs"
+    served.add_argument("--server", metavar="COMMAND|URL", help=text)
     served.add_argument("--ready", metavar="PATH|TEXT", help="shows that it is ready (default: /health)")
     served.add_argument("--reset", metavar="PATH|COMMAND", help="clears its caches between two loads")
     run.add_options(parser)
@@ -64,7 +65,8 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     keys = {name: text for name in ("ready", "reset") if (text := given.pop(name)) is not None}
     server = None
     if (line := given.pop("server")) is not None:  # the hardware is then the server's
-        server = Server(line, **keys, **{name: hardware.pop(name) for name in hardware.keys() - {"ranks"}})
+        keys["url" if line.startswith(SCHEMES) else "command"] = line
+        server = Server(**keys, **{name: hardware.pop(name) for name in hardware.keys() - {"ranks"}})
     elif keys:
         raise BadInput(f"--{min(keys)} is for a server; add --server")
     command = Command(

@@ -204,8 +204,8 @@ def of_server(keys: Mapping[str, YamlNode]) -> Server:
     """The hardware may stand under `server:` or beside it."""
     own = keys["server"].mapping("server", [field.name for field in fields(Server)])
     own = {key: node for key, node in own.items() if not node.is_null}
-    if "command" not in own:
-        raise keys["server"].error("server needs a command")
+    if "command" not in own and "url" not in own:
+        raise keys["server"].error("server needs a command, or the url at which it already runs")
     for key in NEEDS.keys() & own.keys() & keys.keys():
         raise keys[key].error(f"{key} is given under server too")
     values: dict[str, Any] = {}
@@ -213,19 +213,27 @@ def of_server(keys: Mapping[str, YamlNode]) -> Server:
         if key in ("command", "reset"):
             values[key] = node.command_line(key)
         else:
-            values[key] = node.text_or_axis(key) if key in (*NEEDS, "ready") else node.plain()
+            values[key] = node.text_or_axis(key) if key in (*NEEDS, "ready", "url") else node.plain()
     return Server(**values)
 
 
 def of_load(load: YamlNode) -> Load:
     values = {}
     for key, node in load.mapping("load", [field.name for field in fields(Load)]).items():
-        is_bare_axis = isinstance(node.value, dict) and [item.value for item in node.value.values()] == [""]
         if not node.is_null:  # a file's name and a model's stay text, even if they look like a number
             values[key] = (
-                node.text_or_axis(key) if is_bare_axis or key in ("prompts", "model") else node.plain()
+                node.text_or_axis(key) if key in ("prompts", "trace", "model") else with_axes(node, key)
             )
     return Load(**values)
+
+
+def with_axes(node: YamlNode, key: str) -> Any:
+    """Return a load's value, in which YAML has read each bare {axis} as a mapping."""
+    if not isinstance(node.value, dict):
+        return node.plain()
+    if [item.value for item in node.value.values()] == [""]:
+        return node.text_or_axis(key)
+    return node.plain() if key == "body" else {name: with_axes(one, name) for name, one in node.value.items()}
 
 
 def refuse_commands_keys(keys: Mapping[str, YamlNode], why: str) -> None:

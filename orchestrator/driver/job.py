@@ -15,6 +15,7 @@ from orchestrator.model.config import Config, identity
 from orchestrator.model.needs import Environment, Needs, Resources
 from orchestrator.model.plan import Plan
 from orchestrator.model.revisions import COMMIT
+from orchestrator.model.secrets import SHORTEST
 from orchestrator.plan import code, source
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.plan.expand import Expansion
@@ -155,12 +156,14 @@ def compile_sweep(
     of_setup = [(configs[key], need.setup) for key, need in needs.items() if need.setup]
     setup = launchable(tested, plan, of_setup, shipping) if subject.setup else None
     task = launchable(subject, plan, own, None if setup else shipping)
+    keys = task.source.secret_variables
+    secrets.known.add(key for name in keys if len(key := os.environ[name].strip()) >= SHORTEST)
     settings = SlotSettings(
         version=VERSION,
         task=task,
         setup=setup,
         setup_control=subject.setup and subject.setup.control,
-        forwarded=forwarded(options.forward_env),
+        forwarded=forwarded([*options.forward_env, *keys]),
         secrets=secrets.known,
         cwd=os.getcwd(),
         driver_on_gpus={uuid: {os.getpid()} for uuid in gpus.used_by_this_process()},

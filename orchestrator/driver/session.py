@@ -125,6 +125,8 @@ class Session:
         servers = grouped(specs, lambda spec: (plan.setup_of(spec.key), spec.repeat)).values()
         seeds = ([plan.seed_of(spec.key, spec.repeat) for spec in loads] for loads in servers)
         starts = sum(setup.control.starts(own, self.options.cold) for own in seeds)
+        if not starts:
+            return None
         text = f"{plural(starts, 'server start')} for {plural(len(specs), 'load')}"
         if starts > len(servers) and not self.options.cold:
             return f"{text}, so that none finds its prompts cached. With a `reset` it is {len(servers)}."
@@ -214,8 +216,8 @@ class Session:
 
         stock, demands = inventory.Inventory(joined), {need.resources for need in self.job.needs.values()}
         autoscaler.grow_for(demands, stock, self._notice)
-        if shared := self.job.subject.shared_file:  # a trial could read another's
-            self._notice(f"Trials run one at a time: {shared} is not under {{trial__dir}}.")
+        if shared := self.job.subject.why_one_at_a_time:
+            self._notice(f"Trials run one at a time: {shared}.")
         max_parallel = 1 if shared else self.options.max_parallel
         exchange = stack.enter_context(closing(claims.SharedClaims())).exchange
         cluster = ClusterState(stock, self._notice, max_parallel, not joined, exchange)

@@ -24,6 +24,7 @@ TELEMETRY = (
     "gpu__memory_clock_mhz",
     "gpu__temperature_c",
 )
+SERVER_URL = "server__url"  # of a server that raysweep did not start
 SETUP_START = "server__start_s"  # averaged in the same way, where there is a set-up
 # The endings of the metrics that `flops=` and `bytes=` add to a timing's name.
 TFLOPS, GB_PER_S, ROOFLINE = RATES = ("__tflops", "__gb_per_s", "__roofline")

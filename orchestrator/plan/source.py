@@ -31,6 +31,7 @@ class Source:
     argv: list[str] | None = None
     settings: list[dict[str, Any]] = field(default_factory=list)  # changed in the driver after the import
     warnings: list[str] = field(default_factory=list)
+    secret_variables: list[str] = field(default_factory=list)  # that trials need from the driver
     within: str = "."  # where `home` is a revision's root: the folder in it that trials take for theirs
 
 

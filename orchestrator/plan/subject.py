@@ -50,6 +50,10 @@ class Subject(ABC):
     def files(self, config: Config, is_revised: IsRevised) -> Collection[Path]:
         """Return the paths that a config's values name, which need not exist, and the code behind them."""
 
+    @property
+    def why_one_at_a_time(self) -> str | None:
+        return self.shared_file and f"{self.shared_file} is not under {{trial__dir}}"
+
     def declare(self, plan: Plan) -> Plan:
         """Return the plan with what the subject knows, such as its metrics and the one to rank by."""
         return plan

@@ -25,6 +25,7 @@ from orchestrator.slot.events import Finished, Refusal
 from orchestrator.slot.observer import TrialObserver
 from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.pool import Pool, waiting
+from orchestrator.slot.server.by_url import UrlStages
 from orchestrator.slot.server.stages import ServedStages
 from orchestrator.slot.settings import BlockRequest, Call, SlotSettings
 from orchestrator.slot.stages import StageFailed, Stages, Wanted
@@ -79,7 +80,7 @@ class Runner:
         self._no_builds = ExitStack()
         self.warm_ups, self._tested = WarmUps(settings.start_id), self.pool
         variables = self.pool.variables()
-        if settings.setup:
+        if settings.setup and not settings.setup_control.server.url:
             self._tested = setups = Pool(settings, settings.setup, visible, threads, self.stop)
             self.secrets = settings.secrets.with_variables(variables + setups.variables())
             self.stages: Stages = ServedStages(
@@ -87,7 +88,9 @@ class Runner:
             )
         else:
             self.secrets = settings.secrets.with_variables(variables)
-            self.stages = Stages(settings, self._gpus, self._cores, self.stop)
+            self.stages = (UrlStages if settings.setup else Stages)(
+                settings, self._gpus, self._cores, self.stop
+            )
         self._hardware = (
             ", ".join(sorted({gpu.name or "" for gpu in self._gpus})) if visible else cores.cpu_name()
         )

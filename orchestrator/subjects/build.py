@@ -11,18 +11,15 @@ from orchestrator.plan.subject import GridAxes, Subject
 from orchestrator.subjects.command.subject import Command, CommandSubject
 from orchestrator.subjects.function.subject import FunctionSubject
 from orchestrator.subjects.served.load.settings import Load
-from orchestrator.subjects.served.subject import LoadSubject, ServedSubject, ServerSubject
+from orchestrator.subjects.served.subject import LoadSubject, ServedSubject, server_subject
 
 
 def subject_of(sweep: SweepDefinition, options: Options) -> Subject:
     task, origin, grid = sweep.task, sweep.origin, grid_axes(sweep, options)
     folder = origin.file.parent if origin.file else Path.cwd()
     with blamed(origin.places.get("server")):
-        server = (
-            None
-            if sweep.server is None
-            else ServerSubject(sweep.server, grid, origin.server_folder or folder)
-        )
+        home = origin.server_folder or folder
+        server = None if sweep.server is None else server_subject(sweep.server, grid, home, options)
     subject: Subject
     with blamed(origin.places.get("task")):
         if isinstance(task, Command):
@@ -30,7 +27,7 @@ def subject_of(sweep: SweepDefinition, options: Options) -> Subject:
         elif not isinstance(task, Load):
             subject = FunctionSubject(task, grid, origin.python_file, folder)
         elif server:
-            subject = LoadSubject(task, grid, origin.server_folder or folder, server.server.reset)
+            subject = LoadSubject(task, grid, home, server.server.reset)
         else:
             raise BadInput("a load needs a server to send its requests to; add `server`")
         return ServedSubject(server, subject) if server else subject

@@ -10,8 +10,10 @@ import asyncio
 import json
 import os
 import selectors
+import ssl
 import time
 from contextlib import suppress
+from itertools import accumulate
 
 TEMPLATE_TOKENS, IMAGE_WORDS = 7, 64
 
@@ -32,6 +34,13 @@ def arguments():
     add("--cut-every", type=int, help="every Nth answer stops halfway")
     add("--cut-how", choices=["drop", "end", "error", "abort", "hang"], default="drop")
     add("--die-after", type=int, help="exit with status 1 at the request after this many")
+    add("--stall-ms", type=float, default=0, help="each answer freezes after two tokens, and then catches up")
+    add("--block-words", type=int, help="the cache holds prefixes in such blocks, and not whole prompts")
+    add("--context", type=int, help="longer requests get a 400")
+    add("--hide-context", action="store_true", help="/v1/models does not tell it")
+    add("--models", nargs="+", default=["scripted"])
+    add("--key", help="every request needs it, and a refusal repeats the wrong one")
+    add("--certificate", help="a file with a key and a certificate, for HTTPS")
     add("--no-usage", action="store_true")
     add("--field", default="content", help="where a chat chunk has its text")
     add("--newline", choices=["lf", "crlf"], default="lf")
@@ -54,7 +63,11 @@ class Server:
                 head = (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()
                 headers = dict(line.lower().split(": ", 1) for line in head[1:] if line)
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
-                await self.route(head[0].split()[1], body, writer)
+                given = next((line[15:] for line in head if line.startswith("Authorization: ")), None)
+                if self.script.key and given != f"Bearer {self.script.key}":
+                    reply(writer, 401, {"error": {"message": f"it does not know {given}"}})
+                else:
+                    await self.route(head[0].split()[1], body, writer)
                 if headers.get("connection") == "close":
                     break
         writer.close()
@@ -63,7 +76,11 @@ class Server:
         if path == "/health":
             reply(writer, 200 if time.monotonic() >= self.ready_at else 503, {})
         elif path == "/v1/models":
-            reply(writer, 200, {"object": "list", "data": [{"id": "scripted", "object": "model"}]})
+            context = None if self.script.hide_context else self.script.context
+            models = [{"id": name, "max_model_len": context} for name in self.script.models]
+            reply(writer, 200, {"object": "list", "data": models})
+        elif path == "/metrics":
+            reply(writer, 200, f"# TYPE s:requests_total counter\ns:requests_total {len(self.seen)}\n")
         elif path == "/seen":
             reply(writer, 200, self.seen)
         elif path == "/stats":
@@ -88,6 +105,8 @@ class Server:
             os._exit(1)
         if script.refuse_every and number % script.refuse_every == 0:
             reply(writer, 503, {"error": {"message": "the script refuses this one"}})
+        elif script.context and self.length(request) + request["max_tokens"] > script.context:
+            reply(writer, 400, {"error": {"message": "the request exceeds the available context size"}})
         elif script.refuse_when_full and self.slots.locked():
             reply(writer, 429, {"error": {"message": "all slots are busy"}})
         else:
@@ -106,6 +125,7 @@ class Server:
         for index in range(0, tokens // 2 if is_cut else tokens, script.tokens_per_chunk):
             last = 0 if not index else min(index + script.tokens_per_chunk, tokens) - 1
             due = began + (script.ttft_ms + last * script.tpot_ms) / 1e3
+            due = max(due, began + script.stall_ms / 1e3) if index > 1 else due
             if (wait := due - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
             if writer.is_closing():
@@ -134,11 +154,20 @@ class Server:
         else:
             writer.write(b"0\r\n\r\n")
 
+    def length(self, request):
+        words = len(text_of(request).split())
+        return words * self.script.tokens_per_word + TEMPLATE_TOKENS * ("messages" in request)
+
     def usage(self, request, tokens):
-        text = request.get("prompt") or " ".join(words_of(m["content"]) for m in request["messages"])
-        length = len(text.split()) * self.script.tokens_per_word + TEMPLATE_TOKENS * ("messages" in request)
+        text, length = text_of(request), self.length(request)
         cached = length if text in self.cache else 0
         self.cache.add(text)
+        if size := self.script.block_words:
+            words = text.split()
+            blocks = (tuple(words[end - size : end]) for end in range(size, len(words), size))
+            prefixes = set(accumulate(blocks, lambda before, block: hash((before, block))))
+            cached = len(prefixes & self.cache) * size * self.script.tokens_per_word
+            self.cache |= prefixes
         return {
             "prompt_tokens": length,
             "completion_tokens": tokens,
@@ -162,6 +191,10 @@ class Server:
         return b"%x\r\n%s\r\n" % (len(payload), payload)
 
 
+def text_of(request):
+    return request.get("prompt") or " ".join(words_of(one["content"]) for one in request["messages"])
+
+
 def words_of(content):
     if isinstance(content, str):
         return content
@@ -169,13 +202,17 @@ def words_of(content):
 
 
 def reply(writer, status, value):
-    body = json.dumps(value).encode()
+    body = (value if isinstance(value, str) else json.dumps(value)).encode()
     head = f"HTTP/1.1 {status} Scripted\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
     writer.write(head.encode() + b"\r\n\r\n" + body)
 
 
 async def main(script):
-    server = await asyncio.start_server(Server(script).connection, "127.0.0.1", script.port, backlog=4096)
+    if tls := script.certificate and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER):
+        tls.load_cert_chain(script.certificate)
+    server = await asyncio.start_server(
+        Server(script).connection, "127.0.0.1", script.port, backlog=4096, ssl=tls
+    )
     print(f"listening on {server.sockets[0].getsockname()[1]}", flush=True)
     await server.serve_forever()
 

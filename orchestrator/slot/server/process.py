@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from orchestrator.errors import BadInput
 from orchestrator.measure.seeding import IMPORT_SEED
 from orchestrator.model.config import Config
-from orchestrator.model.placeholders import PORT, SEED
+from orchestrator.model.placeholders import PORT
 from orchestrator.model.secrets import Secrets
 from orchestrator.model.status import Status
 from orchestrator.model.values import COLOURS
@@ -19,13 +19,14 @@ from orchestrator.slot import gpus
 from orchestrator.slot.host import kill_trial
 from orchestrator.slot.launcher import Stopped
 from orchestrator.slot.pool import CannotPrepare, Pool
-from orchestrator.slot.server import cause
+from orchestrator.slot.server import by_url, cause
 from orchestrator.slot.settings import Call, SlotSettings
 from orchestrator.slot.stages import StageFailed
 from orchestrator.slot.supervise import UNKILLABLE_S, Ending, Log, Observer, supervise
 from orchestrator.subjects.served import control
 from orchestrator.subjects.served.settings import is_path
 from orchestrator.subjects.served.subject import ServerControl
+from orchestrator.subjects.served.target import Target, local_url
 from orchestrator.trial import own
 
 TERMINATE_S = 10  # after SIGTERM; then it is killed
@@ -52,6 +53,8 @@ class RunningServer(Observer):
         self.start_s: float | None = None
         self._held = ExitStack()
         self.port = self._held.enter_context(own.free_port())
+        self._url = local_url(self.port)
+        self._key = self._control.api_key(call.arguments, pool.env(self._environment))
         self._ending, self._thread = Ending(), threading.Thread()
         self._ended, self._said_ready = threading.Event(), threading.Event()
         self._lock = threading.Lock()
@@ -87,7 +90,7 @@ class RunningServer(Observer):
         ready, timeout = self._settings.ready, self._timeout
         last_hopeful = began
         while True:
-            status = control.probe(self.port, ready) if is_path(ready) else None
+            status = control.probe(self._url, ready, self._key) if is_path(ready) else None
             if status == 200 or (self._said_ready.is_set() and not is_path(ready)):
                 return
             now = time.monotonic()
@@ -104,9 +107,8 @@ class RunningServer(Observer):
             if self._ended.wait(min(0.5, max(0.005, (now - began) / 100))):
                 raise self._death("before it was ready")
 
-    def client_arguments(self, call: Call, seed: int) -> Config:
-        own = {PORT: self.port, SEED: seed}
-        return call.arguments | {name: own[name] for name in self._control.client_takes}
+    def client_arguments(self, call: Call, seed: int, repeat: int = 0, gpus: int = 1) -> Config:
+        return self._control.client_arguments(call.arguments, seed, Target(self._url, repeat, max(1, gpus)))
 
     @property
     def has_ended(self) -> bool:
@@ -116,7 +118,7 @@ class RunningServer(Observer):
         """Raise `StageFailed` unless it is still there after a load, and ready."""
         ready, deadline = self._settings.ready, time.monotonic() + RECOVER_S
         while not self._ended.wait(EXIT_NOTICED_S):
-            if not is_path(ready) or control.probe(self.port, ready) == 200:
+            if not is_path(ready) or control.probe(self._url, ready, self._key) == 200:
                 return
             if time.monotonic() > deadline:
                 raise self._failure(Status.ERROR, f"the server no longer answered {ready} after this load")
@@ -126,7 +128,9 @@ class RunningServer(Observer):
         assert self._settings.reset
         try:
             folder = self.launcher.setup["path"][0]
-            control.reset(self._settings.reset, self.port, folder, self._pool.env(self._environment))
+            control.reset(
+                self._settings.reset, self._url, folder, self._pool.env(self._environment), self._key
+            )
         except control.ResetFailed as error:
             raise StageFailed(Status.ERROR, str(error)) from None
 
@@ -179,6 +183,12 @@ def running(settings: SlotSettings, call: Call, say: Callable[[str], None]) -> I
     """Keep a config's server up outside any slot, as for a debugger. Give its client's arguments."""
     assert settings.setup
     stop = threading.Event()
+    if settings.setup_control.server.url:
+        try:
+            yield by_url.prepared(settings, call, IMPORT_SEED, 0, os.environ, stop)
+        except StageFailed as failure:
+            raise BadInput(str(failure)) from None
+        return
     with closing(Pool(settings, settings.setup, ",".join(gpus.visible_ids()), 1, stop)) as pool:
         try:
             server = RunningServer(

@@ -76,7 +76,8 @@ class ServedStages(Stages):
             server = self._running()
             self._seeds.add(wanted.seed)
             self._current.telemetry.begin_lap()
-            yield replace(self._current, arguments=server.client_arguments(wanted.call, wanted.seed))
+            arguments = server.client_arguments(wanted.call, wanted.seed, wanted.repeat, wanted.reserved.gpus)
+            yield replace(self._current, arguments=arguments)
             self._current.telemetry.end_lap()
             server.check_survived()
         except StageFailed as failure:

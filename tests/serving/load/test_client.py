@@ -22,7 +22,11 @@ from orchestrator.subjects.served.load.client import LoadFailed
 def test_tokens_come_from_the_usage_and_an_empty_chunk_is_none(server, api, flags):
     scripted = server(f"--ttft-ms 30 --tpot-ms 2 --tokens-per-chunk 4 --tokens-per-word 2 {flags}")
     metrics = scripted.run(api=api, concurrency=4, input_tokens=301, output_tokens=16)
-    assert set(metrics) == set(METRICS) - {"capacity_per_s"} | {"answer_share", "prompt_share"}
+    assert set(metrics) == set(METRICS) - {"capacity_per_s"} | {
+        "answer_share",
+        "prompt_share",
+        "cached_share",
+    }
     assert (metrics["mean_output_tokens"], metrics["failed_requests"]) == (16, 0)
     assert metrics["mean_input_tokens"] == pytest.approx(301, abs=1)
     assert metrics["output_tokens_per_s"] == pytest.approx(16 * metrics["requests_per_s"])
@@ -207,6 +211,6 @@ def test_a_servers_own_metrics_join_the_row_and_replace_none(server):
     metrics = scripted.run(concurrency=4, server_metrics="/stats")
     assert metrics["served"] == len(scripted.seen())
     assert metrics["requests_per_s"] < metrics["server.requests_per_s"] == 1e9
-    for path, message in (("/seen", "not an object of metrics"), ("/stat", "no JSON at /stat: 404")):
+    for path, message in (("/seen", "not an object of metrics"), ("/stat", "nothing at /stat: 404")):
         with pytest.raises(LoadFailed, match=message):
             scripted.run(concurrency=4, server_metrics=path)

@@ -163,7 +163,7 @@ def test_prompts_get_their_length_with_any_template_and_tokenizer():
             sent.append(template + round(words * per_word))
             return sent[-1]
 
-        words, _ = calibrate(wanted, count_tokens)
+        words = calibrate(wanted, count_tokens).words(wanted)
         assert abs(count_tokens(words) - wanted) <= max(per_word, 0.01 * wanted)
         if template < wanted / 4:
             assert max(sent) <= 1.05 * wanted + 2 * per_word  # or the context might overflow

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from orchestrator import Load
 from orchestrator.measure.recorder import recorder
 from orchestrator.subjects.served.load.run import run_load
+from orchestrator.subjects.served.target import Target, local_url
 from orchestrator.trial.own import free_port
 from tasks.kv.models.source import locate
 from tasks.kv.prompts import synthetic
@@ -104,7 +105,7 @@ def test_a_load_gets_the_servers_own_figures(port, monkeypatch):
     monkeypatch.setattr(recorder, "warnings", type(recorder.warnings)())
     urlopen(f"http://127.0.0.1:{port}/stats").close()  # forgets the other tests' requests
     keys = {"concurrency": 8, "requests": 16, "input_tokens": 300, "output_tokens": 8}
-    row = run_load(Load(api="completions", server_metrics="/stats", **keys), port, seed=0)
+    row = run_load(Load(api="completions", server_metrics="/stats", **keys), Target(local_url(port)), seed=0)
     assert (row["failed_requests"], row["mean_output_tokens"], row["most_running"]) == (0, 8, 4)
     assert 0.19 < row["kept_share"] < 0.3 and row["waited_for_room"] > 0
     assert (row["model_weights"], row["cache_dtype"]) == ("pretrained", "float32")

@@ -23,6 +23,8 @@ def cautions(load: Load, traffic: Traffic, limits: Limits) -> Iterator[str]:
     if traffic.errors:
         commonest, _ = Counter(traffic.errors).most_common(1)[0]
         yield f"some requests failed, and count as slower than any other ({commonest})"
+        if load.trace and "context" in commonest:
+            yield "to leave out the requests that are too long for a server, give the load context_tokens"
     if strain := client_strain(traffic):
         yield strain
     if not traffic.was_stopped:
@@ -30,7 +32,7 @@ def cautions(load: Load, traffic: Traffic, limits: Limits) -> Iterator[str]:
     if load.concurrency and len(traffic.requests) < FEWEST_TURNS * int(load.concurrency):
         yield f"with under {FEWEST_TURNS} requests for each user, the load is mostly its start and its end"
     if lacks_tpot(traffic):
-        yield "there is no TPOT: the server did not stream its tokens as it made them"
+        yield "there is no TPOT or ITL: the server did not stream its tokens as it made them"
     if traffic.good:
         yield from wrong_lengths(load, traffic)
     for request in traffic.good:
@@ -56,8 +58,8 @@ def client_strain(traffic: Traffic) -> str | None:
 def thin_percentiles(count: int, limits: Limits) -> Iterator[str]:
     required = {clause.column for clause in (*limits.absolute, *limits.relative)}
     needed: dict[int, int] = {}
-    for column, (_, rank) in PERCENTILE_METRICS.items():
-        beyond = BEYOND_A_LIMIT if column in required else 1
+    for column, (latency, rank) in PERCENTILE_METRICS.items():
+        beyond = BEYOND_A_LIMIT if column in required and latency != "itl" else 1
         needed[rank] = max(needed.get(rank, 0), beyond * 100 // (100 - rank))
     thin = [f"p{rank} needs {least}" for rank, least in needed.items() if count < least]
     if thin:
@@ -72,14 +74,16 @@ def wrong_lengths(load: Load, traffic: Traffic) -> Iterator[str]:
             "some answers did not have output_tokens tokens, as when a server disregards ignore_eos: "
             "see answer_share"
         )
-    if wanted := load.prompt_length:
-        measured = fmean(request.input_tokens or 0 for request in good)
+    if wanted := fmean(request.wanted_input or 0 for request in good):
+        excess = fmean(request.input_tokens or 0 for request in good) - wanted
         slack = max(1, LENGTH_SHARE * wanted)
-        if load.pictures.count:
-            if measured <= wanted + slack:
-                yield "the server counted few tokens or none for the images, so it may have left them out"
-        elif abs(measured - wanted) > slack:
+        if load.pictures.count and excess <= slack:
+            yield "the server counted few tokens or none for the images, so it may have left them out"
+        elif excess < -slack:
+            yield "the server took in less than was sent, as when it cuts prompts short: see prompt_share"
+        elif excess > slack and not load.pictures.count and load.turns == 1:
+            length = f"{round(wanted)} tokens" if load.has_alike_requests else "their lengths"
             yield (
-                f"the prompts could not be given {wanted} tokens, as when a chat template alone is longer: "
+                f"the prompts could not be given {length}, as when a chat template alone is longer: "
                 "see mean_input_tokens"
             )

@@ -27,10 +27,10 @@ def refuse_choices(require: Constraint) -> None:
 
 def refuse_hopeless_search(load: Load, require: Constraint) -> None:
     """Raise `BadInput` if a filled load would search for a rate at which a TPOT that it lacks is low."""
-    if not load.is_search or load.output_tokens != 1 or load.prompts:
+    if not load.is_search or load.output_tokens != 1 or load.file:
         return
     for clause in Limits(require).ceilings:
-        if clause.column.startswith("tpot_"):
+        if clause.column.startswith(("tpot_", "itl_")):
             raise BadInput(
                 f"answers of one token have no TPOT, so a search would find no rate with {clause}: "
                 "ask for longer answers, or take that limit out of require"
@@ -58,8 +58,7 @@ class Limits:
         """Return the clauses that a request breaks, if each limit on a percentile is one on every request."""
         broken = []
         for clause in self.on_requests:
-            latency, _ = PERCENTILE_METRICS[clause.column]
-            value = request.milliseconds(latency)
+            value = request.milliseconds(*PERCENTILE_METRICS[clause.column])
             if value is not None and not OPERATORS[clause.sign](value, clause.limit(float, {})):
                 broken.append(clause)
         return broken

@@ -1,7 +1,7 @@
 """From a load's requests to its metrics, and whether the server's backlog grew."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean, linear_regression, median
 
 from orchestrator.model import serving
@@ -16,8 +16,9 @@ FEWEST_REQUESTS = 20  # with fewer, a burst cannot be told from a trend
 SHORTEST_LATENCIES = 10
 FILLED = 1 / SHORTEST_LATENCIES  # by then, a server that keeps up is giving answers at the load's rate
 NOISE = 1.5  # standard deviations of the number of open requests
+SHORTEST_ENERGY_S = 2  # a GPU's counter moves about ten times a second
 
-Spans = Sequence[tuple[float, float]]  # each request's start and end
+Spans = Sequence[tuple[float, float]]  # each conversation's start and end
 
 
 def percentile(values: Sequence[float], rank: float) -> float | None:
@@ -49,14 +50,23 @@ def summarize(traffic: Traffic, limits: Limits) -> Metrics:
         serving.GOODPUT: sum(not limits.broken_by(request) for request in good) / seconds,
         serving.FAILED: len(traffic.errors),
     }
+    latencies = {name: sorted(latencies_ms(traffic, name)) for name in serving.LATENCIES}
     for column, (latency, rank) in serving.PERCENTILE_METRICS.items():
-        values = [request.milliseconds(latency) for request in traffic.requests]
-        metrics[column] = percentile([value for value in values if value is not None], rank)
-        if latency == "tpot" and lacks_tpot(traffic):
-            metrics[column] = None
+        metrics[column] = percentile(latencies[latency], rank)
     metrics[serving.INPUT_TOKENS] = fmean(request.input_tokens or 0 for request in good) if good else None
     metrics[serving.OUTPUT_TOKENS] = fmean(request.output_tokens or 0 for request in good) if good else None
     return metrics
+
+
+def latencies_ms(traffic: Traffic, latency: str) -> Iterator[float]:
+    """Yield one for each request that has it, but for "itl" one for each gap."""
+    if latency in ("tpot", "itl") and lacks_tpot(traffic):
+        return
+    for request in traffic.requests:
+        if latency == "itl":
+            yield from [math.inf] * (request.asked_tokens - 1) if request.error else request.gaps_ms
+        elif (value := request.milliseconds(latency)) is not None:
+            yield value
 
 
 def lacks_tpot(traffic: Traffic) -> bool:
@@ -65,18 +75,31 @@ def lacks_tpot(traffic: Traffic) -> bool:
     return 2 * sum(request.early_tokens is None for request in long) > len(long)
 
 
-def shares(traffic: Traffic, prompt_length: int | None) -> Metrics:
-    """Return how much of the answers, and of prompts with a set length, the server really worked on."""
+def shares(traffic: Traffic) -> Metrics:
+    """Return how much of the answers and of the prompts the server worked on, and how much it had cached."""
     if not (good := traffic.good):
         return {}
     answered = sum(request.output_tokens or 0 for request in good)
     found: Metrics = {
         serving.ANSWER_SHARE: min(1.0, answered / sum(request.asked_tokens for request in good))
     }
-    if prompt_length:
-        found[serving.PROMPT_SHARE] = min(
-            1.0, fmean(request.input_tokens or 0 for request in good) / prompt_length
-        )
+    taken = sum(request.input_tokens or 0 for request in good)
+    if wanted := sum(request.wanted_input or 0 for request in good):
+        found[serving.PROMPT_SHARE] = min(1.0, taken / wanted)
+    cached = [request.cached_tokens for request in good if request.cached_tokens is not None]
+    found[serving.CACHED_SHARE] = sum(cached) / taken if cached and taken else None  # SGLang leaves out a 0
+    return found
+
+
+def costs(traffic: Traffic, price_per_hour: float | None) -> Metrics:
+    """Return what the answers' tokens cost in energy and money, where that is known."""
+    tokens, seconds = sum(request.output_tokens or 0 for request in traffic.good), duration_s(traffic)
+    found: Metrics = {}
+    if traffic.energy_j is not None:
+        is_read = traffic.energy_j > 0 and seconds >= SHORTEST_ENERGY_S
+        found[serving.TOKENS_PER_JOULE] = tokens / traffic.energy_j if is_read else None
+    if price_per_hour:
+        found[serving.PRICE] = 1e6 * price_per_hour * seconds / 3600 / tokens if tokens else None
     return found
 
 
@@ -86,11 +109,11 @@ def is_growing(traffic: Traffic) -> bool:
     Either alone happens by chance: the first if the arrivals thin out, and the second in a late burst.
     """
     assert traffic.rate
-    count = len(traffic.requests)
-    length_s = count / traffic.rate
+    length_s = len(traffic.requests) / traffic.rate
     spans = [
-        ((r.start - traffic.start) / length_s, (r.end - traffic.start) / length_s) for r in traffic.requests
+        ((start - traffic.start) / length_s, (end - traffic.start) / length_s) for start, end in traffic.spans
     ]
+    count = len(spans)
     if keeps_pace(spans, since=FILLED) or keeps_pace(spans, since=0.5):
         return False
     # By Little's law, the first requests' latency tells how many are open without a backlog.

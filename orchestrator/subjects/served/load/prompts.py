@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from orchestrator.subjects.served.load.arrivals import poisson_arrivals
 from orchestrator.subjects.served.load.images import image_parts
 from orchestrator.subjects.served.load.prompt_file import Entry, Messages
 from orchestrator.subjects.served.load.settings import Images
@@ -38,6 +39,22 @@ class Prompt:
     content: str | Messages
     own_words: int  # how many of its words a server cannot have in its cache
     output_tokens: int | None = None  # in place of the load's
+    input_tokens: int | None = None  # that it should have at least
+
+
+def as_messages(content: str | Messages) -> Messages:
+    return [{"role": "user", "content": content}] if isinstance(content, str) else content
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """How a server counts. By default a word is a token."""
+
+    template_tokens: float = 0
+    tokens_per_word: float = 1
+
+    def words(self, tokens: int) -> int:
+        return max(TAG_WORDS, round((tokens - self.template_tokens) / self.tokens_per_word))
 
 
 class Prompts(ABC):
@@ -50,6 +67,14 @@ class Prompts(ABC):
     @abstractmethod
     def get(self, series: int, index: int) -> Prompt: ...
 
+    def earlier(self, series: int) -> list[Prompt]:
+        """Return the prompts that the server must have had before a series begins."""
+        return []
+
+    def arrivals(self, seed: int, count: int, rate: float) -> list[float]:
+        """Return the seconds at which an open loop's conversations begin."""
+        return poisson_arrivals(seed, count, rate)
+
     def _tag(self, series: int, index: int) -> list[str]:
         """Return words that no other prompt begins with. Neighbours differ in the very first."""
         count = len(self._words)
@@ -57,25 +82,31 @@ class Prompts(ABC):
 
 
 class RandomPrompts(Prompts):
-    """Prompts of `words` random words, of which the first `shared_words` are the same in all."""
+    """Random words. The first of each conversation's `turns` begins with `shared_tokens` that all have."""
 
-    def __init__(self, seed: int, words: int, shared_words: int = 0) -> None:
+    def __init__(
+        self, seed: int, length: Callable[[int], int], ruler: Ruler, shared_tokens: int = 0, turns: int = 1
+    ) -> None:
+        """`length` gives the tokens of the prompt with an index."""
         super().__init__(seed)
+        self._length, self._ruler, self._turns = length, ruler, turns
+        shared_words = round(shared_tokens / ruler.tokens_per_word)
         self._shared = random.Random(f"{seed} prefix").choices(WORDS, k=shared_words)
-        self._own_words = max(TAG_WORDS, words - shared_words)
 
     def get(self, series: int, index: int) -> Prompt:
-        rest = random.Random(f"{self._seed} {series} {index}").choices(WORDS, k=self._own_words - TAG_WORDS)
-        return Prompt(" ".join([*self._shared, *self._tag(series, index), *rest]), self._own_words)
+        tokens = self._length(index)
+        own_words = max(TAG_WORDS, self._ruler.words(tokens) - len(self._shared))
+        rest = random.Random(f"{self._seed} {series} {index}").choices(WORDS, k=own_words - TAG_WORDS)
+        shared = [] if index > 0 and index % self._turns else self._shared
+        return Prompt(" ".join([*shared, *self._tag(series, index), *rest]), own_words, input_tokens=tokens)
 
 
 class FilePrompts(Prompts):
-    """A file's prompts in shuffled order, over and over. Each gets a tag in front, unless `unchanged`."""
+    """A file's prompts, over and over. Each gets a tag in front, unless `unchanged`."""
 
     def __init__(self, seed: int, entries: list[Entry], unchanged: bool) -> None:
         super().__init__(seed)
-        self._entries = random.Random(f"{seed} order").sample(entries, len(entries))
-        self._unchanged = unchanged
+        self._entries, self._unchanged = entries, unchanged
 
     def get(self, series: int, index: int) -> Prompt:
         entry = self._entries[index % len(self._entries)]
@@ -100,23 +131,22 @@ class WithImages(Prompts):
 
     def get(self, series: int, index: int) -> Prompt:
         prompt = self._prompts.get(series, index)
-        content = prompt.content
-        *earlier, last = [{"role": "user", "content": content}] if isinstance(content, str) else content
+        *earlier, last = as_messages(prompt.content)
         text = last.get("content") or []
         parts = image_parts(self._images, f"{self._seed} {series} {index} images")
         parts += [{"type": "text", "text": text}] if isinstance(text, str) else text
         return replace(prompt, content=[*earlier, {**last, "content": parts}])
 
 
-def calibrate(wanted: int, count_tokens: Callable[[int], int]) -> tuple[int, float]:
-    """Return the number of words that gives `wanted` tokens, and the tokens that one more word adds.
+def calibrate(wanted: int, count_tokens: Callable[[int], int]) -> Ruler:
+    """Return how the server counts prompts of about `wanted` tokens.
 
     `count_tokens` sends a prompt of so many words. The guesses come from below, to stay within the context.
     """
     fewest = max(TAG_WORDS, wanted // 8)
     counts = {fewest: count_tokens(fewest)}
     if counts[fewest] == wanted:
-        return fewest, 1.0
+        return Ruler(wanted - fewest)
     # The second guess takes the template's tokens for the words', so it falls short. But it must be new.
     in_proportion = fewest * wanted // max(1, counts[fewest])
     words = max(in_proportion, fewest + 1) if counts[fewest] < wanted else max(in_proportion, TAG_WORDS)
@@ -125,8 +155,8 @@ def calibrate(wanted: int, count_tokens: Callable[[int], int]) -> tuple[int, flo
         counts[words] = count_tokens(words)
         per_word = (counts[words] - counts[fewest]) / (words - fewest)
         if per_word < 0.5:  # no tokenizer joins words, so the server does not really count
-            return wanted, 1.0
+            return Ruler()
         if abs(counts[words] - wanted) <= CLOSE_ENOUGH * wanted:
             break
         words = max(TAG_WORDS, words + round((wanted - counts[words]) / per_word))
-    return words, per_word
+    return Ruler(wanted - words * per_word, per_word)

@@ -2,11 +2,12 @@
 
 import json
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from orchestrator.subjects.served.load.pace import Stream
-from orchestrator.subjects.served.load.prompts import Prompt
+from orchestrator.subjects.served.load.prompts import Prompt, as_messages
 from orchestrator.subjects.served.load.request import Request
 from orchestrator.subjects.served.load.settings import Load
 
@@ -18,29 +19,13 @@ LONGEST_MESSAGE = 300
 NEWS = re.compile(rb'"finish_reason"\s*:\s*"|"completion_tokens"|"error"|\[DONE\]')
 
 
-@dataclass(frozen=True)
-class Payload:
-    """A request that is ready to send."""
-
-    body: bytes
-    asked_tokens: int
-    own_words: int
-
-
-def payload(load: Load, model: str | None, prompt: Prompt) -> Payload:
-    asked_tokens = prompt.output_tokens or int(load.output_tokens)
+def request_body(load: Load, model: str | None, prompt: Prompt) -> bytes:
     body: dict[str, Any] = {"model": model}
-    if load.api == "completions":
-        body["prompt"] = prompt.content
-    elif isinstance(prompt.content, str):
-        body["messages"] = [{"role": "user", "content": prompt.content}]
-    else:
-        body["messages"] = prompt.content
-    body |= {"max_tokens": asked_tokens, "ignore_eos": True}
+    body |= {"messages": as_messages(prompt.content)} if load.api == "chat" else {"prompt": prompt.content}
+    body |= {"max_tokens": prompt.output_tokens, "ignore_eos": True}
     body |= {"stream": True, "stream_options": {"include_usage": True}}
     body |= load.extra_fields
-    text = json.dumps({name: value for name, value in body.items() if value is not None})
-    return Payload(text.encode(), asked_tokens, prompt.own_words)
+    return json.dumps({name: value for name, value in body.items() if value is not None}).encode()
 
 
 def server_message(body: bytes) -> str:
@@ -63,6 +48,7 @@ class Answer:
         self._unfinished_line = b""
         self._has_events = False
         self._stream = Stream()
+        self._times: list[float] = []  # of the stream's events
         self._finish_reason: str | None = None
         self._ended: float | None = None  # when the server said that the answer was over
 
@@ -98,8 +84,19 @@ class Answer:
         else:
             later = self._stream.later_tokens(request)
             request.early_tokens = request.output_tokens - later if later else None
+            request.gaps_ms = [1e3 * (after - before) for before, after in pairwise(self._times)]
+
+    def text(self) -> str:
+        """Return a whole answer as a user's program would send it back, which is without its reasoning."""
+        parts = []
+        for data in (*self._stream.first, *self._stream.later):
+            with suppress(ValueError, AttributeError, TypeError, KeyError):
+                for choice in json.loads(data.removeprefix(b"data:").decode(errors="replace"))["choices"]:
+                    parts.append(choice.get("text") or (choice.get("delta") or {}).get("content") or "")
+        return "".join(parts)
 
     def _keep(self, event: bytes, now: float) -> None:
+        self._times.append(now)
         (self._stream.first if now == self._request.first else self._stream.later).append(event)
 
     def _fail(self, cause: str) -> None:

@@ -19,18 +19,24 @@ class Request:
     early_tokens: float | None = 1  # those made by the time of the first text, if the stream shows how many
     cached_tokens: int | None = None
     error: str | None = None
+    gaps_ms: Sequence[float] = ()  # between its chunks, from the first text on
+    wanted_input: int | None = None  # the tokens that its prompt should have at least
+    opener: "Request | None" = None  # the first of its conversation, if it is a later one
 
     @property
     def latency_s(self) -> float:
         return self.end - self.start
 
-    def milliseconds(self, latency: str) -> float | None:
-        """Return its "ttft", "tpot" or "latency". For a failed request all are infinite.
+    def milliseconds(self, latency: str, rank: int = 100) -> float | None:
+        """Return its "ttft", "tpot", "latency", or "itl" at a percentile. A failed request's are infinite.
 
         An answer that came all at once has no TPOT. The TTFT of one without any text is its whole latency.
         """
         if self.error:
             return math.inf
+        if latency == "itl":
+            gaps = sorted(self.gaps_ms)
+            return gaps[math.ceil(len(gaps) * rank / 100) - 1] if gaps else None
         if latency == "latency":
             return 1e3 * self.latency_s
         if latency == "ttft":
@@ -60,6 +66,14 @@ class Traffic:
     is_server_gone: bool = False
     busy_share: float = 0.0  # of the time, the client had work to do
     delays_s: list[float] = field(default_factory=list)  # how late the client woke, at regular checks
+    energy_j: float | None = None  # of the server's GPUs
+    server_metrics: dict[str, float | None] = field(default_factory=dict)
+
+    @property
+    def spans(self) -> list[tuple[float, float]]:
+        """When each conversation began and ended."""
+        openers = [(request.opener or request, request.end) for request in self.requests]
+        return list({id(opener): (opener.start, end) for opener, end in openers}.values())
 
     @property
     def good(self) -> list[Request]:

@@ -15,9 +15,11 @@ def record(traffic: Traffic, prefix: str = "") -> None:
     for request in traffic.requests:
         values: dict[str, float | None] = {"start_s": request.start - traffic.start}
         for latency in LATENCIES:
-            values[f"{latency}_ms"] = None if request.error else request.milliseconds(latency)
+            name = "itl_max_ms" if latency == "itl" else f"{latency}_ms"
+            values[name] = None if request.error else request.milliseconds(latency)
         values["input_tokens"] = request.input_tokens
         values["output_tokens"] = request.output_tokens
+        values["cached_tokens"] = request.cached_tokens
         values["failed"] = bool(request.error)
         if traffic.rate:
             values["rate_per_s"] = traffic.rate

@@ -77,7 +77,9 @@ class RateSearch:
         limits: Limits,
         least_requests: int,
         idle_latency_s: float,
+        may_lengthen: bool = True,
     ) -> None:
+        self._may_lengthen = may_lengthen
         self.tried: dict[int, Traffic] = {}
         self._send, self._tell, self._limits, self._least_requests = send, tell, limits, least_requests
         self._latency_s = idle_latency_s  # and later that of the fastest load that passed
@@ -86,7 +88,9 @@ class RateSearch:
 
     def passes(self, index: int) -> bool:
         if index not in self._passed:
-            count = request_count(self._least_requests, rung(index), self._latency_s)
+            count = self._least_requests
+            if self._may_lengthen:
+                count = request_count(count, rung(index), self._latency_s)
             traffic = self._send(index, count, EarlyFailure(self._limits, count).is_certain)
             self.tried[index] = traffic
             metrics = summarize(traffic, self._limits)
@@ -97,7 +101,7 @@ class RateSearch:
             self._passed[index] = not reason
             if not reason:
                 fastest = max(tried for tried, passed in self._passed.items() if passed)
-                self._latency_s = fmean(request.latency_s for request in self.tried[fastest].requests)
+                self._latency_s = fmean(end - start for start, end in self.tried[fastest].spans)
         return self._passed[index]
 
     def _why_failed(self, index: int, metrics: Metrics) -> str | None:
@@ -141,8 +145,9 @@ class EarlyFailure:
         self._broken.update(set(self._limits.broken_by(ended)) - self._on_first)
         self._judge_first_tokens(sent, now=ended.end)
         for clause, broken in self._broken.items():
-            _, rank = PERCENTILE_METRICS[clause.column]
-            if broken > math.ceil(self._count * (100 - rank) / 100) + 1:
+            latency, rank = PERCENTILE_METRICS[clause.column]
+            # The percentile of the gaps is over all of them, so a few requests decide nothing.
+            if latency != "itl" and broken > math.ceil(self._count * (100 - rank) / 100) + 1:
                 return True
         return bool(ended.error)
 
