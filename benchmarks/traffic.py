@@ -1,20 +1,22 @@
-"""Replaying a real trace: verdicts, tuning and cache hits on a simulated server, through the real strategies.
+"""A real trace against a simulated server: its cache hits, and verdicts and tuning by the real strategies.
 
-    python -m benchmarks.traffic TRACE [--runs 40] [--only cached verdicts tuning]
+    python -m benchmarks.traffic TRACE [--runs 300] [--only cached|verdicts|searches]
 
 TRACE is conversation_trace.jsonl from github.com/kvcache-ai/Mooncake, which may be gzipped.
 """
 
+import argparse
+import math
 import random
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from statistics import median
-from typing import Any
+from pathlib import Path
+from statistics import fmean, median
 
-from benchmarks.simulated_server import Engine, simulate
+from benchmarks.simulated_server import CONTEXT, Engine, Trials
 from benchmarks.simulated_sweeps import h100_noise
-from orchestrator import Server, Sweep, grid
+from orchestrator import Load, Server, Sweep, grid
 from orchestrator.driver.job import first_plan, secrets_of
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
@@ -26,77 +28,111 @@ from orchestrator.steer.planner import Planner
 from orchestrator.strategies import strategy_of
 from orchestrator.strategies.strategy import Strategy
 from orchestrator.subjects.build import subject_of
-from orchestrator.subjects.served.load.trace_file import Trace
+from orchestrator.subjects.served.load.replay import Window
+from orchestrator.subjects.served.load.trace_file import Trace, read_trace
+from orchestrator.subjects.served.target import window_of
 
 MINUTES, GAIN = 15, 1.1
-Outcome = Callable[[Config, int, int], tuple[Any, float]]  # from the window and the seed: metrics and seconds
+NOISE = [value for kind in h100_noise() for block in kind for value in block]
 
 
 def sweep_on_one_gpu(
-    sweep: Sweep, outcome: Outcome, seed: int, most_s: float, **given: Any
+    sweep: Sweep,
+    options: Options,
+    trials: Trials,
+    engine_of: Callable[[Config], Engine],
+    seed: int,
+    most_s: float = math.inf,
 ) -> tuple[Strategy, Counter[str]]:
-    """Run until the sweep ends, or a block would take a server past `most_s`. Return each one's seconds too."""
-    options = Options.checked(seed=seed, **given) if "search" in given else Options.checked(**given)
-    strategy = strategy_of(options)
+    """Run until the sweep ends, or a block would take a server past `most_s`. Return each one's seconds too.
+
+    Each start of a server has a speed of its own, by the H100's measured noise.
+    """
+    rng, strategy = random.Random(seed), strategy_of(options)
     plan = first_plan(sweep, subject_of(sweep, options), strategy, "", secrets_of(sweep, options))
-    state = RunState(replace(plan, seed=random.Random(seed).getrandbits(62)))
+    state = RunState(replace(plan, seed=rng.getrandbits(62)))
     strategy.start(state)
-    planner = Planner(state, dict.fromkeys(plan.configs, Resources()), strategy, random.Random(seed))
+    planner = Planner(state, dict.fromkeys(plan.configs, Resources()), strategy, rng)
     spent: Counter[str] = Counter()
-    while True:
-        if (
-            not planner.has_first_trials
-            and strategy.configs_left()
-            and (grown := strategy.grown(lambda _: True))
-        ):
-            new, state.plan = grown.configs.keys() - state.plan.configs.keys(), grown
-            planner.add(dict.fromkeys(new, Resources()))
-        if not (block := planner.next_block(lambda _: 1, lambda _: True)):
-            return strategy, spent
-        plan, trials, seconds = state.plan, [], Counter[str]()
+    while block := planner.next_block(lambda _: 1, lambda _: True):
+        ended, seconds = [], Counter[str]()
         for spec in block.specs:
-            config, name = plan.configs[spec.key], spec.new_trial_id()
-            metrics, took = outcome(config, plan.seed + spec.repeat, plan.seed_of(spec.key, spec.repeat))
+            engine = engine_of(config := state.plan.configs[spec.key])
+            engine = replace(engine, speed=engine.speed * math.exp(rng.choice(NOISE)))
+            metrics, took = trials.run(engine, window_of(state.plan.seed, spec.repeat))
             seconds[spec.key] += round(took)
-            trials.append(Trial(name, spec.key, config, spec.repeat, block.id, Status.OK, metrics=metrics))
+            name = spec.new_trial_id()
+            ended.append(Trial(name, spec.key, config, spec.repeat, block.id, Status.OK, metrics=metrics))
         if max((spent + seconds).values()) > most_s:
-            return strategy, spent
+            break
         spent += seconds
-        for trial in trials:
+        for trial in ended:
             state.add(trial)
         planner.release(block)
+    return strategy, spent
 
 
-def noisy(engine: Engine, rng: random.Random) -> Engine:
-    """Each start has a speed of its own, by the H100's measured noise."""
-    return replace(
-        engine, speed=engine.speed * 2.718281828 ** rng.choice(rng.choice(rng.choice(h100_noise())))
-    )
+def cached(file: str, trace: Trace, runs: int) -> None:
+    print(f"A cache could have {trace.cached_share():.1%} of the whole trace's prompts. In three windows,")
+    print("what the trace implies, and the worst error of cached_share. The target is 3 points.")
+    for requests in (50, 200, 1000, 3000):
+        trials = Trials(Load(trace=file, concurrency=16, requests=requests), trace)
+        implied = [Window(trace.within(CONTEXT), requests, n).cached_share for n in range(3)]
+        found = [trials.run(Engine(cache_tokens=10**9), n)[0]["cached_share"] or 0 for n in range(3)]
+        error = max(abs(one - other) for one, other in zip(implied, found, strict=True))
+        print(f"  {requests} requests: {fmean(implied):.1%}, {100 * error:.1f} points", flush=True)
 
 
-def verdicts(
-    file: str, trace: Trace, runs: int, speed: float = 1, load: Any = None, require: Any = None
-) -> None:
-    load = load.filled({})
-    sweep = Sweep(
-        load,
-        grid(gain=[1, GAIN]),
-        server=Server("serve {trial__port} {gain}"),
-        baseline={"gain": 1},
-        require=require,
-    )
-    found, minutes, repeats = Counter[str](), [], []
+def ranking(load: Load, trace: Trace, runs: int, require: str | None = None, minutes: float = MINUTES) -> str:
+    """Describe the verdicts on a server that is 10% faster than its baseline."""
+    server, trials = Server("serve {trial__port} {speed}"), Trials(load, trace, require)
+    sweep = Sweep(load, grid(speed=[1, GAIN]), server=server, baseline={"speed": 1}, require=require)
+    found, seconds, repeats = Counter[str](), [], []
     for seed in range(runs):
-        rng = random.Random(seed)
-
-        def outcome(config: Config, window: int, seed: int, rng: random.Random = rng) -> tuple[Any, float]:
-            return simulate(noisy(Engine(speed * config["gain"]), rng), load, trace, require, window, seed)
-
-        strategy, spent = sweep_on_one_gpu(sweep, outcome, seed, 60 * MINUTES)
+        strategy, spent = sweep_on_one_gpu(
+            sweep, Options.checked(), trials, lambda config: Engine(**config), seed, 60 * minutes
+        )
         (variant,), judge = strategy.state.plan.pairs, strategy.judge
         judge.refresh()
         difference = judge.difference(variant)
-        found[str(judge.budget().verdict(difference)) if difference else "unclear"] += 1
-        minutes.append(max(spent.values(), default=0) / 60)
+        speedup = difference and judge.budget().speedup(difference)
+        found[str(speedup.verdict) if speedup else "no result"] += 1
+        found["with the higher mean"] += bool(speedup and speedup.ratio > 1)
+        found["with the lower mean"] += bool(speedup and speedup.ratio < 1)
+        seconds.append(max(spent.values(), default=0))
         repeats.append(len(strategy.state.counted(variant)))
-    print(speed, load.requests, load.concurrency, dict(found), median(minutes), repeats, flush=True)
+    shares = ", ".join(f"{count / runs:.1%} {name}" for name, count in sorted(found.items()))
+    return f"{shares}; in the median {median(repeats):g} repeats and {median(seconds) / 60:.1f} minutes"
+
+
+def verdicts(file: str, trace: Trace, runs: int) -> None:
+    print(f"{runs} sweeps that saturate both servers, cut off at {MINUTES} minutes for each.")
+    print("The target is 95% ranked rightly, and at most 1% wrongly.")
+    for users, requests in ((16, 50), (32, 100), (32, 200)):
+        load = Load(trace=file, concurrency=users, requests=requests)
+        print(f"  {users} users, {requests} requests: {ranking(load, trace, runs)}", flush=True)
+
+
+def searches(file: str, trace: Trace, runs: int) -> None:
+    runs = max(1, runs // 10)
+    print(f"{runs} sweeps with speed: search, within 10 s to the first token.")
+    for requests, minutes in ((30, MINUTES), (50, 120)):
+        load = Load(trace=file, speed="search", requests=requests)
+        found = ranking(load, trace, runs, "ttft_p95_ms<10000", minutes)
+        print(f"  {requests} requests, cut off at {minutes} minutes: {found}", flush=True)
+
+
+def main() -> None:
+    parts = {"cached": cached, "verdicts": verdicts, "searches": searches}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trace", type=Path)
+    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--only", choices=parts)
+    arguments = parser.parse_args()
+    trace = read_trace(arguments.trace)
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name](str(arguments.trace), trace, arguments.runs)
+
+
+if __name__ == "__main__":
+    main()

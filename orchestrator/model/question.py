@@ -40,6 +40,8 @@ class Question:
     implied: list[str] = field(default_factory=list)  # clauses that hold unless `require` limits their column
     # The metrics that say how much work was done, each with the least share of any rival's that can win.
     amounts: dict[str, float] = field(default_factory=dict)
+    # The metrics in which rivals must be equal if only their set-ups differ, each with what to do otherwise.
+    alike: dict[str, str] = field(default_factory=dict)
     where: str | None = None  # the last start asked for the best config that meets this
     costs: dict[str, Better | None] = field(default_factory=dict)  # the metrics to state beside a winner
 

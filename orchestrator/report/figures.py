@@ -24,7 +24,7 @@ from orchestrator.report.layout import SCATTERED, Sheet, sheets
 from orchestrator.report.text import short
 
 CHARTS = {"heatmap": heatmap, "curves": curves, "bars": bars, "pareto": pareto, "series": series}
-CHARTS |= dict.fromkeys([serving.LATENCY, serving.SPEEDS], serving) | {"roofline": roofline}
+CHARTS |= dict.fromkeys(serving.KINDS, serving) | {"roofline": roofline}
 WIDTH = 1100
 LINE_CHANNELS = ("color", "shape", "strokeDash")
 # What one figure may add to the page. The table has every config whatever these cut.

@@ -11,7 +11,7 @@ from orchestrator.model.units import with_unit
 MOST_PANELS = 6
 MOST_COLOURS, MOST_ROWS, MOST_COLUMNS = 14, 30, 14
 MOST_CELLS = 300  # of a picture with several heatmaps, which must not run to many screens
-COLOURED = ("curves", "series", "latency", "speeds")
+COLOURED = ("curves", "series", "latency", "speeds", "prices")
 SCATTERED = ("pareto", "roofline")  # these have all their configs in one panel
 
 

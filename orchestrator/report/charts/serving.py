@@ -1,4 +1,4 @@
-"""What a server trades as its load rises: latency against throughput, and a user's speed against a GPU's."""
+"""What a server trades as its load rises: latency against throughput, and a user's speed against its cost."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 
 from orchestrator.analysis import words
 from orchestrator.analysis.run_data import RunData
-from orchestrator.analysis.space import Point, Space, groups
+from orchestrator.analysis.space import Point, Space, groups, measured
 from orchestrator.model import constraint
 from orchestrator.model.config import grouped
 from orchestrator.model.plots import Plot
 from orchestrator.model.serving import (
     CAPACITY,
     PERCENTILE_METRICS,
+    PRICE,
     PROBE,
     PROBE_PASSED,
     PROBE_RATE,
@@ -40,7 +41,7 @@ from orchestrator.report.charts.curves import SEGMENT
 from orchestrator.report.layout import Panel, Sheet
 from orchestrator.store.samples import flat
 
-LATENCY, SPEEDS = "latency", "speeds"  # the kinds of plot; the metric of each is a latency
+LATENCY, SPEEDS, PRICES = KINDS = ("latency", "speeds", "prices")  # of plot. The metric of each is a latency
 SERIES = ("ttft_ms", "tpot_ms")  # of a load's many, those that show a queue or a slowdown
 MOST_LABELS = 40  # in a panel
 
@@ -129,27 +130,30 @@ class Loads:
 
     def place(self, dot: Dot, sheet: Sheet) -> Spec | None:
         """Return a dot's coordinates, with the ends of their intervals where there are some."""
-        if not is_positive(dot.values.get(sheet.metric)) or not is_positive(dot.values.get(TOKEN_RATE)):
+        kind = sheet.plot.kind
+        other = PRICE if kind == PRICES else TOKEN_RATE
+        if not is_positive(dot.values.get(sheet.metric)) or not is_positive(dot.values.get(other)):
             return None
-        gpus = max(1, self.gpus.get(dot.point.result.key, 0))
+        gpus = max(1, self.gpus.get(dot.point.result.key, 0)) if kind == SPEEDS else 1
         found: Spec = {}
         for end in ("", "__low", "__high"):
-            tokens, milliseconds = dot.values.get(TOKEN_RATE + end), dot.values.get(sheet.metric + end)
-            if is_positive(tokens) and is_positive(milliseconds):
-                is_speeds = sheet.plot.kind == SPEEDS
-                x, y = (1e3 / milliseconds, tokens / gpus) if is_speeds else (tokens, milliseconds)
+            value, milliseconds = dot.values.get(other + end), dot.values.get(sheet.metric + end)
+            if is_positive(value) and is_positive(milliseconds):
+                x, y = (value, milliseconds) if kind == LATENCY else (1e3 / milliseconds, value / gpus)
                 found |= {f"x{end}": x, f"y{end}": y}
         return found
 
 
 def under_load(space: Space) -> Iterator[Plot]:
-    """Each limited latency against throughput, and then the two speeds, with a line for each server."""
+    """Each limited latency against throughput, then the two speeds and the price, with a line for each server."""
     plan = space.plan
     x = [axis for axis in space.numeric if axis == plan.load_axis]
     by = [a for a in plan.varying if a in (*(plan.setup_axes or ()), *space.variant) and a not in x]
     for metric in latency_limits(plan.question.require) or ["latency_p95_ms"]:
         yield Plot(LATENCY, f"{metric} against throughput", metrics=[metric], x=x, by=by)
     yield Plot(SPEEDS, "Tokens a second, per user against per GPU", metrics=["tpot_p50_ms"], x=x, by=by)
+    if measured(space.points, PRICE):
+        yield Plot(PRICES, "Price against tokens a second per user", metrics=["tpot_p50_ms"], x=x, by=by)
 
 
 def caption(sheet: Sheet) -> Iterator[str]:
@@ -158,8 +162,10 @@ def caption(sheet: Sheet) -> Iterator[str]:
     else:
         yield f"Each point is a load, labelled with its {sheet.plot.x[0]}. The thin lines are 95% intervals."
     yield "A hollow point fails the requirement, had failed requests, or fell behind in a search."
-    if sheet.plot.kind == SPEEDS:
+    if sheet.plot.kind != LATENCY:
         yield f"A user's speed is 1000 / {sheet.metric}."
+    if sheet.plot.kind == PRICES:
+        yield "The price is all that the server's GPUs cost during the load, for a million output tokens."
 
 
 def draw(sheet: Sheet, drawing: Drawing, loads: Loads) -> Spec:
@@ -200,6 +206,8 @@ def channels(sheet: Sheet, data: list[Spec], rules: list[Spec], has_gpus: bool) 
     titles = (TOKEN_RATE, sheet.metric)
     if sheet.plot.kind == SPEEDS:
         titles = ("tokens/s per user", "tokens/s per GPU" if has_gpus else "tokens/s per server")
+    elif sheet.plot.kind == PRICES:
+        titles = ("tokens/s per user", "price of a million output tokens")
     found = []
     for name, title in zip("xy", titles, strict=True):
         means = [mark[name] for mark in (*data, *rules) if name in mark]

@@ -66,7 +66,7 @@ class LoadClient:
 
         limits = constraint.parse(self.require, may_name_baseline=True) if self.require else None
         load, given = self.load.filled(config), Target(**config[target.ARGUMENT])
-        server = replace(given, window=self.first_window + given.window)
+        server = replace(given, window=target.window_of(self.first_window, given.window))
         clear = (
             partial(reset, self.reset, server.url, loading.home, key=load.api_key()) if self.reset else None
         )

@@ -45,6 +45,10 @@ from orchestrator.subjects.served.target import Target
 SHOWN = ["ttft_p95_ms", "tpot_p95_ms", FAILED]
 NEEDS_RESET = "a server with a url needs a reset that clears its caches"
 NO_RESET = "If it has no cache, give a command that does nothing: reset: 'true'"
+OTHER_CONTEXTS = (
+    "the servers' contexts differ, so they would be compared on different requests. "
+    "Give the load the smallest context as context_tokens, and use a new --out"
+)
 
 
 @dataclass(frozen=True)
@@ -201,8 +205,8 @@ class LoadSubject(Subject):
                 plan.question,
                 objective=objective,
                 implied=[f"{FAILED}==0"],
-                amounts=dict.fromkeys([ANSWER_SHARE, PROMPT_SHARE], SHORTEST_SHARE)
-                | {FITTING_SHARE: 1 - 1e-9},
+                amounts=dict.fromkeys([ANSWER_SHARE, PROMPT_SHARE], SHORTEST_SHARE),
+                alike={FITTING_SHARE: OTHER_CONTEXTS} if self.load.trace else {},
             ),
             metrics=known,
             show=plan.show or [*SHOWN, *[CACHED_SHARE] * reuses_prefixes, *[PRICE] * bool(self.load.price)],

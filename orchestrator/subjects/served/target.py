@@ -14,6 +14,11 @@ class Target:
     has_history: bool = False  # it may have had this very load, from another config or an earlier run
 
 
+def window_of(first: int, repeat: int) -> int:
+    """Screenings, whose numbers are negative, are compared unpaired. So all of them have one window."""
+    return first + max(repeat, -1)
+
+
 def local_url(port: int) -> str:
     return f"http://127.0.0.1:{port}"
 

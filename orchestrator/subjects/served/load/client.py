@@ -116,9 +116,8 @@ class Client:
             await asyncio.sleep(number * STAGGER_S)
             for conversation in waiting:
                 async for request in self._converse(session, traffic, conversation):
-                    if (
-                        request.error
-                    ):  # it costs its user as much time as an answer, so refusing gains nothing
+                    # A failure costs its user as much time as an answer, so refusing gains nothing.
+                    if request.error:
                         await asyncio.sleep(self._last_latency_s - request.latency_s)
                 if traffic.is_server_gone:
                     return

@@ -38,14 +38,7 @@ class Window:
 
     @property
     def cached_share(self) -> float:
-        """The share of its prompts' tokens that a cache without a limit would have."""
-        seen = {block for request in self.earlier for block in request.blocks}
-        cached = 0
-        for request in self.requests:
-            known = next((n for n, block in enumerate([*request.blocks, None]) if block not in seen))
-            cached += min(known * self.block_tokens, request.input_tokens)
-            seen.update(request.blocks)
-        return cached / sum(request.input_tokens for request in self.requests)
+        return Trace(self.requests, self.block_tokens).cached_share(self.earlier)
 
 
 class TracePrompts(Prompts):

@@ -164,9 +164,8 @@ class LoadRunner:
         def send(index: int, requests: int, is_decided: IsDecided) -> Traffic:
             if reset:
                 reset()
-            traffic = self._send(
-                2 * index + 1, requests, rung(index), is_decided
-            )  # never the warm-up's series
+            series = 2 * index + 1  # never the warm-up's
+            traffic = self._send(series, requests, rung(index), is_decided)
             samples.record(traffic, samples.SEARCH)
             check_server(traffic)
             return traffic

@@ -13,6 +13,7 @@ from orchestrator.subjects.served.load.replay import TracePrompts, Window
 from orchestrator.subjects.served.load.settings import Load
 from orchestrator.subjects.served.load.trace_file import Trace
 
+MISSED_SHARE = 0.1  # of the tokens, which a short window does not find cached and the whole trace does
 Calibrate = Callable[[int], Ruler]  # for prompts of about so many tokens
 
 
@@ -51,14 +52,17 @@ def from_trace(
     if left_out := total - len(fitting.requests):
         is_servers = left_out > total - len(load.fitting_part(trace).requests)
         whose = f"the server's context of {context:,}" if is_servers else f"{load.context_tokens:,}"
-        advice = "; if servers differ in that, give the load the least as context_tokens" * is_servers
         recorder.warn(
-            f"{left_out:,} of the trace's {total:,} requests do not fit in {whose} tokens, "
-            f"and are left out{advice}"
+            f"{left_out:,} of the trace's {total:,} requests do not fit in {whose} tokens, and are left out"
         )
     window = Window(fitting, int(load.requests), number)
     if window.choices == 1:
         recorder.warn("the trace is too short for each repeat to have another window: lower the requests")
+    if (whole := fitting.cached_share()) - window.cached_share > MISSED_SHARE:
+        recorder.warn(
+            f"a cache could have {whole:.0%} of the whole trace's prompts, and much less of a window's: "
+            "raise the load's requests to see what a prefix cache gains"
+        )
     progress(f"a cache without a limit would have {window.cached_share:.1%} of this window's prompts")
     prompt = round(fmean(request.input_tokens for request in window.requests))
     answer = round(fmean(request.output_tokens for request in window.requests))

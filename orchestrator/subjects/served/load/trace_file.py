@@ -1,6 +1,7 @@
 """Reading a trace in Mooncake's JSON Lines: each request's time, lengths and blocks of its prompt."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,16 @@ class Trace:
         most = context or math.inf
         fitting = [r for r in self.requests if r.input_tokens * (1 + TEXT_ERROR) + r.output_tokens <= most]
         return replace(self, requests=fitting)
+
+    def cached_share(self, earlier: Iterable[TracedRequest] = ()) -> float:
+        """Return the share of its prompts' tokens that a cache without a limit would have."""
+        seen = {block for request in earlier for block in request.blocks}
+        cached = 0
+        for request in self.requests:
+            known = next(n for n, block in enumerate([*request.blocks, None]) if block not in seen)
+            cached += min(known * self.block_tokens, request.input_tokens)
+            seen.update(request.blocks)
+        return cached / sum(request.input_tokens for request in self.requests)
 
 
 def read_trace(file: Path) -> Trace:
