@@ -44,7 +44,7 @@ def sweep_on_one_gpu(
     seed: int,
     most_s: float = math.inf,
 ) -> tuple[Strategy, Counter[str]]:
-    """Run until the sweep ends, or a block would take a server past `most_s`. Return each one's seconds too.
+    """Run until the sweep ends, or would take a server past `most_s`. Return each one's seconds too.
 
     Each start of a server has a speed of its own, by the H100's measured noise.
     """

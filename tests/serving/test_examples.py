@@ -10,13 +10,15 @@ from orchestrator.driver.session import open_session
 from orchestrator.model.status import Status
 from orchestrator.plan.options import Options
 from tests.kit import ROOT, on_a_slot
+from tests.serving.kit import made_up_trace
 
 EXAMPLES = ROOT / "examples" / "serving"
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.yaml")), ids=lambda file: file.name)
 def test_each_example_is_a_valid_sweep_with_a_baseline(file, tmp_path):
-    plan = open_session(load_sweep(str(file)), Options.checked(out=tmp_path)).plan
+    axes = {"trace": [str(made_up_trace(tmp_path, 3000))]} if "trace" in file.name else {}
+    plan = open_session(load_sweep(str(file)), Options.checked(out=tmp_path / "run", overrides=axes)).plan
     assert plan.pairs and plan.setup_axes
     assert "python" not in yaml.safe_load(file.read_text())["server"]["command"]  # ./run's has no server
 

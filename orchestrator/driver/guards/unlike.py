@@ -8,7 +8,7 @@ from orchestrator.model.values import is_number
 
 
 class UnlikeWork(Guard):
-    """Stops a sweep once two rivals that differ only in their set-up disagree in a metric that they must share."""
+    """Stops a sweep once rivals that differ only in their set-up disagree in a metric of `alike`."""
 
     def __post_init__(self) -> None:
         self._first: dict[tuple[str, str, str], Trial] = {}

@@ -145,7 +145,7 @@ class Loads:
 
 
 def under_load(space: Space) -> Iterator[Plot]:
-    """Each limited latency against throughput, then the two speeds and the price, with a line for each server."""
+    """Each limited latency against throughput, the two speeds, and the price. Each server is a line."""
     plan = space.plan
     x = [axis for axis in space.numeric if axis == plan.load_axis]
     by = [a for a in plan.varying if a in (*(plan.setup_axes or ()), *space.variant) and a not in x]

@@ -147,6 +147,16 @@ def test_the_report_draws_each_server_along_its_users():
     ]
 
 
+def test_the_report_draws_the_price_against_a_users_speed():
+    def outcome(config, repeat):
+        return {"tpot_p50_ms": 10 * config["users"], "price_per_million_tokens": 8 / config["users"]}
+
+    title, axes = "Price against tokens a second per user", {"slots": [1, 4], "users": [1, 4]}
+    (panel,) = panels(run_of(outcome, axes, "output_tokens_per_s"))[title]
+    assert [(dot["x"], dot["y"]) for dot in panel["data"]["values"]] == [(100, 8), (25, 2)] * 2
+    assert title not in panels(run_of(lambda *_: {}, axes, "output_tokens_per_s"))
+
+
 def test_the_report_draws_the_loads_of_a_search():
     (panel,) = panels(searched({1: [32] * 5, 4: [48] * 5}))["ttft_p95_ms against throughput"]
     dots = [(dot["x"], dot["y"], dot["within"]) for dot in panel["data"]["values"] if dot["line"] == 1]

@@ -49,7 +49,7 @@ class Lengths:
 
     @property
     def is_fixed(self) -> bool:
-        return self.min == self.max
+        return self.min == self.max or (self.mean is not None and not self.stdev)
 
     def quantile(self, share: float) -> int:
         if self.mean is None:

@@ -1,9 +1,10 @@
+"""The scripted server, and traces to send it."""
+
 import json
+import random
 import subprocess
 import sys
 from urllib.request import urlopen
-
-import pytest
 
 from orchestrator.measure.recorder import recorder
 from orchestrator.model.constraint import parse
@@ -44,16 +45,17 @@ class Scripted:
         return [body.get("prompt") or body["messages"][0]["content"] for body in bodies]
 
 
-@pytest.fixture
-def server():
-    """Starts a scripted server with the given flags."""
-    started = []
-
-    def start(flags=""):
-        started.append(Scripted(flags))
-        return started[-1]
-
-    yield start
-    for one in started:
-        one.process.kill()
-        one.process.communicate()
+def made_up_trace(folder, count, block=16, gap_ms=5, seed=0):
+    """Write a trace of conversations that all begin with one block, and grow by up to four at a turn."""
+    rng, fresh, talks, lines = random.Random(seed), iter(range(1, 10**9)), [], []
+    for number in range(count):
+        blocks = talks.pop(rng.randrange(len(talks))) if talks and rng.random() < 0.6 else [0]
+        blocks = [*blocks, *(next(fresh) for _ in range(rng.randint(2, 4)))]
+        talks = [*talks[-5:], blocks[:-1]] if len(blocks) < 16 else talks
+        lengths = {
+            "input_length": block * len(blocks) - rng.randrange(block),
+            "output_length": 1 + number % 5,
+        }
+        lines.append({"timestamp": gap_ms * (number + rng.random()), **lengths, "hash_ids": blocks})
+    (folder / "trace.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return folder / "trace.jsonl"
