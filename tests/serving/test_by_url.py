@@ -86,7 +86,7 @@ def test_https_needs_a_trusted_certificate_and_a_key_is_never_shown(server, tmp_
     events = on_a_slot(Sweep(Load(**SMALL, api_key_env="PLAIN_NAME"), grid(port=ports), server=running))
     good, refused, untrusted = (event.trial for event in events)
     assert (good.status, good.metrics["failed_requests"]) == (Status.OK, 0), good.error
-    assert "HTTP 401: it does not know Bearer [secret" in refused.error and KEY not in repr(events)
+    assert "HTTP 401: it does not know Bearer ***" in refused.error and KEY not in repr(events)
     assert "name its file in $SSL_CERT_FILE" in untrusted.error
 
 
@@ -116,4 +116,4 @@ def test_servers_with_other_contexts_are_not_compared_on_other_requests(tmp_path
     sweep = Sweep(Load(**keys), grid(context=[150, 999]), server=served, baseline={"context": 999})
     for _ in range(2):  # a resume must not go on either
         with pytest.raises(SweepStopped, match="smallest context as context_tokens"):
-            sweep.run(out=tmp_path / "run", repeats=1)
+            sweep.run(out=tmp_path / "run", repeats=3)

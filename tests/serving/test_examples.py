@@ -1,18 +1,27 @@
-"""The shipped server sweeps, and llama.cpp's real server."""
+"""The shipped server sweeps, and the real servers of llama.cpp and transformers."""
 
+import os
 import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 import yaml
 
+from orchestrator import Load, Server, Sweep, grid
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver.session import open_session
 from orchestrator.model.status import Status
 from orchestrator.plan.options import Options
-from tests.kit import ROOT, on_a_slot
+from orchestrator.subjects.served.control import probe
+from orchestrator.subjects.served.target import local_url
+from orchestrator.trial.own import free_port
+from tests.kit import ROOT, eventually, on_a_slot
 from tests.serving.kit import made_up_trace
 
 EXAMPLES = ROOT / "examples" / "serving"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.yaml")), ids=lambda file: file.name)
@@ -37,3 +46,51 @@ def test_the_llama_example_runs_and_a_missing_model_is_named(llama):
     assert good.metrics["mean_output_tokens"] == 4
     assert good.metrics["mean_input_tokens"] == pytest.approx(48, abs=3)
     assert bad.status is Status.ERROR and "none.gguf" in bad.error
+
+
+@pytest.mark.slow  # needs llama.cpp, and starts Ray
+def test_llamas_prompt_cache_makes_a_conversation_faster(llama, tmp_path):
+    sweep = load_sweep(str(EXAMPLES / "llama-conversation.yaml"))
+    run = sweep.run(out=tmp_path, overrides={"model": [str(llama.model)]}, max_repeats=8)
+    off, on = sorted(run.rows(), key=lambda row: row["cache"], reverse=True)
+    assert (on["verdict"], on["failed_requests"], off["cached_share"]) == ("faster", 0, 0)
+    assert on["cached_share"] > 0.6
+
+
+@pytest.fixture
+def transformers_url(tmp_path):
+    """`transformers serve`, in a release that counts tokens. Its environment borrows this one's torch."""
+    uv, python, log = Path(sys.executable).with_name("uv"), tmp_path / "env/bin/python", tmp_path / "log"
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, tmp_path / "env"], check=True)
+    subprocess.run([uv, "pip", "install", "-q", "-p", python, "transformers==5.27.1", "openai"], check=True)
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "torch.pth").write_text(sysconfig.get_path("purelib"))
+    with free_port() as port, log.open("w") as output:
+        command = [
+            python.with_name("transformers"),
+            "serve",
+            SMOL,
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(port),
+        ]
+        command += ["--device", "cpu", "--dtype", "float32"]
+        env = os.environ | {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        with subprocess.Popen(command, stdout=output, stderr=output, env=env) as process:
+            try:
+                eventually(
+                    lambda: process.poll() is not None or probe(local_url(port), "/health") == 200, 300
+                )
+                assert process.poll() is None, log.read_text()
+                yield local_url(port)
+            finally:
+                process.kill()
+
+
+@pytest.mark.slow  # needs an environment of its own
+def test_transformers_serve_holds_a_conversation_by_its_url(transformers_url):
+    load = Load(model=SMOL, concurrency=1, turns=2, requests=2, input_tokens=48, output_tokens=4)
+    (event,) = on_a_slot(Sweep(load, grid(), server=Server(url=transformers_url + "/v1")))
+    trial = event.trial
+    assert (trial.status, trial.metrics.get("failed_requests")) == (Status.OK, 0), trial.error
+    assert trial.metrics["mean_input_tokens"] > 55 and trial.metrics["itl_p50_ms"] > 0

@@ -205,7 +205,7 @@ class LoadSubject(Subject):
                 plan.question,
                 objective=objective,
                 implied=[f"{FAILED}==0"],
-                amounts=dict.fromkeys([ANSWER_SHARE, PROMPT_SHARE], SHORTEST_SHARE),
+                amounts={ANSWER_SHARE: SHORTEST_SHARE, PROMPT_SHARE: SHORTEST_SHARE, FITTING_SHARE: 1.0},
                 alike={FITTING_SHARE: OTHER_CONTEXTS} if self.load.trace else {},
             ),
             metrics=known,
