@@ -97,8 +97,9 @@ def ranking(load: Load, trace: Trace, runs: int, require: str | None = None, min
         difference = judge.difference(variant)
         speedup = difference and judge.budget().speedup(difference)
         found[str(speedup.verdict) if speedup else "no result"] += 1
-        found["with the higher mean"] += bool(speedup and speedup.ratio > 1)
-        found["with the lower mean"] += bool(speedup and speedup.ratio < 1)
+        ratio = (speedup and speedup.ratio) or 1
+        found["with the higher mean"] += ratio > 1
+        found["with the lower mean"] += ratio < 1
         seconds.append(max(spent.values(), default=0))
         repeats.append(len(strategy.state.counted(variant)))
     shares = ", ".join(f"{count / runs:.1%} {name}" for name, count in sorted(found.items()))

@@ -89,8 +89,12 @@ def transformers_url(tmp_path):
 
 @pytest.mark.slow  # needs an environment of its own
 def test_transformers_serve_holds_a_conversation_by_its_url(transformers_url):
-    load = Load(model=SMOL, concurrency=1, turns=2, requests=2, input_tokens=48, output_tokens=4)
-    (event,) = on_a_slot(Sweep(load, grid(), server=Server(url=transformers_url + "/v1")))
-    trial = event.trial
+    keys = {"concurrency": 1, "turns": 2, "requests": 2, "input_tokens": 48, "output_tokens": 4}
+    load, server = (
+        Load(model=SMOL, body={"ignore_eos": "{eos}"}, **keys),
+        Server(url=transformers_url + "/v1"),
+    )
+    refused, trial = (event.trial for event in on_a_slot(Sweep(load, grid(eos=[True, None]), server=server)))
+    assert "give the load body: {ignore_eos: null}" in refused.error
     assert (trial.status, trial.metrics.get("failed_requests")) == (Status.OK, 0), trial.error
     assert trial.metrics["mean_input_tokens"] > 55 and trial.metrics["itl_p50_ms"] > 0
