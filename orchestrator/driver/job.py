@@ -9,7 +9,7 @@ from secrets import randbits, token_hex
 from orchestrator.environments.builder import check_python_flags
 from orchestrator.environments.git import GitFailed
 from orchestrator.errors import BadInput
-from orchestrator.model import variables
+from orchestrator.model import constraint, variables
 from orchestrator.model.columns import TELEMETRY
 from orchestrator.model.config import Config, identity
 from orchestrator.model.needs import Environment, Needs, Resources
@@ -175,6 +175,7 @@ def compile_sweep(
         ranks_whole_trials=not set(TELEMETRY).isdisjoint(plan.question.ranked),
         is_profiled=options.profiled,
         has_baseline=bool(plan.baselines or sweep.baseline),
+        asked=columns_asked(plan),
         start_id=token_hex(8),
     )
     is_revised = shipping.is_revised if shipping else source.never
@@ -185,6 +186,12 @@ def compile_sweep(
     job = Job(plan, recipe, needs, subject, settings, strategy, options, is_revised, secrets, guesses)
     job.add_to_recipe(configs)
     return job
+
+
+def columns_asked(plan: Plan) -> list[str]:
+    limits = filter(None, [plan.question.require, plan.question.where])
+    clauses = (one for text in limits for one in constraint.parse(text, may_name_baseline=True).clauses)
+    return [*plan.question.ranked, *plan.question.costs, *plan.show, *(clause.column for clause in clauses)]
 
 
 def needs_of(subject: Subject, config: Config, options: Options) -> Needs:

@@ -17,7 +17,9 @@ class Recorder:
     series: dict[tuple[str, str | None], list[float | Callable[[], float]]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     work: list[dict[str, Any]] = field(default_factory=list)  # each `Work`, as plain data
-    timed_without_inputs: list[str] = field(default_factory=list)  # the names given to `measure.time`
+    timed: set[str] = field(default_factory=set)  # the names given to `measure.time`
+    timed_without_inputs: list[str] = field(default_factory=list)
+    asked: list[str] = field(default_factory=list)  # the columns that the sweep's answer rests on
     outputs: list[str] = field(default_factory=list)  # their names
     # Sends a topic and a value to the trial's supervisor, and returns its answer.
     supervisor: Callable[[str, Any], Any] | None = None

@@ -7,7 +7,7 @@ from contextlib import closing
 from statistics import median
 from typing import Any, Literal
 
-from orchestrator.measure import cuda, cupti, outputs, profiling, roofline, team
+from orchestrator.measure import cuda, cupti, outputs, profiling, roofline, tails, team
 from orchestrator.measure.calls import Calls, FreshCalls
 from orchestrator.measure.checked_calls import CallLog
 from orchestrator.measure.rank_sampler import RankSampler
@@ -53,16 +53,16 @@ def time(
     Each of the two stages ends after `max_seconds` at the latest. `warmup` and `samples` fix the numbers of
     calls instead. `flush_l2` empties the cache before each call, as `inputs` does on a GPU by default.
 
+    It adds the metrics `<name>__p95_ms` and `<name>__p99_ms`, from 20 and 100 samples on. If the sweep's
+    answer rests on one, it takes five times that many, however long they take.
+
     `flops` and `bytes` are what one call computes and moves. They add the metrics `<name>__tflops`,
     `<name>__gb_per_s` and `<name>__roofline`, and a rate that the hardware cannot reach is `wrong`.
 
     In a trial with ranks, every rank must call it. They make the same number of calls and start each
     together, and a call's time is the slowest rank's.
     """
-    if mode not in ("call", "kernel"):
-        raise ValueError(f'mode must be "call" or "kernel", not {mode!r}')
-    if precision <= 0 or max_seconds <= 0 or (warmup or 0) < 0 or (samples is not None and samples < 1):
-        raise ValueError("precision, max_seconds and samples must be positive, and warmup at least 0")
+    check_limits(mode, precision, max_seconds, warmup, samples)
     limits = outputs.Tolerance(rtol, atol, check)
     if inputs is None and limits != outputs.Tolerance():
         raise ValueError("rtol, atol and check are for checking the timed calls, which needs inputs=")
@@ -77,10 +77,20 @@ def time(
         if wants_profile:
             profiling.profile_calls(name, calls, ms)
         calls.close()
+    recorder.timed.add(str(name))
     if warmup != 0:
         recorder.warm_ms.append(ms)
     roofline.record(name, ms, flops, bytes, calls.array, calls.has_inputs if flush_l2 is None else flush_l2)
     return ms
+
+
+def check_limits(
+    mode: str, precision: float, max_seconds: float, warmup: int | None, samples: int | None
+) -> None:
+    if mode not in ("call", "kernel"):
+        raise ValueError(f'mode must be "call" or "kernel", not {mode!r}')
+    if precision <= 0 or max_seconds <= 0 or (warmup or 0) < 0 or (samples is not None and samples < 1):
+        raise ValueError("precision, max_seconds and samples must be positive, and warmup at least 0")
 
 
 def calls_of(
@@ -129,8 +139,8 @@ def sample(
             values = collect(sampler, precision, seconds, sampler.now, fewest)
             if uncertainty(values) > precision or drifted(values):
                 recorder.warn(f"{name}: sampling ended before the median was steady to {precision:.1%}")
-        if samples is not None or calls.checked:
-            count = max(samples or len(values), calls.checked)
+        if samples is not None or calls.checked or len(values) < tails.calls_wanted(name):
+            count = max(samples or max(len(values), tails.calls_wanted(name)), calls.checked)
             calls.check_among(count)
             values = [sampler() for _ in range(count)]
 

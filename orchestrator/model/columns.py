@@ -28,6 +28,7 @@ SERVER_URL = "server__url"  # of a server that raysweep did not start
 SETUP_START = "server__start_s"  # averaged in the same way, where there is a set-up
 # The endings of the metrics that `flops=` and `bytes=` add to a timing's name.
 TFLOPS, GB_PER_S, ROOFLINE = RATES = ("__tflops", "__gb_per_s", "__roofline")
+TAILS = {"__p95_ms": 95, "__p99_ms": 99}  # the endings of a timing's percentiles
 # Where each framework keeps the version of CUDA that it was built for.
 CUDA_BUILDS = {"torch-cuda": ("torch.version", "cuda"), "paddle-cuda": ("paddle.version", "cuda_version")}
 

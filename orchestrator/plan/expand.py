@@ -12,7 +12,7 @@ from typing import NamedTuple
 from orchestrator.environments import git
 from orchestrator.errors import BadInput
 from orchestrator.model import constraint, placeholders
-from orchestrator.model.columns import RATES, metric_column
+from orchestrator.model.columns import RATES, TAILS, metric_column
 from orchestrator.model.config import Config, identity
 from orchestrator.model.plan import FIRST_REPEATS, Draw, Plan, RepeatPolicy, VerdictRule
 from orchestrator.model.question import Metric, Objective, Question, directions
@@ -306,7 +306,7 @@ def units(sweep: SweepDefinition) -> Mapping[str, str]:
 
 
 def column(metric: str, axes: Axes) -> str:
-    is_column = metric.startswith((*MEASURED, "metric__")) or metric.endswith(RATES)
+    is_column = metric.startswith((*MEASURED, "metric__")) or metric.endswith((*RATES, *TAILS))
     return metric if is_column else metric_column(metric, axes.names)
 
 

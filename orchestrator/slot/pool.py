@@ -228,6 +228,7 @@ class Pool:
             "seed": seed,
             "is_profiled": self._settings.is_profiled and role == "task",
             "has_baseline": self._settings.has_baseline and role == "task",
+            "asked": self._settings.asked,
             "artifacts": str(launcher.scratch / f"artifacts-{role}"),
         }
 

@@ -237,7 +237,8 @@ class Runner:
         bare = self.bare_trial(block_request, spec, launch.place, status, self.secrets.mask_output(error))
         trial = replace(
             bare,
-            metrics={metric_column(k, bare.config): v for k, v in result.get("metrics", {}).items()},
+            metrics={metric_column(k, bare.config): v for k, v in result.get("metrics", {}).items()}
+            | result.get("tails", {}),
             samples=result.get("samples", []),
             readout=Readout.from_message(result.get("readout")),
             work=[Work(**one) for one in result.get("work", ())],

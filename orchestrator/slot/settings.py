@@ -76,6 +76,7 @@ class SlotSettings:
     ranks_whole_trials: bool  # by a figure such as trial__task_s, which a task's own warm-up is part of
     is_profiled: bool  # for an explanation; such trials have a folder of their own
     has_baseline: bool  # so timed calls are checked
+    asked: list[str]  # the columns that the answer rests on
     start_id: str  # a build that has failed is tried again only at the sweep's next start
     early_launchers: str | None = None  # where the driver keeps launchers that it started early
 

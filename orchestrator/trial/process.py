@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from orchestrator.measure import seeding, team
+from orchestrator.measure import seeding, tails, team
 from orchestrator.measure.children import Parent
 from orchestrator.measure.peaks import measure_peaks
 from orchestrator.measure.recorder import recorder
@@ -77,6 +77,7 @@ def serve(channel: socket.socket, request: dict[str, Any], functions: dict[str, 
 def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, Any] | None) -> dict[str, Any]:
     recorder.series.clear()
     recorder.work.clear()
+    recorder.asked = request["asked"]
     shared_seed = request["seed"] if request["has_baseline"] else None
     trial = Parent(os.getpid(), request["device"], request["artifacts"], request["is_profiled"], shared_seed)
     trial.announce()
@@ -96,6 +97,7 @@ def run(channel: socket.socket, request: dict[str, Any], functions: dict[str, An
         gives_metrics = request["role"] != "prepare" and not request.get("rank")
         result = outcome.returned(value if gives_metrics else {})
         result["samples"] = recorder.samples()
+        result["tails"] = tails.metrics() if gives_metrics else {}
         result["work"] = recorder.work
         result["caches"] = warmth.report(result.get("metrics", {}))
     except BaseException as error:
