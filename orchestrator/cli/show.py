@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = Parser("raysweep show", "Print a run's results. If it is running, also say how far it is.")
+    about = "Print a run's results, and how far it is if it is running. Or list the runs in a folder."
+    parser = Parser("raysweep show", about)
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--where", metavar="CONSTRAINT", action="append", help="such as 'memory_peak_gb<40'")
     for flag in ("--minimize", "--maximize"):
@@ -32,11 +33,33 @@ def main(argv: Sequence[str]) -> int:
     if given.winners and len(given.minimize + given.maximize) > 1:
         raise BadInput("--winners ranks by one metric; without it, several give the Pareto front")
     try:
+        if list_runs(given):
+            return 0
         if given.watch:
             follow(given)
         return show(given)
     except KeyboardInterrupt:  # it has interrupted no sweep
         return INTERRUPTED_STATUS
+
+
+def list_runs(given: argparse.Namespace) -> bool:
+    """List the runs in the folder, if it is a folder of runs. Return whether it is."""
+    from orchestrator.analysis.listing import is_run, listing, runs_in
+    from orchestrator.files import local_path
+    from orchestrator.terminal import listing as shown
+    from orchestrator.terminal.text import console, write_for_a_program
+
+    parent = local_path(given.folder)
+    if is_run(parent) or not any(runs_in(parent)):
+        return False
+    for name in ("where", "minimize", "maximize", "winners", "watch"):
+        if getattr(given, name):
+            raise BadInput(f"{parent} is a folder of runs, and --{name} is for one of them")
+    if given.format:
+        write_for_a_program(shown.render(listing(parent), given.format))
+    else:
+        shown.show(console(), listing(parent))
+    return True
 
 
 def goals_of(given: argparse.Namespace, run_data: RunData) -> list[Objective]:

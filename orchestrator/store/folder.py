@@ -96,6 +96,14 @@ class Folder:
             return isinstance(error, BlockingIOError)
         return False
 
+    def owner(self) -> str:
+        """Return the user who has started the sweep last."""
+        file = next(one for one in (self.running, self.manifest, self.path) if os.path.exists(one))
+        try:
+            return file.owner()
+        except KeyError:  # this machine has no name for them
+            return str(file.stat().st_uid)
+
     def write_plan(self, plan: Plan, **notes: Any) -> None:
         """Write run.json. `notes` are the manifest's other fields."""
         with replacing(self.manifest) as part:

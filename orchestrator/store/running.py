@@ -1,6 +1,7 @@
 """running.json: what a sweep's driver is doing now. Only a driver that is killed leaves it behind."""
 
 import json
+import os
 import socket
 import threading
 import time
@@ -37,6 +38,7 @@ class Snapshot:
     notice: str | None = None  # the driver's last message, if no trial has run since
     is_ending: bool = False  # only the results are left to write
     host: str = field(default_factory=socket.gethostname)
+    pid: int = field(default_factory=os.getpid)
     taken: float = field(default_factory=time.time)
 
     @property
