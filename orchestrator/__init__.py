@@ -36,6 +36,6 @@ __all__ = [
 
 def load(folder: str | os.PathLike[str]) -> Run:
     """Open a run folder, finished or still running."""
-    from orchestrator.analysis.run import Run
+    from orchestrator.report.notebook import DisplayedRun
 
-    return Run(folder)
+    return DisplayedRun(folder)

@@ -51,7 +51,7 @@ class GroupOutcome:
         return None if self.ties or self.is_unopposed else self.winner
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Conclusion:
     objective: Objective | None
     workloads: list[GroupOutcome] = field(default_factory=list)  # empty without a baseline
@@ -59,14 +59,18 @@ class Conclusion:
     # Where `require` rules out some of a variant's workloads: the best of each variant's configs.
     operating_points: list[GroupOutcome] = field(default_factory=list)
     # Without a baseline: the configs of each size, if the grid has both numeric axes and others.
-    sizes: list[GroupOutcome] = field(default_factory=list, repr=False)
-    variants: list[VariantSummary] = field(default_factory=list, repr=False)
+    sizes: list[GroupOutcome] = field(default_factory=list)
+    variants: list[VariantSummary] = field(default_factory=list)
     require: str | None = None
     where: str | None = None
     problem: str | None = None  # why no winner can be named
     costs: dict[str, Better | None] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict, repr=False)
-    policy: RepeatPolicy = field(default=RepeatPolicy(), repr=False)
+    units: dict[str, str] = field(default_factory=dict)
+    policy: RepeatPolicy = field(default_factory=RepeatPolicy)
+    words: str = field(default="", compare=False)  # the answer as text, in the conclusion of a `Run`
+
+    def __repr__(self) -> str:
+        return self.words or super().__repr__()
 
     @property
     def standings(self) -> list[GroupOutcome]:

@@ -36,6 +36,12 @@ class Wording:
     parts: dict[str, list[str]] = field(default_factory=dict)  # sentences, by the question that they answer
     lists: dict[str, list[ListedWinner]] = field(default_factory=dict)  # by title
 
+    def __str__(self) -> str:
+        lines = [f"{self.headline}.", *map(" ".join, self.parts.values())]
+        for title, winners in self.lists.items():
+            lines += [f"{title}:", *(f"  {one.name}: {one.text}. {one.costs}".rstrip() for one in winners)]
+        return "\n".join(lines)
+
 
 def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
     if (

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,12 +11,14 @@ import pyarrow as pa
 from orchestrator.analysis import conclude, effects
 from orchestrator.analysis.compare import compare
 from orchestrator.analysis.conclusion import Conclusion
+from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model.columns import Row
 from orchestrator.model.question import directions
 from orchestrator.model.status import Status
 from orchestrator.model.task import as_list
+from orchestrator.plan.python_words import called_from_python
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.store.folder import Folder
 from orchestrator.store.samples import flat
@@ -63,7 +66,9 @@ class Run:
             if axis not in self._data.plan.axes:
                 raise unknown("axis", axis, self._data.plan.axes)
         wanted_costs = None if costs is None else directions(costs)
-        return conclude.conclude(self._data, objective, where, wanted_costs, axes)
+        conclusion = conclude.conclude(self._data, objective, where, wanted_costs, axes)
+        opening = "" if self._data.finished else "Provisional: "
+        return replace(conclusion, words=opening + str(describe(conclusion, self._data)))
 
     def rows(self, where: str | None = None) -> list[Row]:
         """Return the rows of `results`."""
@@ -100,6 +105,7 @@ class Run:
         """Return the beneficial share and the geometric mean speedup, for each value of each axis."""
         return effects.by_axis(self._ok(where), self._data.plan.varying)
 
+    @called_from_python()
     def compare(
         self,
         old: "Run",

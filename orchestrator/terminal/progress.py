@@ -16,6 +16,7 @@ from orchestrator.analysis.words import plural
 from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
+from orchestrator.plan.python_words import for_caller
 from orchestrator.store.running import RunningTrial, Snapshot
 from orchestrator.terminal.text import console, one_line, say
 
@@ -89,7 +90,7 @@ class Progress:
 
     def notice(self, text: str) -> None:
         self._notice = text
-        say(self._console, text)
+        say(self._console, for_caller(text))
 
     def running(self, block: str, place: str, activity: Activity | None) -> None:
         if not activity:
