@@ -12,7 +12,7 @@ from orchestrator.model.task import task
 from orchestrator.plan.grid import grid, zipped
 from orchestrator.subjects.served.load.settings import Load
 from orchestrator.subjects.served.settings import Server
-from orchestrator.sweep import Sweep
+from orchestrator.sweep import Sweep, ab
 
 if TYPE_CHECKING:
     from orchestrator.analysis.run import Run
@@ -24,6 +24,7 @@ __all__ = [
     "Sweep",
     "SweepStopped",
     "Unsupported",
+    "ab",
     "files",
     "grid",
     "load",

@@ -1,16 +1,19 @@
-"""`Sweep`: a task, its grid and the question to answer."""
+"""Starting from Python: `Sweep`, with a task, its grid and the question to answer, and `ab`."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from orchestrator.plan.definition import SweepDefinition
+from orchestrator.errors import BadInput
+from orchestrator.plan.definition import Origin, SweepDefinition, file_of
+from orchestrator.plan.grid import grid
 
 if TYPE_CHECKING:
     from orchestrator.analysis.run import Run
+    from orchestrator.analysis.run_data import RunData
 
 
 class Sweep(SweepDefinition):
@@ -46,14 +49,62 @@ class Sweep(SweepDefinition):
         The options are the command's flags (`repeats=5`, `retry_failed=True`), and
         `overrides={"axis": [values]}`.
         """
-        from orchestrator.analysis.run import Run
-        from orchestrator.driver.session import run
-        from orchestrator.plan.options import Options
+        from orchestrator.report.notebook import DisplayedRun
 
-        return Run(run(self, Options.checked(out=out, **options)))
+        return DisplayedRun(run_from_python(self, out=out, **options))
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:
         """Run the sweep as a command, and exit with its status."""
         from orchestrator.cli.main import run_sweep
 
         sys.exit(run_sweep(self, sys.argv[1:] if argv is None else argv))
+
+
+def ab(
+    *unnamed: NoReturn,
+    inputs: Callable[[], tuple[Any, ...]] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    check: Callable[[Any, Any], Any] | None = None,
+    mode: Literal["call", "kernel"] = "call",
+    max_seconds: float = 1.0,
+    **named: Any,
+) -> Run:
+    """Time functions against the first, as in `ab(old=f, new=g)`, and compare what they return.
+
+    One whose result differs is `wrong`. It prints the answer, unless a notebook can show the run.
+    `inputs`, `rtol`, `atol`, `check`, `mode` and `max_seconds` are `measure.time`'s. Any other argument
+    that is no function is an option of `Sweep.run`.
+    """
+    from orchestrator.analysis.conclude import conclude
+    from orchestrator.plan.options import FIELDS
+    from orchestrator.report.notebook import DisplayedRun
+    from orchestrator.subjects.function import variants
+    from orchestrator.terminal import brief
+    from orchestrator.terminal.text import console
+
+    functions = {name: value for name, value in named.items() if callable(value)}
+    options = {name: value for name, value in named.items() if name not in functions}
+    if len(functions) < 2 and (called := [name for name in options if name not in FIELDS]):
+        raise BadInput(f"{called[0]}= is no function; pass the function itself, without calling it")
+    if unnamed or len(functions) < 2:
+        raise BadInput("ab takes two or more functions by name, as in ab(old=f, new=g)")
+    timing = dict(inputs=inputs, rtol=rtol, atol=atol, check=check, mode=mode, max_seconds=max_seconds)  # noqa: C408
+    task, caller = variants.task_of(functions, timing), sys._getframe(1).f_globals
+    baseline = {"variant": next(iter(functions))}
+    sweep = Sweep(task, grid(variant=list(functions)), baseline=baseline, minimize=variants.METRIC)
+    sweep.origin = Origin(file_of(caller), is_one_off=True)
+    with variants.sent_as_code(caller.get("__name__", "")):
+        run_data = run_from_python(sweep, **options)
+    if not (out := console()).is_jupyter:
+        brief.show(out, run_data, conclude(run_data))
+    return DisplayedRun(run_data)
+
+
+def run_from_python(sweep: Sweep, /, **options: Any) -> RunData:
+    from orchestrator.driver.session import run
+    from orchestrator.plan.options import Options
+    from orchestrator.plan.python_words import called_from_python
+
+    with called_from_python():
+        return run(sweep, Options.checked(**options))

@@ -7,6 +7,8 @@ from orchestrator.analysis.conclusion import Conclusion, GroupOutcome
 from orchestrator.analysis.space import Space
 from orchestrator.model.config import label
 from orchestrator.model.constraint import joined
+from orchestrator.model.plan import VARIANT
+from orchestrator.model.units import time_unit
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.stats.verdict import Verdict
 
@@ -23,7 +25,10 @@ class Phrases:
         self.with_constraint = f" with {self.constraint}" if limits else ""
 
     def _label(self, result: ConfigResult, axes: Sequence[str]) -> str:
-        return self.space.by_id[result.key].label(axes)
+        point = self.space.by_id[result.key]
+        if not self.space.plan.is_ab or VARIANT not in axes:
+            return point.label(axes)
+        return f"`{point.config[VARIANT]}` {point.label([axis for axis in axes if axis != VARIANT])}".strip()
 
     def variant(self, result: ConfigResult) -> str:
         """Return a config's name within its workload."""
@@ -46,13 +51,20 @@ class Phrases:
     def value(self, result: ConfigResult, metric: str | None = None) -> str:
         """Return an estimate with its unit; by default the objective's."""
         metric = metric or self.metric
+        if time := self._time(result.values.get(metric), metric):
+            return time
         unit = self.conclusion.units.get(metric)
         return words.number(result.values.get(metric)) + (f" {unit}" if unit else "")
 
     def value_with_interval(self, result: ConfigResult) -> str:
         interval = result.interval(self.metric)
-        ends = " (95% interval {} to {})".format(*map(words.number, interval)) if interval else ""
-        return self.value(result) + ends
+        ends = [self._time(end, self.metric) or words.number(end) for end in interval or ()]
+        return self.value(result) + (" (95% interval {} to {})".format(*ends) if ends else "")
+
+    def _time(self, value: object, metric: str) -> str | None:
+        """In the answer of `ab`, return a time in the unit that suits its size."""
+        unit = time_unit(metric, self.conclusion.units) if self.space.plan.is_ab else None
+        return words.in_handy_unit(value, unit) if unit and isinstance(value, float) else None
 
     def costs(self, result: ConfigResult, against: ConfigResult | None = None) -> str:
         """Return the costs that were measured for a config, each beside its baseline's."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from orchestrator.model.units import convert
 from orchestrator.stats.verdict import Speedup, Verdict
 
 MOST_NAMED = 3
@@ -17,6 +18,12 @@ def number(value: Any) -> str:
     if math.isfinite(value) and 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
     return f"{value:.4g}"
+
+
+def in_handy_unit(time: float, unit: str) -> str:
+    """Return "11.88 ms" for 0.01188 s."""
+    handy = next((one for one in ("s", "ms", "µs") if abs(convert(time, unit, one)) >= 1), "ns")
+    return f"{number(convert(time, unit, handy))} {handy}"
 
 
 def ratio(value: float) -> str:

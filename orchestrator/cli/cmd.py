@@ -22,6 +22,12 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     about = "Sweep a command. Its metrics are wall_s, its JSON or its --results, and each --metric."
     parser = Parser("raysweep cmd", about, "raysweep cmd 'PROGRAM ... {AXIS} ...' AXIS=V1,V2 ... [options]")
     parser.add_argument("line", metavar="COMMAND", help="in quotes; it runs without a shell")
+    add_options(parser)
+    given = vars(parser.read(argv))
+    return command_sweep(given.pop("line"), given), given
+
+
+def add_options(parser: Parser) -> None:
     own = parser.add_argument_group("the command")
     text = r"read a metric from the output, such as 'ms=took (\S+) ms'"
     own.add_argument("--metric", metavar="NAME=PATTERN", action="append", default=[], help=text)
@@ -56,21 +62,23 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     served.add_argument("--ready", metavar="PATH|TEXT", help="shows that it is ready (default: /health)")
     served.add_argument("--reset", metavar="PATH|COMMAND", help="clears its caches between two loads")
     run.add_options(parser)
-    given = vars(parser.read(argv))
 
+
+def command_sweep(line: str, given: dict[str, Any]) -> SweepDefinition:
+    """Return the sweep of a command. The arguments that went into it are taken out of `given`."""
     from orchestrator.subjects.command import reading, result_file
     from orchestrator.subjects.command.subject import Command
 
     hardware = {name: text for name in NEEDS if (text := given.pop(name)) is not None}
     keys = {name: text for name in ("ready", "reset") if (text := given.pop(name)) is not None}
     server = None
-    if (line := given.pop("server")) is not None:  # the hardware is then the server's
-        keys["url" if line.startswith(SCHEMES) else "command"] = line
+    if (serving := given.pop("server")) is not None:  # the hardware is then the server's
+        keys["url" if serving.startswith(SCHEMES) else "command"] = serving
         server = Server(**keys, **{name: hardware.pop(name) for name in hardware.keys() - {"ranks"}})
     elif keys:
         raise BadInput(f"--{min(keys)} is for a server; add --server")
     command = Command(
-        given.pop("line"),
+        line,
         metrics=pairs("--metric", given.pop("metric")),
         check_output=given.pop("check_output"),
         results=result_file.wanted(*map(given.pop, ("results", "results_rows", "results_key"))),
@@ -78,7 +86,7 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
         **hardware,
     )
     baseline = {axis: Text(text) for axis, text in pairs("--baseline", given.pop("baseline")).items()}
-    sweep = sweep_of(
+    return sweep_of(
         command,
         grid(**overrides(given.pop("axes"))),
         server=server,
@@ -88,7 +96,6 @@ def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
         costs=pairs("--costs", given.pop("costs")),
         units=pairs("--units", given.pop("units")),
     )
-    return sweep, given
 
 
 def pairs(flag: str, arguments: Iterable[str]) -> dict[str, str]:

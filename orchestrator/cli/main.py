@@ -16,9 +16,11 @@ from orchestrator.plan.definition import SweepDefinition
 from orchestrator.version import VERSION
 
 COMMANDS = {
+    "ab": "say which of some commands is faster",
     "run": "run a sweep, or finish it",
     "cmd": "sweep any command, such as your own benchmark script",
-    "show": "print a run's results, or follow it while it runs",
+    "show": "print a run's results, or follow it while it runs; or list a folder of runs",
+    "stop": "end a running sweep, as Ctrl-C would",
     "logs": "print what a config's trials printed",
     "report": "rebuild a run's report.html, and export its plots",
     "compare": "compare two runs; exits 3 on a regression",
@@ -74,9 +76,9 @@ def exit_status(command: Callable[[], int]) -> int:
         if hint := missing_module_hint(str(error)):
             print(hint, file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         with suppress(OSError):  # the terminal has closed
-            print(INTERRUPTED, file=sys.stderr)
+            print(str(interrupt) or INTERRUPTED, file=sys.stderr)
         return INTERRUPTED_STATUS
     except BrokenPipeError:  # `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

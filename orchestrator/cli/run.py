@@ -84,7 +84,7 @@ def execute(sweep: SweepDefinition, options: Options, format_name: str | None = 
     from orchestrator.cli.outcome import exit_status, gate_failure
     from orchestrator.cluster.launched import fetch_command, missing_module_hint
     from orchestrator.driver.session import open_session, run
-    from orchestrator.terminal import formats, results
+    from orchestrator.terminal import brief, formats, results
     from orchestrator.terminal.text import console, say, say_wrapped, write_for_a_program
 
     out = console()
@@ -98,6 +98,11 @@ def execute(sweep: SweepDefinition, options: Options, format_name: str | None = 
     conclusion, failure = conclude(run_data), gate_failure(run_data, options)
     if format_name:
         write_for_a_program(formats.render(run_data, format_name, (), None, conclusion, failure))
+        return exit_status(run_data, conclusion, options)
+    if run_data.plan.is_ab:
+        brief.show(out, run_data, conclusion)
+        if failure:
+            say_wrapped(out, failure, "red")
         return exit_status(run_data, conclusion, options)
     results.details(out, run_data, limit=MOST_ROWS)
     if hint := missing_module_hint("\n".join(result.error or "" for result in run_data.results)):

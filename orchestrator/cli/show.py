@@ -88,7 +88,7 @@ def show(given: argparse.Namespace) -> int:
     from orchestrator.analysis.run_data import RunData
     from orchestrator.store.folder import Folder
     from orchestrator.store.running import driver_of
-    from orchestrator.terminal import formats, results, running
+    from orchestrator.terminal import brief, formats, results, running
     from orchestrator.terminal.text import console, say, write_for_a_program
 
     out, folder, where = console(), Folder(given.folder), given.where
@@ -101,12 +101,15 @@ def show(given: argparse.Namespace) -> int:
     run_data.matching(where)  # a mistake in it is bad input, unlike one that was stored with the run
     conclusion = conclude(run_data, goals[0] if len(goals) == 1 else None, where)
     if given.format:
-        warning = f"These results are provisional. {running.state(driver)}" if is_provisional else None
+        state = running.state(driver, not run_data.plan.is_ab)
+        warning = f"These results are provisional. {state}" if is_provisional else None
         write_for_a_program(
             formats.render(run_data, given.format, goals, where, conclusion, warning, given.winners)
         )
         if warning:
             say(console(stderr=True), warning)
+    elif run_data.plan.is_ab and not (is_provisional or goals or where or given.winners):
+        brief.show(out, run_data, conclusion)
     else:
         if given.winners:
             results.winners(out, run_data, conclusion, goals)

@@ -128,7 +128,8 @@ def first_plan(
 
 def name_of(sweep: SweepDefinition, options: Options) -> str:
     """Return the name of the sweep's file, or else of its subject."""
-    return sweep.origin.file.stem if sweep.origin.file else subject_of(sweep, options).name
+    file = None if sweep.origin.is_one_off else sweep.origin.file
+    return file.stem if file else subject_of(sweep, options).name
 
 
 def compile_sweep(

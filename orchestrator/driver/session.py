@@ -2,10 +2,13 @@
 
 import shlex
 import sys
-from contextlib import ExitStack, closing, suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from secrets import token_hex
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, plural
@@ -20,7 +23,7 @@ from orchestrator.driver.interruption import Interruption
 from orchestrator.driver.job import compile_sweep, name_of
 from orchestrator.driver.resume import Resumption, continued, resumption
 from orchestrator.driver.run_writer import RunWriter
-from orchestrator.errors import NOTHING_LOST, BadInput, SweepStopped
+from orchestrator.errors import INTERRUPTED, NOTHING_LOST, BadInput, SweepStopped
 from orchestrator.model.config import grouped
 from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Trial, TrialSpec
@@ -43,8 +46,12 @@ def open_session(sweep: SweepDefinition, options: Options) -> "Session":
         raise BadInput(
             "importing the sweep file starts the sweep; put that under `if __name__ == '__main__':`"
         )
-    out = options.out or Path("runs", name_of(sweep, options))
-    folder = Folder(out)
+    if sweep.origin.is_one_off:
+        folder = Folder(options.out or Path("runs", f"ab-{time.strftime('%Y%m%d-%H%M%S')}-{token_hex(2)}"))
+        if folder.manifest.exists():
+            raise BadInput(f"{folder.path} holds a run, and ab measures afresh; choose another --out")
+    else:
+        folder = Folder(options.out or Path("runs", name_of(sweep, options)))
     if "runtime_resources" in Path.cwd().parts and folder.path.is_relative_to(Path.cwd()):
         folder = Folder(Path.home() / folder.path.relative_to(Path.cwd()))  # Ray deletes a job's own folder
     return Session(sweep, options, folder)
@@ -54,7 +61,9 @@ def run(sweep: SweepDefinition, options: Options) -> RunData:
     session = open_session(sweep, options)
     if options.dry_run:
         return session.preview()[0]
-    with session.folder.locked(), published(session.folder, session.progress.snapshot):
+    folder = session.folder
+    ending = without_resuming(folder) if sweep.origin.is_one_off else nullcontext()
+    with ending, folder.locked(), published(folder, session.progress.snapshot):
         try:
             if not sweep.callbacks:
                 return session.run()
@@ -67,6 +76,17 @@ def run(sweep: SweepDefinition, options: Options) -> RunData:
             return finished
         except OSError as error:
             raise SweepStopped(f"{error}. {NOTHING_LOST}") from error
+
+
+@contextmanager
+def without_resuming(folder: Folder) -> Iterator[None]:
+    """Keep an early end from promising that the same command resumes."""
+    kept = f"Finished trials are kept in {folder.path}"
+    try:
+        yield
+    except (KeyboardInterrupt, SweepStopped) as error:
+        error.args = ((str(error) or INTERRUPTED).replace(NOTHING_LOST, kept),)
+        raise
 
 
 class Session:

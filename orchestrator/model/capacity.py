@@ -119,7 +119,9 @@ def reserve(
     reserved = {}
     for resources in demands:
         if not resources.gpus or (resources.may_use_cpu and not capacity.has_gpu):
-            reserved[resources] = Resources(0, resources.cpus or cores, ranks=resources.ranks)
+            is_alone = resources.takes_all_cores and not resources.ranks
+            share = max(1, smallest // capacity.cpus_per_core) if is_alone else cores
+            reserved[resources] = Resources(0, resources.cpus or share, ranks=resources.ranks)
         else:
             reserved[resources] = replace(resources, accelerator=resources.accelerator or model)
         if resources.ranks:

@@ -14,6 +14,7 @@ class Resources:
     client_cpus: int = 0
     ranks: int | None = None
     layout: tuple[int, ...] = ()  # in what is held, the number of ranks on each node, the largest first
+    takes_all_cores: bool = False  # on a CPU and without `cpus`: a whole machine's, and not a quarter
 
     def on_nodes(self) -> list["Resources"]:
         """Return what is held on each node."""

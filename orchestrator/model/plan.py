@@ -14,6 +14,7 @@ from orchestrator.model.question import Metric, Question
 from orchestrator.model.revisions import Revision
 from orchestrator.model.status import TextEnum
 
+VARIANT = "variant"  # the axis of `ab`
 FIRST_REPEATS = 3
 SEEDS = 2**31 - 1  # a prime, so that steps of any size give each repeat another seed
 SEED_STEP = 1_327_217_885
@@ -86,6 +87,7 @@ class Plan:
     rank_axis: str | None = None  # the axis that sets the number of ranks
     is_load: bool = False  # its trials are loads of the built-in client
     load_axis: str | None = None  # the axis that sets a load's concurrency or rate
+    is_ab: bool = False  # `ab` made it: the axis `variant` holds its commands or its functions' names
     commit: str | None = None  # the whole hash of HEAD, in the repository where the run last started
     is_dirty: bool = False  # whether a tracked file there differed from that commit
     # With `--git`, by the value of `git__commit`. Their order is the user's, and in a range the oldest first.

@@ -29,6 +29,7 @@ class Declaration:
     seconds: Any = None
     ranks: Any = None
     packages: Any = ()
+    takes_all_cores: bool = False  # as in `Resources`
 
 
 def task(

@@ -86,6 +86,12 @@ def unit_for(metric: str, printed: str) -> str:
     return UNITS[printed][0] if printed in UNITS else printed
 
 
+def time_unit(metric: str, units: Mapping[str, str]) -> str | None:
+    """Return a metric's unit, if it is known to be one of time."""
+    unit = units.get(metric) or ENDINGS.get(metric.rpartition("_")[2])
+    return unit if unit and can_convert(unit, "s") and is_time(metric, units.get(metric)) else None
+
+
 def unit_to_print(name: str, units: Mapping[str, str]) -> str | None:
     """Return a column's unit, unless its name ends in it, as `time_ms` and `tokens_per_s` do."""
     unit = units.get(name) or OF_TELEMETRY.get(name) or ("TFLOP/s" if name.endswith(TFLOPS) else None)

@@ -24,6 +24,7 @@ class Origin:
     limits: Mapping[str, Any] = field(default_factory=dict)  # the options that the YAML file sets
     places: Mapping[str, str] = field(default_factory=dict)  # the YAML file's lines for "task" and "server"
     server_folder: Path | None = None  # if the server is that of the Python file
+    is_one_off: bool = False  # it always measures afresh, in a new folder
 
     @property
     def file(self) -> Path | None:
@@ -59,8 +60,7 @@ class SweepDefinition:
         frame = sys._getframe(2)
         while frame.f_back and frame.f_globals.get("__name__") in ("dataclasses", "copy"):  # replace()
             frame = frame.f_back
-        caller = frame.f_globals.get("__file__")
-        self.origin = Origin(Path(caller).resolve() if caller and os.path.isfile(caller) else None)
+        self.origin = Origin(file_of(frame.f_globals))
 
     def chosen_grid(self, is_quick: bool) -> Grid:
         if is_quick and self.quick is None:
@@ -70,3 +70,9 @@ class SweepDefinition:
             kind = type(chosen).__name__
             raise BadInput(f"a sweep's grid comes from grid() or zipped(), and this is a {kind}")
         return chosen
+
+
+def file_of(scope: Mapping[str, Any]) -> Path | None:
+    """Return the file of the module that has these globals. A notebook has none."""
+    file = scope.get("__file__")
+    return Path(file).resolve() if file and os.path.isfile(file) else None

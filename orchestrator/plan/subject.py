@@ -4,7 +4,7 @@ import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,8 @@ class Subject(ABC):
         accelerator = self._declared(
             "accelerator", config, "a name", lambda name: isinstance(name, str | None)
         )
-        return Resources(gpus, count("cpus", 1), accelerator if gpus else None, ranks=count("ranks", 1))
+        held = Resources(gpus, count("cpus", 1), accelerator if gpus else None, ranks=count("ranks", 1))
+        return replace(held, takes_all_cores=self.declaration.takes_all_cores)
 
     def environment(self, config: Config, requirements: Sequence[str] = ()) -> Environment:
         """Return the process that a config runs in. `requirements` come on top of its own packages."""

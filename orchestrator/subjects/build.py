@@ -9,6 +9,7 @@ from orchestrator.plan.grid import as_values, optional_axes, values_of
 from orchestrator.plan.options import Options
 from orchestrator.plan.subject import GridAxes, Subject
 from orchestrator.subjects.command.subject import Command, CommandSubject
+from orchestrator.subjects.command.variants import Variants, VariantsSubject
 from orchestrator.subjects.function.subject import FunctionSubject
 from orchestrator.subjects.served.load.settings import Load
 from orchestrator.subjects.served.subject import LoadSubject, ServedSubject, server_subject
@@ -24,6 +25,8 @@ def subject_of(sweep: SweepDefinition, options: Options) -> Subject:
     with blamed(origin.places.get("task")):
         if isinstance(task, Command):
             subject = CommandSubject(task, grid, folder, sweep.minimize or sweep.maximize)
+        elif isinstance(task, Variants):
+            subject = VariantsSubject(task, grid, folder, sweep.minimize or sweep.maximize)
         elif not isinstance(task, Load):
             subject = FunctionSubject(task, grid, origin.python_file, folder)
         elif server:

@@ -17,13 +17,13 @@ def is_provisional(run_data: RunData, driver: DriverStatus) -> bool:
     return driver.is_running or driver.was_killed or has_pending
 
 
-def state(driver: DriverStatus) -> str:
+def state(driver: DriverStatus, can_resume: bool = True) -> str:
     """Return whether an unfinished sweep is running, and how far it is."""
-    snapshot = driver.snapshot
+    snapshot, resumes = driver.snapshot, f" {RESUMES}" * can_resume
     if not snapshot:
-        return "Running." if driver.is_running else f"Not running, and not finished. {RESUMES}"
+        return "Running." if driver.is_running else f"Not running, and not finished.{resumes}"
     if driver.was_killed:
-        return f"Not running: its driver on {snapshot.host} was last seen {ago(snapshot)}. {RESUMES}"
+        return f"Not running: its driver on {snapshot.host} was last seen {ago(snapshot)}.{resumes}"
     if snapshot.age_s > SILENT_S:
         return f"Its driver on {snapshot.host} is suspended or stuck: it last reported {ago(snapshot)}."
     if snapshot.is_ending:
@@ -51,7 +51,8 @@ def verdicts(run_data: RunData) -> str:
 
 def show(out: Console, driver: DriverStatus, run_data: RunData | None) -> None:
     """Print how far the sweep is, what runs where, and the verdicts so far."""
-    say_wrapped(out, state(driver), "bold" if driver.is_running else "bold yellow")
+    can_resume = not (run_data and run_data.plan.is_ab)
+    say_wrapped(out, state(driver, can_resume), "bold" if driver.is_running else "bold yellow")
     if driver.is_running and (snapshot := driver.snapshot):
         for trial in sorted(snapshot.trials, key=lambda trial: trial.place):
             say_wrapped(out, trial_line(trial, snapshot), indent=2)

@@ -19,7 +19,7 @@ DRAIN_S = 1.0  # a process that the program left behind may hold its streams ope
 class Tee(threading.Thread):
     """Copies a stream to the trial's log. It parses nothing, as it shares its cores with the program."""
 
-    def __init__(self, stream: IO[bytes] | None, log: int) -> None:
+    def __init__(self, stream: IO[bytes] | None, log: int | None) -> None:
         super().__init__(daemon=True)
         assert stream
         self._stream, self._log = stream, log
@@ -29,7 +29,7 @@ class Tee(threading.Thread):
 
     def run(self) -> None:
         size = 0
-        with self._stream, open(self._log, "wb", closefd=False) as log:
+        with self._stream, open(self._log or os.devnull, "wb", closefd=not self._log) as log:
             while chunk := os.read(self._stream.fileno(), 2**16):
                 if len(self._head) < KEPT_BYTES:
                     self._head += chunk
@@ -58,10 +58,12 @@ class Ended:
     is_cut: bool  # whether a stream has lost its middle
 
 
-def run(words: Sequence[str], folder: str, env: Mapping[str, str] | None = None) -> Ended:
+def run(
+    words: Sequence[str], folder: str, env: Mapping[str, str] | None = None, logs_stdout: bool = True
+) -> Ended:
     began = time.perf_counter()
     process = subprocess.Popen(words, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    out, err = Tee(process.stdout, 1), Tee(process.stderr, 2)
+    out, err = Tee(process.stdout, 1 if logs_stdout else None), Tee(process.stderr, 2)
     code = process.wait()
     return Ended(code, time.perf_counter() - began, out.kept(), err.kept(), out.is_cut or err.is_cut)
 

@@ -52,9 +52,12 @@ class Program:
         for name, value in self.template.stored.items():
             for needed in set(variables.names(value)) - {name, *os.environ}:
                 recorder.warn(f"${needed} is not set where it ran, so {name} lacks it. See --forward-env")
-        return child.run(
+        return self._start(
             self.template.arguments(config), loading.home or self.folder, self.environment(config)
         )
+
+    def _start(self, words: list[str], folder: str, env: Mapping[str, str]) -> child.Ended:
+        return child.run(words, folder, env)
 
     def check(self) -> None:
         """A program or a script that is missing would fail every trial."""

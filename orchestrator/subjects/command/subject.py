@@ -154,14 +154,14 @@ class CommandSubject(Subject):
         return Source(
             home=str(home),
             beside=source.read({*ours, *(f for top in packages for f in source.tree(top))}, home, is_revised),
-            task=source.pickled(self._asked(plan)),
+            task=source.pickled(self.asked(plan)),
             code=facts,
             inputs=frozenset(fixed.paths(is_revised) - fixed.code - fixed.modules.keys()),
             prepare=source.pickled(self.function.check),
             warnings=line.warnings,
         )
 
-    def _asked(self, plan: Plan) -> Program:
+    def asked(self, plan: Plan) -> Program:
         """Return the program, told which metrics the answer rests on."""
         require, reading = plan.question.require, self.function.reading
         clauses = constraint.parse(require, may_name_baseline=True).clauses if require else ()

@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from orchestrator.plan.source import IsRevised, Source
 from orchestrator.plan.subject import GridAxes, Subject, texts_in
 from orchestrator.subjects.function import driver_state, fingerprint
 from orchestrator.subjects.function.object_digest import Description, users_file
+from orchestrator.subjects.function.variants import timed_variant
 
 
 class FunctionSubject(Subject):
@@ -44,6 +45,9 @@ class FunctionSubject(Subject):
         self._optional = [name for name in others if name in grid.optional]
         self.axes += [Axis(name, default=None if name in self._optional else REQUIRED) for name in others]
         self._named: dict[str, list[Path]] = {}  # by the text that names them
+
+    def declare(self, plan: Plan) -> Plan:
+        return replace(plan, is_ab=getattr(self.function, "func", None) is timed_variant)
 
     def arguments(self, config: Config) -> Config:
         given = super().arguments(config)

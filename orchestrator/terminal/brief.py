@@ -1,0 +1,52 @@
+"""The answer of `ab`: a row for each variant, and a sentence."""
+
+import os
+
+from rich.console import Console
+
+from orchestrator.analysis.caveats import caveats
+from orchestrator.analysis.conclusion import Conclusion
+from orchestrator.analysis.describe import describe
+from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.words import in_handy_unit
+from orchestrator.model.status import Status
+from orchestrator.model.units import time_unit
+from orchestrator.terminal import columns, results
+from orchestrator.terminal.table import Column, print_table
+from orchestrator.terminal.text import say, say_wrapped
+
+IN_THE_TABLE = ("What won", "Where it loses")
+
+
+def show(out: Console, run_data: RunData, conclusion: Conclusion) -> None:
+    lead = results.lead_metrics(run_data, ())
+    shown = columns.config_columns(run_data, run_data.results, lead)
+    is_all_ok = all(result.status is Status.OK and not result.unmet for result in run_data.results)
+    shown = [one for one in shown if one.title != "repeats" and (one.title != "status" or not is_all_ok)]
+    for metric in lead:
+        if unit := time_unit(metric, run_data.plan.units):
+            at = next(index for index, one in enumerate(shown) if one.title.split(" (")[0] == metric)
+            shown[at] = times(run_data, metric, unit)
+    print_table(out, shown)
+    results.failures(out, run_data, run_data.results, results.MOST_CAUSES)
+    described = describe(conclusion, run_data)
+    say_wrapped(out, f"\n{described.headline}.", "bold")
+    for title, sentences in described.parts.items():
+        if title not in IN_THE_TABLE:
+            say_wrapped(out, " ".join(sentences))
+    for note in caveats(run_data):
+        say_wrapped(out, f"Note: {note}", "yellow")
+    say(
+        out,
+        f"Results: {min(str(run_data.folder.path), os.path.relpath(run_data.folder.path), key=len)}",
+        "dim",
+    )
+
+
+def times(run_data: RunData, metric: str, unit: str) -> Column:
+    cells = []
+    for result in run_data.results:
+        value, ends = result.number(metric), result.interval(metric)
+        spread = f" ±{50 * (ends[1] - ends[0]) / value:.1f}%" if value and ends else ""
+        cells.append("" if value is None else in_handy_unit(value, unit) + spread)
+    return Column("time" if metric in ("wall_s", "time_ms") else metric, cells)
