@@ -10,8 +10,6 @@ from pathlib import Path
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import BadInput, SweepStopped
-from orchestrator.store.folder import LOCK, Folder
-from orchestrator.store.running import driver_of
 
 PATIENCE_S = 120
 
@@ -19,7 +17,12 @@ PATIENCE_S = 120
 def main(argv: Sequence[str]) -> int:
     parser = Parser("raysweep stop", "End a running sweep as Ctrl-C would, with its tables and its report.")
     parser.add_argument("folder", metavar="DIR")
-    folder = Folder(parser.read(argv).folder)
+    given = parser.read(argv)
+
+    from orchestrator.store.folder import LOCK, Folder
+    from orchestrator.store.running import driver_of
+
+    folder = Folder(given.folder)
     driver = driver_of(folder)
     if not driver.is_running:
         folder.read_manifest()
@@ -31,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
     if snapshot.host != socket.gethostname():
         raise BadInput(f"{where}. Run `raysweep stop` there")
     try:
-        if holds_lock(snapshot.pid, folder):
+        if has_open(snapshot.pid, folder.path / LOCK):
             os.kill(snapshot.pid, signal.SIGINT)
             os.kill(snapshot.pid, signal.SIGCONT)  # after Ctrl-Z
         elif folder.is_locked():
@@ -49,11 +52,11 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def holds_lock(pid: int, folder: Folder) -> bool:
-    """Return whether this process is the folder's driver. Elsewhere its number may be anybody's."""
+def has_open(pid: int, file: Path) -> bool:
+    """Return whether this process has the file open. In another container, a number may be anybody's."""
     with suppress(FileNotFoundError):
         for opened in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(FileNotFoundError):
-                if opened.samefile(folder.path / LOCK):
+                if opened.samefile(file):
                     return True
     return False
