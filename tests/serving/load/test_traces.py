@@ -23,7 +23,7 @@ def replayed(scripted, file, window=0, **keys):
 
 
 def test_a_trace_reads_the_same_however_it_was_saved(tmp_path):
-    lines = [LINE, LINE | {"timestamp": 0.0, "input_length": 600.0, "session": "a"}]
+    lines = [LINE, LINE | {"timestamp": 0.0, "input_length": 600.0, "hash_ids": [0.0, 1.0], "user": "a"}]
     text = "\r\n\r\n".join(map(json.dumps, lines))
     (tmp_path / "a.jsonl").write_bytes(text.encode("utf-16"))
     (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(text.encode("utf-8-sig")))
@@ -35,7 +35,8 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path):
     ("line", "message"),
     [
         (json.dumps(LINE)[:-3], "it is not JSON"),
-        ([LINE], 'a line has "timestamp"'),
+        ([LINE], "it begins a JSON array"),
+        (7, 'a line has "timestamp"'),
         (LINE | {"timestamp": None}, "it has no timestamp"),
         (LINE | {"timestamp": "12:00"}, "timestamp must be a number of milliseconds"),
         (LINE | {"timestamp": float("nan")}, "timestamp must be a number of milliseconds"),

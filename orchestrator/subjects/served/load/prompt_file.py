@@ -49,6 +49,8 @@ def read_lines(file: Path, what: str, read: Callable[[str], Item]) -> list[Item]
 
 
 def parsed(line: str) -> Any:
+    if line.lstrip().startswith("["):
+        raise BadInput("it begins a JSON array, and the file must have one object on each line")
     try:
         return json.loads(line)
     except json.JSONDecodeError as error:

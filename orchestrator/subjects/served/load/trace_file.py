@@ -66,6 +66,10 @@ def read_trace(file: Path) -> Trace:
     return Trace(requests, sizes[0])
 
 
+def is_id(value: Any) -> bool:
+    return type(value) in (int, str) or (type(value) is float and value.is_integer())
+
+
 def request_of(fields: Any) -> TracedRequest:
     if not isinstance(fields, dict):
         raise BadInput(FORM)
@@ -74,9 +78,10 @@ def request_of(fields: Any) -> TracedRequest:
     if not is_number(milliseconds := fields["timestamp"]):
         raise BadInput(f"timestamp must be a number of milliseconds, not {milliseconds!r}")
     blocks = [] if fields.get("hash_ids") is None else fields["hash_ids"]
-    if not isinstance(blocks, list) or not all(type(block) in (int, str) for block in blocks):
+    if not isinstance(blocks, list) or not all(map(is_id, blocks)):
         raise BadInput("hash_ids must be a list of whole numbers")
     prompt, answer = whole_number(fields, "input_length", 1), whole_number(fields, "output_length", 0)
     if prompt + answer > LONGEST:
         raise BadInput(f"it has more than the limit of {LONGEST:,} tokens")
-    return TracedRequest(milliseconds / 1e3, prompt, max(1, answer), tuple(blocks))
+    ids = tuple(int(block) if type(block) is float else block for block in blocks)
+    return TracedRequest(milliseconds / 1e3, prompt, max(1, answer), ids)
