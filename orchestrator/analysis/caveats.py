@@ -7,7 +7,7 @@ from itertools import accumulate
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point
 from orchestrator.analysis.words import MOST_NAMED, and_more, plural, size
-from orchestrator.model.columns import SERVER_URL, Row
+from orchestrator.model.columns import Row
 from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import grouped
 from orchestrator.model.status import Status
@@ -102,8 +102,7 @@ def about_the_environment(run_data: RunData) -> Iterator[str]:
 
 
 def about_the_server(run_data: RunData) -> Iterator[str]:
-    if SERVER_URL in run_data.tables.trials.column_names:
-        urls = list(dict.fromkeys(filter(None, run_data.tables.trials[SERVER_URL].to_pylist())))
+    if urls := run_data.server_urls:
         yield (
             f"The repeats shared one server process{', at each of' if len(urls) > 1 else ' at'} "
             f"{and_more(urls)}. The intervals leave out how its starts differ, and raysweep saw neither its "

@@ -61,7 +61,7 @@ def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
         "What it costs": list(costs(say)),
         "Disqualified": list(disqualified(say)),
         "Where it loses": list(losses(say)),
-        "How sure": list(certainty(say)),
+        "How sure": list(certainty(say, bool(run_data.server_urls))),
     }
     lists = {"Revisions": [revision_entry(value, one) for value, one in run_data.plan.revisions.items()]}
     if len(conclusion.workloads) > 1:
@@ -241,7 +241,7 @@ def losses_by_size(say: Phrases, best: ConfigResult) -> Iterator[str]:
         yield f"{chosen.label(choices)} has no result at {and_more(failed, 2)}."
 
 
-def certainty(say: Phrases) -> Iterator[str]:
+def certainty(say: Phrases, shares_a_server: bool) -> Iterator[str]:
     conclusion = say.conclusion
     done = [point.result for point in say.space.points if point.status is Status.OK]
     if not done:
@@ -255,7 +255,12 @@ def certainty(say: Phrases) -> Iterator[str]:
     if most == 1:
         yield f"{each} ran once, which shows no noise; run at least 3 repeats."
         return
-    yield f"{each} ran in {fewest if fewest == most else f'{fewest} to {most}'} fresh processes."
+    count = fewest if fewest == most else f"{fewest} to {most}"
+    yield (
+        f"{each} ran {count} times, against a server that was not restarted."
+        if shares_a_server
+        else f"{each} ran in {count} fresh processes."
+    )
     if any(result.role is RaceRole.WINNER for result in done) and len(done) > 1:
         bound = "at least " if say.space.plan.benchmarks > 1 else ""  # another case's race may go on
         yield f"A winner's figures are from {bound}{FRESH_REPEATS} more repeats, made after the race."

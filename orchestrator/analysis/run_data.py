@@ -14,7 +14,7 @@ from orchestrator.analysis.space import Space
 from orchestrator.analysis.words import plural
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model import constraint
-from orchestrator.model.columns import RATES, Row, is_metric
+from orchestrator.model.columns import RATES, SERVER_URL, Row, is_metric
 from orchestrator.model.config import grouped
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
@@ -167,6 +167,13 @@ class RunData:
         rows = self.counted(*ENVIRONMENT, "trial__versions")
         found = {name: values for name in ENVIRONMENT if (values := {row[name] for row in rows if row[name]})}
         return found | libraries({row["trial__versions"] for row in rows})
+
+    @cached_property
+    def server_urls(self) -> list[str]:
+        """Those of the servers that already ran, which all repeats shared."""
+        trials = self.tables.trials
+        urls = trials[SERVER_URL].to_pylist() if SERVER_URL in trials.column_names else []
+        return list(dict.fromkeys(filter(None, urls)))
 
     def mixed_libraries(self) -> list[str]:
         """Return the libraries whose version differs between the repeats of one config."""

@@ -103,6 +103,7 @@ baseline: {{port: {slow.port}}}
     done = raysweep("run", tmp_path / "two.yaml", "--repeats", 3, "--out", tmp_path / "run")
     said = " ".join(done.stdout.split())
     assert done.returncode == 0 and "faster" in said and "repeats shared one server process" in said, done
+    assert "ran 3 times, against a server that was not restarted" in said and "fresh" not in said
     trials = load(tmp_path / "run").trials.sort_by("trial__started").to_pylist()
     assert all(one["trial__ended"] <= other["trial__started"] for one, other in pairwise(trials))
     windows = {(one["trial__repeat"], one["mean_input_tokens"]) for one in trials}

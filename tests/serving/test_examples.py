@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from orchestrator import Load, Server, Sweep, grid
+from orchestrator import Load, Server, Sweep, grid, load
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver.session import open_session
 from orchestrator.model.status import Status
@@ -17,7 +17,7 @@ from orchestrator.plan.options import Options
 from orchestrator.subjects.served.control import probe
 from orchestrator.subjects.served.target import local_url
 from orchestrator.trial.own import free_port
-from tests.kit import ROOT, eventually, on_a_slot
+from tests.kit import ROOT, eventually, on_a_slot, raysweep
 from tests.serving.kit import made_up_trace
 
 EXAMPLES = ROOT / "examples" / "serving"
@@ -50,9 +50,10 @@ def test_the_llama_example_runs_and_a_missing_model_is_named(llama):
 
 @pytest.mark.slow  # needs llama.cpp, and starts Ray
 def test_llamas_prompt_cache_makes_a_conversation_faster(llama, tmp_path):
-    sweep = load_sweep(str(EXAMPLES / "llama-conversation.yaml"))
-    run = sweep.run(out=tmp_path, overrides={"model": [str(llama.model)]}, max_repeats=8)
-    off, on = sorted(run.rows(), key=lambda row: row["cache"], reverse=True)
+    flags = (f"model={llama.model}", "--repeats", 4, "--out", tmp_path)
+    done = raysweep("run", EXAMPLES / "llama-conversation.yaml", *flags)
+    assert done.returncode == 0, done
+    off, on = sorted(load(tmp_path).rows(), key=lambda row: row["cache"], reverse=True)
     assert (on["verdict"], on["failed_requests"], off["cached_share"]) == ("faster", 0, 0)
     assert on["cached_share"] > 0.6
 
@@ -90,11 +91,11 @@ def transformers_url(tmp_path):
 @pytest.mark.slow  # needs an environment of its own
 def test_transformers_serve_holds_a_conversation_by_its_url(transformers_url):
     keys = {"concurrency": 1, "turns": 2, "requests": 2, "input_tokens": 48, "output_tokens": 4}
-    load, server = (
+    talk, server = (
         Load(model=SMOL, body={"ignore_eos": "{eos}"}, **keys),
         Server(url=transformers_url + "/v1"),
     )
-    refused, trial = (event.trial for event in on_a_slot(Sweep(load, grid(eos=[True, None]), server=server)))
+    refused, trial = (event.trial for event in on_a_slot(Sweep(talk, grid(eos=[True, None]), server=server)))
     assert "give the load body: {ignore_eos: null}" in refused.error
     assert (trial.status, trial.metrics.get("failed_requests")) == (Status.OK, 0), trial.error
     assert trial.metrics["mean_input_tokens"] > 55 and trial.metrics["itl_p50_ms"] > 0
