@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import BadInput
+from benchmarks.simulated_server import Engine, Trials
+from orchestrator import BadInput, Load
 from orchestrator.subjects.served.load.prompts import Ruler
 from orchestrator.subjects.served.load.replay import TracePrompts, Window
 from orchestrator.subjects.served.load.trace_file import Trace, TracedRequest, read_trace
@@ -121,10 +122,29 @@ def test_a_window_that_misses_most_of_the_reuse_warns(server, tmp_path):
         assert ("could have 75% of the whole trace's prompts" in scripted.warnings) == (requests == 10)
 
 
+def test_each_lap_of_a_window_has_its_pace_and_finds_as_much_cached():
+    requests = [TracedRequest(n // 2 * 3, 64, 1, (0, 1 + n // 2)) for n in range(8)]  # in pairs, every 3 s
+    window = Window(Trace(requests, 32), 4, 0)
+    prompts = TracePrompts(7, window, Ruler())
+    assert prompts.arrivals(0, 8, 2 * window.rate) == pytest.approx([0, 0, 1.5, 1.5, 3, 3, 4.5, 4.5])
+    texts = [prompts.get(0, index).content for index in range(8)]
+    assert len(set(texts)) == 4 and texts[4] == texts[5]
+    assert {text[:100] for text in texts} == {prompts.earlier(0)[0].content[:100]}
+
+
+def test_a_search_does_not_take_a_short_window_of_bursts_for_a_lasting_rate():
+    trace = Trace([TracedRequest(n // 10 * 3, 1000, 20, (0, 1 + n)) for n in range(2000)], 512)
+    slow = Engine(speed=0.1)
+    most = Trials(Load(trace="t", concurrency=256, requests=1000), trace).run(slow, 0)[0]["requests_per_s"]
+    found, _ = Trials(Load(trace="t", speed="search", requests=20), trace, "ttft_p95_ms<9000").run(slow, 0)
+    assert found["capacity_per_s"] == pytest.approx(most, rel=0.15)
+    assert found["cached_share"] == pytest.approx(0.5, abs=0.1)
+
+
 def test_a_search_over_the_speed_replays_one_window_in_new_words(server, tmp_path):
     scripted = server("--slots 1 --ttft-ms 10 --tpot-ms 0 --block-words 4")
     file = made_up_trace(tmp_path, 100)
-    found = replayed(scripted, file, speed="search", requests=30, require="ttft_p95_ms<80")
-    assert 25 < found["capacity_per_s"] < 150  # it answers 100 a second, and a short load may be a burst
+    found = replayed(scripted, file, speed="search", requests=30)
+    assert found["capacity_per_s"] < 150  # it answers 100 a second
     assert found["cached_share"] <= Window(read_trace(file), 30, 0).cached_share + 0.03
-    assert len(scripted.series["ttft_ms"]) == 30
+    assert len(scripted.series["ttft_ms"]) % 30 == 0

@@ -27,14 +27,15 @@ class Window:
 
     @property
     def rate(self) -> float:
-        """The requests a second, as they were recorded."""
-        first, last = self.requests[0].seconds, self.requests[-1].seconds
-        if first == last:
+        """The requests a second, as they were recorded. A coarse clock gives many of them one timestamp."""
+        times = {request.seconds for request in self.requests}
+        if len(times) == 1:
             raise BadInput(
                 f"the {len(self.requests)} requests of the trace's window all have one timestamp: "
                 "raise the load's requests, or give it a concurrency"
             )
-        return (len(self.requests) - 1) / (last - first)
+        mean_gap = (max(times) - min(times)) / (len(times) - 1)
+        return len(self.requests) / (len(times) * mean_gap)
 
     @property
     def cached_share(self) -> float:
@@ -42,11 +43,16 @@ class Window:
 
 
 class TracePrompts(Prompts):
-    """Each series turns the window's blocks into other text."""
+    """Each series turns the window's blocks into other text.
+
+    A longer series goes round the window again. Each lap finds as much cached as the first, since it has new
+    text for every block that the earlier requests lacked.
+    """
 
     def __init__(self, seed: int, window: Window, ruler: Ruler) -> None:
         super().__init__(seed)
         self._window, self._ruler = window, ruler
+        self._warm = {block for request in window.earlier for block in request.blocks}
         self._block_words = max(1, round(window.block_tokens / ruler.tokens_per_word))
         # Drawing every word would take longer than a fast server takes to read it.
         pool = random.Random(f"{seed} pool").choices(WORDS, k=POOL_WORDS + self._block_words)
@@ -54,7 +60,8 @@ class TracePrompts(Prompts):
         self._offsets = list(accumulate((len(word) + 1 for word in pool), initial=0))
 
     def get(self, series: int, index: int) -> Prompt:
-        return self._prompt(series, index, self._window.requests[index])
+        lap, place = divmod(index, len(self._window.requests))
+        return self._prompt(series, index, self._window.requests[place], lap)
 
     def earlier(self, series: int) -> list[Prompt]:
         """Their answers would never be in a later prompt, so one token of each is enough."""
@@ -63,14 +70,17 @@ class TracePrompts(Prompts):
 
     def arrivals(self, seed: int, count: int, rate: float) -> list[float]:
         requests, speed = self._window.requests, rate / self._window.rate
-        return [(request.seconds - requests[0].seconds) / speed for request in requests]
+        times = [(request.seconds - requests[0].seconds) / speed for request in requests]
+        laps = range(math.ceil(count / len(times)))
+        return [lap * len(times) / rate + time for lap in laps for time in times][:count]
 
-    def _prompt(self, series: int, index: int, request: TracedRequest) -> Prompt:
+    def _prompt(self, series: int, index: int, request: TracedRequest, lap: int = 0) -> Prompt:
         words, size, blocks = self._ruler.words(request.input_tokens), self._block_words, request.blocks
         parts = []
         for place in range(math.ceil(words / size)):
             name = blocks[place] if place < len(blocks) else (index, place)
-            parts.append(self._block(f"{series} {name!r}", min(size, words - place * size)))
+            own_lap = 0 if name in self._warm else lap
+            parts.append(self._block(f"{series} {own_lap} {name!r}", min(size, words - place * size)))
         return Prompt("".join(parts).rstrip(), 0, request.output_tokens, request.input_tokens)
 
     def _block(self, name: str, words: int) -> str:

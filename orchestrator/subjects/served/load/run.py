@@ -1,5 +1,6 @@
 """One load from start to end: the warm-up, then the measured requests or the search."""
 
+import math
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -150,7 +151,7 @@ class LoadRunner:
         check_server(traffic)
         if not traffic.good:
             raise LoadFailed(f"all {requests} requests failed: {traffic.errors[0]}")
-        if self._is_too_short(traffic):
+        if requests < SHORTEST_LATENCIES * self._idle_span_s * rate:
             recorder.warn(TOO_SHORT)
         elif rate and requests >= FEWEST_REQUESTS and is_growing(traffic):
             recorder.warn(
@@ -183,8 +184,10 @@ class LoadRunner:
         is_hopeless = load.has_alike_requests and all(map(self._limits.broken_by, self._lone))
         lowest_rate = (HOPELESS_SHARE if is_hopeless else IDLE_SHARE) / latency_s
         first_rate = max(answer_rate(self._burst), 1 / latency_s)
-        # A trace's window keeps its length, or configs would be compared on different requests.
-        search = RateSearch(send, tell, self._limits, int(load.requests), self._idle_span_s, not load.trace)
+        fewest = int(load.requests)
+        if load.trace:  # whole laps of the window, so that every load has the same mix of requests
+            fewest *= math.ceil(FEWEST_REQUESTS / fewest)
+        search = RateSearch(send, tell, self._limits, fewest, self._idle_span_s)
         best = highest_passing(search.passes, nearest_rung(first_rate), nearest_rung(lowest_rate))
 
         shown = search.tried[min(search.tried) if best is None else best]
@@ -195,12 +198,7 @@ class LoadRunner:
             return {CAPACITY: None, **metrics}, shown
         if client_strain(search.tried[best + 1]):
             recorder.warn("the load client was a bottleneck at the next rate, so the capacity may be higher")
-        if load.trace and self._is_too_short(shown):
-            recorder.warn(TOO_SHORT)
         return {CAPACITY: rung(best), **metrics}, shown
-
-    def _is_too_short(self, traffic: Traffic) -> bool:
-        return len(traffic.requests) < SHORTEST_LATENCIES * self._idle_span_s * (traffic.rate or 0)
 
     def _report(self, traffic: Traffic) -> Metrics:
         for caution in cautions(self._load, traffic, self._limits):

@@ -77,9 +77,7 @@ class RateSearch:
         limits: Limits,
         least_requests: int,
         idle_latency_s: float,
-        may_lengthen: bool = True,
     ) -> None:
-        self._may_lengthen = may_lengthen
         self.tried: dict[int, Traffic] = {}
         self._send, self._tell, self._limits, self._least_requests = send, tell, limits, least_requests
         self._latency_s = idle_latency_s  # and later that of the fastest load that passed
@@ -88,9 +86,7 @@ class RateSearch:
 
     def passes(self, index: int) -> bool:
         if index not in self._passed:
-            count = self._least_requests
-            if self._may_lengthen:
-                count = request_count(count, rung(index), self._latency_s)
+            count = request_count(self._least_requests, rung(index), self._latency_s)
             traffic = self._send(index, count, EarlyFailure(self._limits, count).is_certain)
             self.tried[index] = traffic
             metrics = summarize(traffic, self._limits)
