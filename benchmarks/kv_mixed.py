@@ -1,4 +1,9 @@
-"""What does a smaller KV cache gain when prompts and answers have mixed lengths? It needs the `kv` extra."""
+"""What a smaller KV cache gains when prompts and answers have mixed lengths. Needs an 80 GB GPU.
+
+    python benchmarks/kv_mixed.py --repeats 3
+
+With --quick, a CPU will do.
+"""
 
 import shlex
 import sys
