@@ -4,6 +4,7 @@ python -m benchmarks.everyday [verdict] [overhead] [nothing] [warm] [show] [crow
 """
 
 import argparse
+import compileall
 import json
 import os
 import resource
@@ -157,6 +158,8 @@ def show(bench: Bench) -> None:
 
 
 def crowded(bench: Bench) -> None:
+    """The loops and the sweeps compete at the lowest priority. That cannot be undone, so it comes last."""
+    os.nice(19)
     with ExitStack() as stack:
         for _ in range(BUSY_LOOPS):
             loop = stack.enter_context(subprocess.Popen(["/bin/sh", "-c", "while :; do :; done"]))
@@ -180,8 +183,10 @@ def main() -> None:
     parser.add_argument("--old", type=Path, help="a checkout of the release to compare with")
     given = parser.parse_args()
     adopt_orphans()
+    for checkout in filter(None, [ROOT, given.old]):  # as an installer does
+        compileall.compile_dir(checkout / "orchestrator", quiet=1)
     with tempfile.TemporaryDirectory() as root:
-        for name in given.parts:
+        for name in sorted(given.parts, key=list(PARTS).index):
             PARTS[name](Bench(root, given.rounds, given.old and given.old.resolve()))
 
 

@@ -69,12 +69,12 @@ def against_baseline(say: Phrases, variant: ConfigResult, baseline: ConfigResult
     assert variant.speedup
     ours, theirs = say.variant(variant), say.variant(baseline)
     if variant.verdict is Verdict.SAME:
-        return f"{ours} is the same as {theirs} in {say.metric}, within {say.tolerance}"
+        return f"{ours} is the same as {theirs}{say.in_metric}, within {say.tolerance}"
     if variant.verdict is Verdict.UNCLEAR:
-        return f"{ours} against {theirs} is unclear: in {say.metric} it is {words.known(variant.speedup)}"
+        return f"{ours} against {theirs} is unclear:{say.in_metric} it is {words.known(variant.speedup)}"
     if say.conclusion.objective == Objective(CAPACITY, maximize=True):
         return f"{ours} serves {words.times(variant.speedup)} as many requests as {theirs}"
-    return f"{ours} is {words.known(variant.speedup)} than {theirs} in {say.metric}"
+    return f"{ours} is {words.known(variant.speedup)} than {theirs}{say.in_metric}"
 
 
 def over_workloads(say: Phrases, decided: list[GroupOutcome]) -> str:
@@ -93,7 +93,7 @@ def over_workloads(say: Phrases, decided: list[GroupOutcome]) -> str:
     gains = [result.values["speedup"] for result in top.compared if result.verdict is Verdict.FASTER]
     if gains:
         by = f"{'up to ' if len(gains) > 1 else ''}{words.change(max(gains))}"
-        text = f"{lead}{top.label} is {by} than {baseline} in {say.metric}"
+        text = f"{lead}{top.label} is {by} than {baseline}{say.in_metric}"
         text += f", in {len(gains):,} of {total:,} workloads"
         if losses := top.verdicts[Verdict.SLOWER]:
             text += f", but slower in {losses:,}"
@@ -102,11 +102,11 @@ def over_workloads(say: Phrases, decided: list[GroupOutcome]) -> str:
 
     verdicts = {result.verdict for variant in variants for result in variant.compared}
     if verdicts == {Verdict.SLOWER}:
-        text = f"every variant is slower than {baseline} in {say.metric}, in each of {total:,} workloads"
+        text = f"every variant is slower than {baseline}{say.in_metric}, in each of {total:,} workloads"
     elif verdicts == {Verdict.SAME}:
-        text = f"no variant differs from {baseline} by more than {say.tolerance} in {say.metric}"
+        text = f"no variant differs from {baseline} by more than {say.tolerance}{say.in_metric}"
     else:
-        text = f"no variant is shown to beat {baseline} in {say.metric}, in any of {total:,} workloads"
+        text = f"no variant is shown to beat {baseline}{say.in_metric}, in any of {total:,} workloads"
     return lead + text if lead else text[0].upper() + text[1:]
 
 

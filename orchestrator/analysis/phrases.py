@@ -7,7 +7,7 @@ from orchestrator.analysis.conclusion import Conclusion, GroupOutcome
 from orchestrator.analysis.space import Space
 from orchestrator.model.config import label
 from orchestrator.model.constraint import joined
-from orchestrator.model.plan import VARIANT
+from orchestrator.model.plan import AB_TIMES, VARIANT
 from orchestrator.model.units import time_unit
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.stats.verdict import Verdict
@@ -22,6 +22,8 @@ class Phrases:
         self.tolerance = f"{100 * conclusion.policy.tolerance:g}%"
         limits = [text for text in (conclusion.require, conclusion.where) if text]
         self.constraint = joined(limits)
+        is_only_time = space.plan.is_ab and self.metric in AB_TIMES
+        self.in_metric = "" if is_only_time else f" in {self.metric}"
         self.with_constraint = f" with {self.constraint}" if limits else ""
 
     def _label(self, result: ConfigResult, axes: Sequence[str]) -> str:

@@ -127,7 +127,7 @@ class RunData:
 
     @cached_property
     def _good_trials(self) -> pa.Table:
-        return self.counted_trials.filter(pc.field("status") == Status.OK.value)
+        return self.counted_trials.filter(pc.equal(self.counted_trials["status"], Status.OK.value))
 
     def counted(self, *columns: str) -> list[Row]:
         """Return the config's id and these columns, for each trial behind the results."""

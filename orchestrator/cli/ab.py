@@ -21,6 +21,7 @@ def main(argv: Sequence[str]) -> int:
 def read(argv: Sequence[str]) -> tuple[SweepDefinition, dict[str, Any]]:
     """Return the sweep, and the other arguments."""
     about = "Compare commands with the first. Each is in quotes, and runs without a shell."
+    about += " Every call measures afresh, and its --precision is 0.1 by default."
     parser = Parser("raysweep ab", about, "raysweep ab 'COMMAND' 'COMMAND' ... [AXIS=V1,V2 ...] [options]")
     cmd.add_options(parser)
     given = vars(parser.read(argv))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from orchestrator.cli.arguments import expand_files
+from orchestrator.cluster.quick_imports import do_without_tables
 from orchestrator.errors import INTERRUPTED, INTERRUPTED_STATUS, BadInput, SweepStopped, unknown
 from orchestrator.model.secrets import Secrets, secrets_in
 from orchestrator.plan.definition import SweepDefinition
@@ -29,6 +30,8 @@ COMMANDS = {
     "cache": "list or clear this machine's checkouts and packages",
     "doctor": "check this machine and its cluster for what would disturb a measurement",
 }
+WITHOUT_USERS_CODE = ("ab", "cmd", "show", "stop", "logs", "report", "compare", "history")
+RARELY = 200_000  # new objects between two collections; imports and tables make many, and free few
 HELP = "\n".join(
     [
         "usage: raysweep COMMAND ...\n\nWhich configuration is really faster on my GPUs?\n",
@@ -47,6 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     def command() -> int:
         if name not in COMMANDS:
             raise unknown("command", name, COMMANDS)
+        if argv is None and name in WITHOUT_USERS_CODE:  # the process is this command's alone
+            gc.set_threshold(RARELY)
+            do_without_tables()
         return int(importlib.import_module(f"orchestrator.cli.{name}").main(expand_files(arguments)))
 
     return exit_status(command)

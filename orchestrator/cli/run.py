@@ -17,7 +17,9 @@ CONSTRAINTS = ("require", "where")  # these flags can be given several times, an
 
 
 def add_options(parser: Parser) -> None:
-    parser.add_argument("axes", nargs="*", metavar="AXIS=V1,V2", help="values to use in place of the grid's")
+    parser.add_argument(
+        "axes", nargs="*", metavar="AXIS=V1,V2", help="an axis and its values, which replace any others"
+    )
     for name, field in FIELDS.items():
         if not (text := field.metadata.get("help")):
             continue

@@ -9,7 +9,7 @@ import ray
 
 from orchestrator.cluster.inventory import Assignment, bundle
 from orchestrator.cluster.partner import start_partners
-from orchestrator.cluster.quick_imports import import_tune_for_a_slot
+from orchestrator.cluster.quick_imports import import_tune
 from orchestrator.cluster.settings_ref import SettingsRef
 from orchestrator.model.needs import Resources
 from orchestrator.model.trial import Activity
@@ -17,7 +17,7 @@ from orchestrator.slot.events import Event, Refusal, in_parts
 from orchestrator.slot.settings import BlockRequest
 from orchestrator.slot.slot import Slot
 
-import_tune_for_a_slot()
+import_tune()
 from ray import tune  # noqa: E402
 
 HEARTBEAT_S, PROGRESS_S = 5.0, 0.5

@@ -15,6 +15,8 @@ from typing import Any
 import psutil
 from packaging.version import Version
 
+from orchestrator.cluster.quick_imports import import_ahead
+
 FIRST_WITH_TOKENS, NEWEST_TESTED = (2, 52), (2, 61)
 # A raylet dies with its two agents, and gives up if a port of theirs is 0 and they are slow to choose one.
 IDLE_AGENT = "/bin/sh -c 'exec sleep 2147483647'"
@@ -153,10 +155,10 @@ def in_process_group(group: int) -> Iterator[None]:
 
 
 @contextmanager
-def without_agents(workers: int) -> Iterator[None]:
+def without_agents(workers: int, meanwhile: Callable[[], None] = do_nothing) -> Iterator[None]:
     """Make a node that starts meanwhile only a raylet, with this many workers ahead of need.
 
-    Nothing that runs on it may ask for a runtime_env.
+    Nothing that runs on it may ask for a runtime_env. `meanwhile` is called while the raylet starts.
     """
     from ray._private import parameter, ray_constants, services, utils
 
@@ -165,9 +167,11 @@ def without_agents(workers: int) -> Iterator[None]:
     flags += NO_METRICS if release() >= FIRST_WITHOUT_METRICS else []
 
     def start_lean(command: list[str], kind: str, *arguments: Any, **options: Any) -> Any:
-        if kind == ray_constants.PROCESS_TYPE_RAYLET:  # of a flag that is given twice, the last counts
-            command = [*command, *flags]
-        return start(command, kind, *arguments, **options)
+        if kind != ray_constants.PROCESS_TYPE_RAYLET:
+            return start(command, kind, *arguments, **options)
+        raylet = start([*command, *flags], kind, *arguments, **options)  # of two like flags, the last counts
+        meanwhile()
+        return raylet
 
     # The default is a fixed port, which two Rays on one machine would fight over.
     with_free_port = partialmethod(parameter.RayParams.__init__, dashboard_agent_listen_port=0)
@@ -192,7 +196,8 @@ def start_head(ip: str | None, folder: str, workers: int, **options: Any) -> str
         stack.enter_context(replaced(node.Node, "start_monitor", do_nothing))  # it has a fixed port
         if not options["log_to_driver"]:
             stack.enter_context(replaced(node.Node, "start_log_monitor", do_nothing))
-        stack.enter_context(without_agents(workers))
+        # If Ray asks for the raylet too early, it sleeps for a second before it asks again.
+        stack.enter_context(without_agents(workers, meanwhile=import_ahead))
         stack.enter_context(deaf_to_termination())
         stack.enter_context(signal_handlers_kept())
         where = {"_temp_dir": folder} | ({"_node_ip_address": ip} if ip else {})

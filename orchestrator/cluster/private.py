@@ -17,6 +17,7 @@ SETTINGS = {
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill the slot; the kernel kills just the trial
     "RAY_worker_niceness": "0",
     "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",  # only a dashboard reads them
     "RAY_worker_register_timeout_seconds": "600",  # on a crowded machine, starting it again only takes longer
     "RAY_gcs_server_port_wait_time_s": "600",
     "RAY_preload_python_modules": "orchestrator.cluster.actor",

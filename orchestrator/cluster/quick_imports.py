@@ -3,11 +3,14 @@
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-UNUSED_BY_SLOTS = ("pandas", "ray.data")  # two thirds of Tune's import
+TABLES = ("pandas", "ray.data")  # two thirds of Tune's import
+# Ray imports the first three as it runs and ends, and the verdicts and the report need the others.
+NEEDED_LATER = ("pydantic.v1", "starlette.datastructures", "ray.dag", "scipy.special", "jinja2")
 
 
 @contextmanager
@@ -33,7 +36,7 @@ class Hollow(ModuleType):
 
 class HollowImporter:
     def find_spec(self, name: str, *where: object) -> ModuleSpec | None:
-        is_unused = any(f"{name}.".startswith(f"{unused}.") for unused in UNUSED_BY_SLOTS)
+        is_unused = any(f"{name}.".startswith(f"{unused}.") for unused in TABLES)
         return ModuleSpec(name, self, is_package=True) if is_unused else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -43,23 +46,51 @@ class HollowImporter:
         """There is nothing to run."""
 
 
-def import_tune_for_a_slot() -> None:
-    """In one of Ray's workers, import Tune without its tables. No code of the user's runs in a slot."""
+class NoPandas:
+    def find_spec(self, name: str, *where: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("this command of raysweep's runs without pandas", name=name)
+
+
+def do_without_tables() -> None:
+    """Keep pandas out of this process, which must run no code of the user's. pyarrow would import it."""
+    sys.meta_path.insert(0, NoPandas())
+
+
+def import_tune() -> None:
+    """Import Tune, and leave out its tables where no code of the user's can miss them."""
     import ray
 
-    if "ray.tune" in sys.modules or not ray.is_initialized():
+    if "ray.tune" in sys.modules:
         return
-    if ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
-        return
+    refusals = [finder for finder in sys.meta_path if isinstance(finder, NoPandas)]
+    is_slot = ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+    if (refusals or is_slot) and not import_hollow_tune():
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in refusals]
+    import ray.tune
+
+
+def import_ahead() -> None:
+    """Import what the driver will need, while it has to wait anyway."""
+    import_tune()
+    for name in NEEDED_LATER:
+        with suppress(ImportError):  # whoever needs it meets the fault again
+            import_module(name)
+
+
+def import_hollow_tune() -> bool:
+    """Import Tune with empty modules for its tables. Return whether this release of Ray allows that."""
     before, importer = set(sys.modules), HollowImporter()
     sys.meta_path.insert(0, importer)
     try:
         with uncollected():
-            import ray.tune
+            import_module("ray.tune")
     except Exception:  # this release needs more of them, so the usual import starts afresh
         for name in [name for name in sys.modules.keys() - before if name.startswith("ray.")]:
             del sys.modules[name]
+        return False
     finally:
         sys.meta_path.remove(importer)
         for name in [name for name, module in sys.modules.items() if type(module) is Hollow]:
             del sys.modules[name]
+    return True

@@ -12,7 +12,7 @@ from secrets import token_hex
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, plural
-from orchestrator.cluster.quick_imports import uncollected
+from orchestrator.cluster.quick_imports import import_tune, uncollected
 from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.driver.derive import Deriver
 from orchestrator.driver.dispatcher import Dispatcher
@@ -39,6 +39,8 @@ from orchestrator.store.schema import Start
 from orchestrator.terminal.progress import Progress, outlook
 from orchestrator.trial import loading
 
+AB_PRECISION = 0.1  # its question is which is faster, and repeats go on until that has a verdict
+
 
 def open_session(sweep: SweepDefinition, options: Options) -> "Session":
     """Check the sweep against its options and its folder. Nothing is written or started."""
@@ -50,6 +52,8 @@ def open_session(sweep: SweepDefinition, options: Options) -> "Session":
         folder = Folder(options.out or Path("runs", f"ab-{time.strftime('%Y%m%d-%H%M%S')}-{token_hex(2)}"))
         if folder.manifest.exists():
             raise BadInput(f"{folder.path} holds a run, and ab measures afresh; choose another --out")
+        if "precision" not in options.given:
+            options = replace(options, precision=AB_PRECISION)
     else:
         folder = Folder(options.out or Path("runs", name_of(sweep, options)))
     if "runtime_resources" in Path.cwd().parts and folder.path.is_relative_to(Path.cwd()):
@@ -199,6 +203,7 @@ class Session:
             with uncollected():
                 ray = connected(options.address, options.verbose, notice, start_imports)
                 joined = stack.enter_context(ray)
+                import_tune()
                 from orchestrator.cluster import tuner
 
             cluster = self._cluster(stack, joined, state.history.counted())
@@ -259,7 +264,7 @@ class Session:
         fixed = [*tested.shipment.fixed_paths, *tested.source.beside] if tested.shipment else []
         if fixed:
             notice(f"Every revision runs with the working tree's {and_more(list(dict.fromkeys(fixed)))}.")
-        if on_cpu:
+        if on_cpu and not self.plan.is_ab:  # its answer is short, and the first line has named the hardware
             notice("There is no GPU, so trials run on the CPU.")
         picked = [held for asked, held in cluster.reserved.items() if held.accelerator != asked.accelerator]
         for model in {held.accelerator for held in picked}:

@@ -24,6 +24,7 @@ from orchestrator.outputs.saved import Saved
 from orchestrator.outputs.writing import write
 
 Arguments = tuple[Any, ...]
+NO_INPUTS = tuple  # as `inputs`, it has a function without arguments checked, whose result may well be fixed
 
 
 class CallLog:
@@ -124,7 +125,7 @@ class CallLog:
         calls, maker = self._record.calls, self._record.maker
         if not any(call.has_result or any(call.changed) for call in calls):
             return "the timed function returns nothing and changes no argument, so nothing was compared"
-        if all(call.given == calls[0].given for call in calls):
+        if maker != NO_INPUTS.__name__ and all(call.given == calls[0].given for call in calls):
             return f"inputs={maker} gave the same values for every call, so a replayed result would pass"
         if self._is_partial:
             return (

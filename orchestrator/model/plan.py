@@ -15,6 +15,7 @@ from orchestrator.model.revisions import Revision
 from orchestrator.model.status import TextEnum
 
 VARIANT = "variant"  # the axis of `ab`
+AB_TIMES = ("wall_s", "time_ms")  # what `ab` measures of a command, and of a function
 FIRST_REPEATS = 3
 SEEDS = 2**31 - 1  # a prime, so that steps of any size give each repeat another seed
 SEED_STEP = 1_327_217_885

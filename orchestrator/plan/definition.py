@@ -64,7 +64,7 @@ class SweepDefinition:
 
     def chosen_grid(self, is_quick: bool) -> Grid:
         if is_quick and self.quick is None:
-            raise BadInput("this sweep has no --quick preset; give it one with Sweep(quick=...)")
+            raise BadInput("this sweep has no preset for --quick; give it one with Sweep(quick=...)")
         chosen = self.quick if is_quick else self.grid
         if not isinstance(chosen, Grid):
             kind = type(chosen).__name__

@@ -31,7 +31,7 @@ class Options:
     given: frozenset[str] = frozenset()  # the names of those that were set
     overrides: dict[str, Any] = field(default_factory=dict)
     profiled: bool = field(default=False)  # for `raysweep explain`
-    out: Path | None = option(None, "DIR", "run folder (default: runs/<sweep file's name>)")
+    out: Path | None = option(None, "DIR", "run folder (default: one in runs/)")
     quick: bool = switch("run the study's small preset, 3 repeats of each config")
     dry_run: bool = switch("print the plan and run nothing")
     sample: int | None = option(None, "N", "run N random configs of the grid", ge=1, le=MOST_CONFIGS)

@@ -4,13 +4,14 @@ import os
 
 from rich.console import Console
 
-from orchestrator.analysis.caveats import caveats
+from orchestrator.analysis.caveats import all_caveats
 from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import in_handy_unit
+from orchestrator.model.plan import AB_TIMES
 from orchestrator.model.status import Status
-from orchestrator.model.units import time_unit
+from orchestrator.model.units import convert, time_unit
 from orchestrator.terminal import columns, results
 from orchestrator.terminal.table import Column, print_table
 from orchestrator.terminal.text import say, say_wrapped
@@ -30,12 +31,16 @@ def show(out: Console, run_data: RunData, conclusion: Conclusion) -> None:
     print_table(out, shown)
     results.failures(out, run_data, run_data.results, results.MOST_CAUSES)
     described = describe(conclusion, run_data)
-    say_wrapped(out, f"\n{described.headline}.", "bold")
+    say_wrapped(out, f"{described.headline}.", "bold")
+    left_out = [one.result for standing in conclusion.standings for one in standing.disqualified]
+    said = IN_THE_TABLE + ("Disqualified",) * all(result.status.is_failure for result in left_out)
     for title, sentences in described.parts.items():
-        if title not in IN_THE_TABLE:
+        if title not in said:
             say_wrapped(out, " ".join(sentences))
-    for note in caveats(run_data):
-        say_wrapped(out, f"Note: {note}", "yellow")
+    for note in all_caveats(run_data):
+        say_wrapped(
+            out, f"Note: {note.text if len(note.configs) == len(run_data.results) else note}", "yellow"
+        )
     say(
         out,
         f"Results: {min(str(run_data.folder.path), os.path.relpath(run_data.folder.path), key=len)}",
@@ -47,6 +52,13 @@ def times(run_data: RunData, metric: str, unit: str) -> Column:
     cells = []
     for result in run_data.results:
         value, ends = result.number(metric), result.interval(metric)
-        spread = f" ±{50 * (ends[1] - ends[0]) / value:.1f}%" if value and ends else ""
-        cells.append("" if value is None else in_handy_unit(value, unit) + spread)
-    return Column("time" if metric in ("wall_s", "time_ms") else metric, cells)
+        cells.append("" if value is None else time_with_interval(value, ends, unit))
+    return Column("time" if metric in AB_TIMES else metric, cells)
+
+
+def time_with_interval(value: float, ends: tuple[float, float] | None, unit: str) -> str:
+    """Return "11.88 ms ±2.1%", or both ends of an interval that is too wide for that."""
+    time, handy = in_handy_unit(value, unit).split()
+    low, high = (convert(end, unit, handy) for end in ends) if ends else (None, None)
+    interval = columns.estimate(convert(value, unit, handy), low, high).partition(" ")[2]
+    return f"{time} {handy} {interval}".rstrip()

@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 from orchestrator import BadInput
 from orchestrator.cli import ab
 from orchestrator.cli.main import main
+from orchestrator.driver.session import open_session
+from orchestrator.plan.options import Options
 from orchestrator.subjects.command.variants import shortened
+from orchestrator.terminal.brief import time_with_interval
 from tests.kit import folder_with, job_of, on_a_slot
 
 
@@ -96,7 +99,20 @@ def test_the_answer_is_short_and_has_units_and_its_folder_is_not_used_again(tmp_
     printed = capsys.readouterr().out
     assert len(printed.splitlines()) <= 10
     assert "10.01 ms" in printed
-    assert "`sleep 0.02` is 2.0× slower than `sleep 0.01`" in printed
+    assert "`sleep 0.02` is 2.0× slower than `sleep 0.01`." in printed
 
     assert main(["ab", *lines, "--out", str(folder)]) == 2
     assert "measures afresh" in capsys.readouterr().err
+
+
+def test_it_asks_for_less_precision_than_a_study_unless_told_otherwise():
+    def precision(**options):
+        return open_session(ab.read(["true", "false"])[0], Options.checked(**options)).plan.policy.precision
+
+    assert (precision(), precision(precision=0.05), precision(repeats=3)) == (0.1, 0.05, 0.1)
+
+
+def test_a_wide_interval_is_given_by_its_ends():
+    assert time_with_interval(0.01, (0.0098, 0.0102), "s") == "10 ms ±2.0%"
+    assert time_with_interval(0.002, (0.0005, 0.008), "ms") == "2 µs [0.5, 8]"
+    assert time_with_interval(2.0, None, "s") == "2 s"

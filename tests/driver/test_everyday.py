@@ -22,6 +22,7 @@ def test_ab_answers_in_ten_lines_and_afresh_each_time(tmp_path):
         done = raysweep("ab", "sleep 0.01", "sleep 0.1", "--repeats", "4", cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         assert len(done.stdout.splitlines()) <= 10
+        assert "no GPU" not in done.stderr
         assert "slower than `sleep 0.01`" in done.stdout
     assert [load(folder).trials.num_rows for folder in tmp_path.glob("runs/*")] == [8, 8]
 
@@ -82,3 +83,65 @@ ab(old=lambda: nap(0.02), new=lambda: nap(0.002), max_seconds=0.1, repeats=4)
     (result,) = [one["content"]["data"] for one in messages if one["msg_type"] == "execute_result"]
     assert "faster than `old`" in result["text/html"]
     assert "<img" in result["text/html"]
+    assert "may be wrong" not in result["text/html"]
+
+
+def test_a_private_ray_has_no_agents_and_wants_its_token(tmp_path):
+    command = [sys.executable, "-m", "orchestrator", "ab", "true", "sleep 0.3", "--repeats", "999"]
+    with subprocess.Popen([*command, "--out", tmp_path / "run"]) as driver:
+        try:
+            eventually(lambda: any(tmp_path.glob("run/logs/*")), 120)
+            family = [one.as_dict(["cmdline", "environ"]) for one in psutil.Process(driver.pid).children()]
+            (raylet,) = [one for one in family if one["cmdline"] and one["cmdline"][0].endswith("/raylet")]
+            (address,) = [
+                word.partition("=")[2] for word in raylet["cmdline"] if word.startswith("--gcs-address")
+            ]
+            own = raylet["environ"]["RAY_AUTH_TOKEN"]
+            assert [is_let_in(address, token) for token in (own, "0" * 64)] == [True, False]
+            # The API server would ask cloud metadata addresses, and the agents cost seconds.
+            assert not list(filter(is_server, psutil.Process(driver.pid).children(recursive=True)))
+        finally:
+            driver.terminate()
+
+
+def is_let_in(address, token):
+    script = (
+        f"from ray._raylet import GcsClient; GcsClient(address={address!r}).get_all_node_info(timeout=60)"
+    )
+    env = os.environ | {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": token,
+        "RAY_py_gcs_connect_timeout_s": "60",
+    }
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    assert not done.returncode or "auth" in done.stderr.lower(), done.stderr
+    return not done.returncode
+
+
+def is_server(process):
+    """Return whether this is one of the servers that Ray runs beside a raylet."""
+    try:
+        words = process.cmdline()[:3]
+    except psutil.NoSuchProcess:  # a trial
+        return False
+    return any(word.endswith(("dashboard.py", "agent.py", "agent/main.py", "monitor.py")) for word in words)
+
+
+def test_a_command_runs_without_pandas_and_a_program_keeps_it(tmp_path):
+    script = """
+import sys
+from orchestrator.cli.main import main
+status = main(None if sys.argv.pop() == "alone" else sys.argv[1:])
+print(status, "pandas" in sys.modules)
+"""
+
+    def last_line(*arguments):
+        done = subprocess.run(
+            [sys.executable, "-c", script, *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        return done.stdout.splitlines()[-1]
+
+    assert last_line("cmd", "true {n}", "n=1,2", "--repeats", "1", "--out", "run", "alone") == "0 False"
+    assert (tmp_path / "run" / "report.html").exists()
+    assert last_line("show", "run", "alone") == "0 False"
+    assert last_line("show", "run", "in a program") == "0 True"

@@ -11,6 +11,7 @@ from typing import Any
 
 from orchestrator import measure
 from orchestrator.errors import BadInput
+from orchestrator.measure.checked_calls import NO_INPUTS
 from orchestrator.measure.outputs import Tolerance
 from orchestrator.measure.timing import check_limits
 from orchestrator.model.task import Declaration, declared
@@ -29,8 +30,8 @@ def timed_variant(
 def task_of(functions: Mapping[str, Callable[..., Any]], timing: dict[str, Any]) -> Callable[..., Any]:
     """Return the task that times one of these functions. `timing` holds arguments of `measure.time`."""
     check(functions, timing)
-    if timing["inputs"] is None:  # with no arguments as its inputs, what the timed calls return is checked
-        timing = timing | {"inputs": tuple, "flush_l2": False}
+    if timing["inputs"] is None:
+        timing = timing | {"inputs": NO_INPUTS, "flush_l2": False}
     needs = next((one for one in map(declared, functions.values()) if one != Declaration()), Declaration())
     if isinstance(needs.env, Mapping):  # so that trials find the modules that this process does
         folders = [path for path in map(os.path.abspath, sys.path) if os.path.isdir(path) and is_users(path)]
