@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import median
@@ -26,7 +27,7 @@ from orchestrator.trial.process_tree import adopt_orphans
 ROOT = Path(__file__).resolve().parent.parent
 RAYSWEEP = [sys.executable, "-m", "orchestrator"]
 NOTHING = [*RAYSWEEP, "cmd", "true {n}", "n=1,2", "--repeats", "3"]
-BUSY_LOOPS, CASES = 40, 5_000
+BUSY_LOOPS, AT_ONCE, CASES = 40, 4, 5_000
 TWO_SWEEPS = """
 import time
 from orchestrator import Sweep, grid
@@ -55,11 +56,11 @@ class Used(NamedTuple):
 
 class Bench:
     def __init__(self, root: str, rounds: int, old: Path | None) -> None:
-        self._root, self.rounds, self.old = root, rounds, old
+        self.root, self.rounds, self.old = Path(root), rounds, old
 
     def run(self, command: Sequence[str | Path], checkout: Path = ROOT, **env: str) -> Used:
         """Run a command in a new folder."""
-        folder = Path(tempfile.mkdtemp(dir=self._root))
+        folder = Path(tempfile.mkdtemp(dir=self.root))
         env = os.environ | {"PYTHONPATH": str(checkout), "RAY_ADDRESS": "local"} | env
         before, began = children_cpu_s(), time.perf_counter()
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
@@ -70,8 +71,8 @@ class Bench:
         return Used(wall_s, children_cpu_s() - before, done.stdout, folder)
 
     def file(self, name: str, text: str) -> Path:
-        Path(self._root, name).write_text(text)
-        return Path(self._root, name)
+        Path(self.root, name).write_text(text)
+        return Path(self.root, name)
 
 
 def children_cpu_s() -> float:
@@ -160,15 +161,21 @@ def show(bench: Bench) -> None:
 def crowded(bench: Bench) -> None:
     """The loops and the sweeps compete at the lowest priority. That cannot be undone, so it comes last."""
     os.nice(19)
+
+    def sweep(number: int) -> str:
+        command, began = [*NOTHING, "--out", bench.root / f"crowded-{number}"], time.perf_counter()
+        env = os.environ | {"RAY_ADDRESS": "local"}
+        done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+        outcome = f"FAILED: {done.stderr}" if done.returncode else "finished"
+        retried = ", at the second try" * ("trying once more" in done.stderr)
+        return f"{outcome} after {time.perf_counter() - began:.0f} s{retried}"
+
     with ExitStack() as stack:
         for _ in range(BUSY_LOOPS):
             loop = stack.enter_context(subprocess.Popen(["/bin/sh", "-c", "while :; do :; done"]))
             stack.callback(loop.kill)
-        for _ in range(bench.rounds):
-            try:
-                print(f"Beside {BUSY_LOOPS} busy loops: {summary([bench.run(NOTHING)])}", flush=True)
-            except RuntimeError as error:
-                print(f"Beside {BUSY_LOOPS} busy loops, it FAILED: {error}", flush=True)
+        for line in stack.enter_context(ThreadPoolExecutor(AT_ONCE)).map(sweep, range(bench.rounds)):
+            print(f"Beside {BUSY_LOOPS} busy loops: {line}", flush=True)
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {

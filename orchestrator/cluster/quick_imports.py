@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from traceback import walk_stack
 from types import ModuleType
 
 TABLES = ("pandas", "ray.data")  # two thirds of Tune's import
@@ -46,15 +47,21 @@ class HollowImporter:
         """There is nothing to run."""
 
 
-class NoPandas:
+class NoPandasForArrow:
+    """pyarrow imports pandas, if it can, when raysweep first makes an array. Any other importer gets it."""
+
     def find_spec(self, name: str, *where: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("this command of raysweep's runs without pandas", name=name)
+        if name != "pandas":
+            return
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
+        importer = next((one for one in callers if not one.startswith(("importlib", "_frozen_"))), "")
+        if importer.startswith(("orchestrator.", "pyarrow.")):
+            raise ModuleNotFoundError("this command runs without pandas", name=name)
 
 
 def do_without_tables() -> None:
-    """Keep pandas out of this process, which must run no code of the user's. pyarrow would import it."""
-    sys.meta_path.insert(0, NoPandas())
+    """Keep pandas and Ray Data out of this process, which must run no code of the user's."""
+    sys.meta_path.insert(0, NoPandasForArrow())
 
 
 def import_tune() -> None:
@@ -63,11 +70,10 @@ def import_tune() -> None:
 
     if "ray.tune" in sys.modules:
         return
-    refusals = [finder for finder in sys.meta_path if isinstance(finder, NoPandas)]
     is_slot = ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
-    if (refusals or is_slot) and not import_hollow_tune():
-        sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in refusals]
-    import ray.tune
+    if is_slot or any(isinstance(finder, NoPandasForArrow) for finder in sys.meta_path):
+        import_hollow_tune()
+    import_module("ray.tune")
 
 
 def import_ahead() -> None:
@@ -78,8 +84,8 @@ def import_ahead() -> None:
             import_module(name)
 
 
-def import_hollow_tune() -> bool:
-    """Import Tune with empty modules for its tables. Return whether this release of Ray allows that."""
+def import_hollow_tune() -> None:
+    """Import Tune with empty modules for its tables, if this release of Ray allows that."""
     before, importer = set(sys.modules), HollowImporter()
     sys.meta_path.insert(0, importer)
     try:
@@ -88,9 +94,7 @@ def import_hollow_tune() -> bool:
     except Exception:  # this release needs more of them, so the usual import starts afresh
         for name in [name for name in sys.modules.keys() - before if name.startswith("ray.")]:
             del sys.modules[name]
-        return False
     finally:
         sys.meta_path.remove(importer)
         for name in [name for name, module in sys.modules.items() if type(module) is Hollow]:
             del sys.modules[name]
-    return True

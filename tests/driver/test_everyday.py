@@ -133,12 +133,14 @@ import sys
 from orchestrator.cli.main import main
 status = main(None if sys.argv.pop() == "alone" else sys.argv[1:])
 print(status, "pandas" in sys.modules)
+import pandas  # as some releases of Tune do once they run
 """
 
     def last_line(*arguments):
         done = subprocess.run(
             [sys.executable, "-c", script, *arguments], cwd=tmp_path, capture_output=True, text=True
         )
+        assert not done.returncode, done.stderr
         return done.stdout.splitlines()[-1]
 
     assert last_line("cmd", "true {n}", "n=1,2", "--repeats", "1", "--out", "run", "alone") == "0 False"
