@@ -163,7 +163,7 @@ def crowded(bench: Bench) -> None:
     os.nice(19)
 
     def sweep(number: int) -> str:
-        command, began = [*NOTHING, "--out", bench.root / f"crowded-{number}"], time.perf_counter()
+        command, began = [*NOTHING, "--out", f"{bench.root}/crowded-{number}"], time.perf_counter()
         env = os.environ | {"RAY_ADDRESS": "local"}
         done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
         outcome = f"FAILED: {done.stderr}" if done.returncode else "finished"

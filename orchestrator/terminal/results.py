@@ -109,7 +109,9 @@ def along_axes(out: Console, run_data: RunData, results: Sequence[ConfigResult])
     """Print the verdicts for each value of each axis, if there are several workloads to sum over."""
     good = [result for result in results if result.status is Status.OK]
     rows = [row for row in effects.by_axis(good, run_data.plan.varying) if row["value"] is not None]
-    if len(run_data.plan.workloads) < 2 or all(row["cases"] == 1 for row in rows):
+    summed = {row["axis"] for row in rows if row["cases"] > 1}  # any other would repeat the main table
+    rows = [row for row in rows if row["axis"] in summed]
+    if len(run_data.plan.workloads) < 2 or not rows:
         return
     say(out, "\nAlong each axis", "bold")
     values = [run_data.plan.shown({row["axis"]: row["value"]})[row["axis"]] for row in rows]

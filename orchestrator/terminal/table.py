@@ -1,11 +1,15 @@
 """Tables that fit the terminal."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -66,17 +70,53 @@ def print_table(out: Console, columns: Sequence[Column]) -> list[str]:
         shown = with_axes_joined(shown)
 
     has_room_for_titles = sum(max(len(c.title), c.width) + 2 for c in shown) <= room
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for column in shown:
-        fits = has_room_for_titles or len(column.title) <= column.width
-        heading = Text(column.title if fits else column.title.replace("_", "\n"))
-        justify = "right" if column.is_numeric else "left"
-        can_wrap = column.is_axis or total_width([c for c in shown if not c.is_axis]) + 12 > out.width
-        table.add_column(heading, justify=justify, overflow="fold", no_wrap=not can_wrap)  # type: ignore[arg-type]
-    for cells in zip(*(column.cells for column in shown), strict=True):
-        table.add_row(*(Text(text, STYLES.get(text, "")) for text in cells))
-    out.print(table)
+    headings = [
+        c.title if has_room_for_titles or len(c.title) <= c.width else c.title.replace("_", "\n")
+        for c in shown
+    ]
+    widths = [
+        max(map(cell_len, [*text.split("\n"), *c.cells])) for text, c in zip(headings, shown, strict=True)
+    ]
+    if shown and sum(widths) + 2 * (len(widths) - 1) <= out.width:
+        rule = "-" if out.options.ascii_only else "─"
+        out.print(Segments(unwrapped(shown, headings, widths, rule)), crop=False)
+    else:
+        out.print(wrapping(shown, headings, out.width))
     return left_out[::-1]
+
+
+def unwrapped(
+    columns: Sequence[Column], headings: Sequence[str], widths: Sequence[int], rule: str
+) -> Iterator[Segment]:
+    """Lay out a table that fits. rich's own would take a second for every 2,000 rows."""
+    pads = [str.rjust if column.is_numeric else str.ljust for column in columns]
+
+    def line(cells: Sequence[str], style: str | None = None) -> Iterator[Segment]:
+        for index, (text, pad, width) in enumerate(zip(cells, pads, widths, strict=True)):
+            name = style or STYLES.get(text)
+            padded = "  " * bool(index) + pad(text, width + len(text) - cell_len(text))
+            yield Segment(padded, Style.parse(name) if name else None)
+        yield Segment.line()
+
+    upwards = zip_longest(*(reversed(text.split("\n")) for text in headings), fillvalue="")
+    for words in reversed(list(upwards)):
+        yield from line(words, "bold")
+    yield Segment(rule * (sum(widths) + 2 * (len(widths) - 1)) + "\n")
+    for cells in zip(*(column.cells for column in columns), strict=True):
+        yield from line(cells)
+
+
+def wrapping(columns: Sequence[Column], headings: Sequence[str], width: int) -> Table:
+    """Return a table whose axes wrap, and if need be its other cells too."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    is_tight = total_width([column for column in columns if not column.is_axis]) + 12 > width
+    for column, heading in zip(columns, headings, strict=True):
+        justify: JustifyMethod = "right" if column.is_numeric else "left"
+        can_wrap = column.is_axis or is_tight
+        table.add_column(Text(heading), justify=justify, overflow="fold", no_wrap=not can_wrap)
+    for cells in zip(*(column.cells for column in columns), strict=True):
+        table.add_row(*(Text(text, STYLES.get(text, "")) for text in cells))
+    return table
 
 
 def with_axes_joined(columns: list[Column]) -> list[Column]:
