@@ -1,6 +1,7 @@
 """Making the imports of Ray and Tune quick. They are most of a small sweep's time."""
 
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from traceback import walk_stack
 from types import ModuleType
 
+BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 TABLES = ("pandas", "ray.data")  # two thirds of Tune's import
 # Ray imports the first three as it runs and ends, and the verdicts and the report need the others.
 NEEDED_LATER = ("pydantic.v1", "starlette.datastructures", "ray.dag", "scipy.special", "jinja2")
@@ -24,6 +26,18 @@ def uncollected() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep a numpy that is imported meanwhile from starting a thread for each core, which spins at first."""
+    is_set = BLAS_THREADS in os.environ
+    os.environ.setdefault(BLAS_THREADS, "1")
+    try:
+        yield
+    finally:
+        if not is_set:  # trials inherit this process's variables
+            del os.environ[BLAS_THREADS]
 
 
 class Hollow(ModuleType):
@@ -89,8 +103,9 @@ def import_hollow_tune() -> None:
     before, importer = set(sys.modules), HollowImporter()
     sys.meta_path.insert(0, importer)
     try:
-        with uncollected():
+        with uncollected(), one_blas_thread():
             import_module("ray.tune")
+            gc.freeze()  # or the next collection would look through all of it
     except Exception:  # this release needs more of them, so the usual import starts afresh
         for name in [name for name in sys.modules.keys() - before if name.startswith("ray.")]:
             del sys.modules[name]

@@ -143,7 +143,8 @@ import pandas  # as some releases of Tune do once they run
         assert not done.returncode, done.stderr
         return done.stdout.splitlines()[-1]
 
-    assert last_line("cmd", "true {n}", "n=1,2", "--repeats", "1", "--out", "run", "alone") == "0 False"
+    assert last_line("cmd", "env N={n}", "n=1,2", "--repeats", "1", "--out", "run", "alone") == "0 False"
+    assert not any("OPENBLAS_NUM_THREADS" in log.read_text() for log in tmp_path.glob("run/logs/*"))
     assert (tmp_path / "run" / "report.html").exists()
     assert last_line("show", "run", "alone") == "0 False"
     assert last_line("show", "run", "in a program") == "0 True"
