@@ -80,10 +80,9 @@ def about_outputs(run_data: RunData) -> Iterator[Caveat]:
 
 def about_the_draw(run_data: RunData) -> Iterator[str]:
     plan = run_data.plan
-    if plan.draw and len(plan.configs) < plan.draw.size:
-        how = "A search chose" if plan.is_search else "This is a random sample:"
+    if plan.draw and len(plan.configs) < plan.draw.size and not plan.is_search:
         part = f"{plural(len(plan.configs), 'config')} of a grid of {plan.draw.size:,}"
-        yield f"{how} {part}. One that was not run may be better."
+        yield f"This is a random sample: {part}. One that was not run may be better."
     if plan.is_search and not plan.policy.race:
         yield "The search's best config was partly lucky, and was not measured again."
 

@@ -193,7 +193,8 @@ class WinnerPicker:
         """Rank these configs. `axes` are those whose values they share."""
         metric = self._objective.metric
         allowed, objections, failed = [], [], []
-        for result in (point.result for point in points):
+        screened = [point.result for point in points if point.result.is_screened]
+        for result in (point.result for point in points if not point.result.is_screened):
             objection = self.objection(result)
             if not objection:
                 allowed.append(result)
@@ -204,7 +205,8 @@ class WinnerPicker:
 
         named = (baseline or points[0]).config | {a: points[0].config[a] for a in self._space.plan.apart}
         scope = {axis: named[axis] for axis in axes if named[axis] is not None}
-        ranking = self._ranking(allowed, self._objective) if allowed else None
+        rivals, smaller = self._largest(allowed)
+        ranking = self._ranking(rivals, self._objective) if allowed else None
         winner = ranking.leader if ranking else None
         to_beat = self._merit(winner) if winner else -math.inf
         disqualified = [
@@ -212,17 +214,28 @@ class WinnerPicker:
         ]
         disqualified.sort(key=lambda one: self._merit(one.result), reverse=True)
         base = baseline.result if baseline else None
-        standing = GroupOutcome(scope, base, winner, disqualified=disqualified, failed=failed)
+        standing = GroupOutcome(
+            scope, base, winner, screened=screened, disqualified=disqualified, failed=failed
+        )
         if not ranking:
             return standing
+        dropped = [*ranking.dropped, *smaller]
         standing = replace(
-            standing, ties=ranking.ties, beaten=ranking.beaten, dropped=ranking.dropped, leads=ranking.leads
+            standing, ties=ranking.ties, beaten=ranking.beaten, dropped=dropped, leads=ranking.leads
         )
-        if base in allowed:
+        if base in rivals:
             assert base
-            variants = [result for result in allowed if result is not base]
+            variants = [result for result in rivals if result is not base]
             standing = replace(standing, speedups={one.key: ranking.speedup(one, base) for one in variants})
-        return self._with_costs(standing, allowed)
+        return self._with_costs(standing, rivals)
+
+    def _largest(self, allowed: list[ConfigResult]) -> tuple[list[ConfigResult], list[ConfigResult]]:
+        """Return the configs that may win under `--largest`, and the smaller ones."""
+        question = self._space.plan.question
+        if not allowed or not (axis := question.largest) or self._objective != question.objective:
+            return allowed, []
+        most = max(result.config[axis] for result in allowed)
+        return [r for r in allowed if r.config[axis] == most], [r for r in allowed if r.config[axis] < most]
 
     def _ranking(self, results: Sequence[ConfigResult], objective: Objective) -> MetricOrder:
         return MetricOrder(results, objective, self._run_data.plan, self._run_data.repeats)

@@ -28,7 +28,8 @@ class GroupOutcome:
     winner: ConfigResult | None  # the best of those that may win. It is proven best only if it has no ties
     ties: list[ConfigResult] = field(default_factory=list)  # `same` or `unclear` against the winner
     beaten: list[ConfigResult] = field(default_factory=list)
-    dropped: list[ConfigResult] = field(default_factory=list)  # by a race, as unable to beat the winner
+    dropped: list[ConfigResult] = field(default_factory=list)  # by a race, or as not the largest
+    screened: list[ConfigResult] = field(default_factory=list)  # they got no repeats, and are not ranked
     disqualified: list[Disqualified] = field(default_factory=list)
     failed: list[ConfigResult] = field(default_factory=list)  # without numbers
     front: list[ConfigResult] = field(default_factory=list)  # of the objective and the costs
@@ -42,7 +43,7 @@ class GroupOutcome:
     @property
     def is_unopposed(self) -> bool:
         """Whether the winner is the only config that was tried."""
-        others = self.ties, self.beaten, self.dropped, self.disqualified, self.failed
+        others = self.ties, self.beaten, self.dropped, self.screened, self.disqualified, self.failed
         return self.winner is not None and not any(others)
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from orchestrator.analysis import effects, words
+from orchestrator.analysis import effects, search, words
 from orchestrator.analysis.bisection import BisectionWords
 from orchestrator.analysis.conclusion import Conclusion, GroupOutcome
 from orchestrator.analysis.headline import headline, is_sweeps_own
@@ -56,11 +56,14 @@ def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
     if not conclusion.standings:
         return without_ranking(run_data)
     say = Phrases(conclusion, run_data.space)
+    if run_data.plan.question.largest and is_sweeps_own(say):
+        return largest(say)
     parts = {
         "What won": list(winner(say)),
         "What it costs": list(costs(say)),
         "Disqualified": list(disqualified(say)),
         "Where it loses": list(losses(say)),
+        "The search": list(search.sentences(run_data, conclusion)),
         "How sure": list(certainty(say, bool(run_data.server_urls))),
     }
     lists = {"Revisions": [revision_entry(value, one) for value, one in run_data.plan.revisions.items()]}
@@ -72,6 +75,52 @@ def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
         title = f"Each variant's {say.goal}{say.with_constraint}"
         lists[title] = [entry(say, one, operating_point(say, one)) for one in conclusion.operating_points]
     return Wording(headline(say), without_empty(parts), without_empty(lists))
+
+
+def largest(say: Phrases) -> Wording:
+    standings, axis = say.conclusion.workloads, say.space.plan.question.largest
+    what = f"The largest {axis} that runs{say.with_constraint}"
+    parts = {"What it costs": list(costs(say)), "How sure": list(certainty(say))}
+    if len(standings) == 1:
+        return Wording(f"{what}: {boundary(say, standings[0])}", without_empty(parts))
+    found = sorted(one.config[str(axis)] for one in say.conclusion.winners)
+    text = "not found" if not found else " to ".join(map(str, dict.fromkeys([found[0], found[-1]])))
+    lists = {what: [entry(say, one, boundary(say, one)) for one in standings]}
+    return Wording(
+        f"{what}: {text}, in {len(found):,} of {len(standings):,} workloads", without_empty(parts), lists
+    )
+
+
+def boundary(say: Phrases, standing: GroupOutcome) -> str:
+    """Return the largest value with its figure, and why the next one is too large."""
+    axis, winner = str(say.space.plan.question.largest), standing.winner
+    if not winner and any(not one.unmet for one in standing.screened):
+        return "not confirmed yet"
+    reasons = {one.result: one.reason for one in standing.disqualified}
+    reasons |= {
+        one: "it runs out of memory" if one.status.lacks_memory else f"it is {one.status}"
+        for one in standing.failed
+    }
+    others = [a for a in say.space.plan.varying if a != axis]
+    beyond = [
+        one
+        for one in reasons
+        if one.status is not Status.UNSUPPORTED
+        and (
+            not winner
+            or (
+                one.config[axis] > winner.config[axis]
+                and all(one.config[a] == winner.config[a] for a in others)
+            )
+        )
+    ]
+    first = min(beyond, key=lambda one: one.config[axis], default=None)
+    why = f"at {first.config[axis]}, {reasons[first]}" if first else "the grid has no larger one"
+    if not winner:
+        return f"there is none; {why}" if first else "there is none"
+    choices = say.space.by_id[winner.key].label([a for a in others if a not in standing.scope])
+    figure = "" if say.metric == axis else f", where {say.metric} is {say.value_with_interval(winner)}"
+    return f"{winner.config[axis]}{f' with {choices}' if choices else ''}{figure}; {why}"
 
 
 def entry(say: Phrases, standing: GroupOutcome, text: str) -> ListedWinner:
@@ -244,12 +293,14 @@ def losses_by_size(say: Phrases, best: ConfigResult) -> Iterator[str]:
 def certainty(say: Phrases, shares_a_server: bool) -> Iterator[str]:
     conclusion = say.conclusion
     done = [point.result for point in say.space.points if point.status is Status.OK]
-    if not done:
+    if not (done := [result for result in done if not result.is_screened]):
         return
     pending = [say.config(point.result) for point in say.space.points if point.status is Status.PENDING]
     if pending:
         yield f"Not finished, and so not ranked: {and_more(pending, 2)}."
     each = "Each finished config" if pending else "Each config"
+    if any(point.result.is_screened for point in say.space.points):
+        each = "Each finalist"
     compared = [result for variant in conclusion.variants for result in variant.compared]
     fewest, most = min(result.repeats for result in done), max(result.repeats for result in done)
     if most == 1:

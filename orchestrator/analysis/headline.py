@@ -15,6 +15,8 @@ def headline(say: Phrases) -> str:
     """Say what won and by how much, and then what a reader must not miss about its costs."""
     standings = say.conclusion.standings
     decided = [standing for standing in standings if standing.winner]
+    if not decided and any(not one.unmet for standing in standings for one in standing.screened):
+        return "No winner yet: the best of the screened configs have not had their repeats"
     if not decided:
         return f"No config meets {say.constraint}" if say.constraint else "No config may win"
     if say.conclusion.overall and len(say.conclusion.workloads) != 1:

@@ -79,10 +79,10 @@ def words(line: str) -> list[str]:
     return found
 
 
-def overrides(arguments: Iterable[str]) -> dict[str, list[Any]]:
-    from orchestrator.plan.axes import Text
+def overrides(arguments: Iterable[str]) -> dict[str, Sequence[Any]]:
+    from orchestrator.plan.axes import Text, with_ranges
 
-    found: dict[str, list[str]] = {}
+    found: dict[str, Sequence[Any]] = {}
     for argument in arguments:
         name, equals, text = argument.partition("=")
         if not equals or not name:
@@ -91,7 +91,7 @@ def overrides(arguments: Iterable[str]) -> dict[str, list[Any]]:
             raise BadInput(f"the axis {name!r} is given twice; write {name}=v1,v2")
         if "" in (values := split(text)):
             raise BadInput(f"{argument!r} has an empty value; write '\"\"' for empty text")
-        found[name] = [Text(value) for value in values]
+        found[name] = with_ranges([Text(value) for value in values])
     return found
 
 

@@ -44,6 +44,8 @@ LIMITS = (
     "tolerance",
     "sample",
     "search",
+    "tune",
+    "largest",
     "seed",
     "strict",
     "best",
@@ -110,12 +112,14 @@ def value_in(axis: str, node: YamlNode, path: Path, is_alone: bool = False) -> I
     return InFile(value, f"{path}, line {node.line}", node.is_null, is_alone)
 
 
-def columns(node: YamlNode, what: str, path: Path) -> dict[str, list[InFile]]:
+def columns(node: YamlNode, what: str, path: Path) -> dict[str, Sequence[Any]]:
     found = {}
     for axis, values in node.mapping(what).items():
         if not values.items():
             raise values.error(f"the axis {axis!r} has no values")
-        found[axis] = [value_in(axis, item, path, is_alone=item is values) for item in values.items()]
+        listed = [value_in(axis, item, path, is_alone=item is values) for item in values.items()]
+        with values.blamed():
+            found[axis] = with_ranges(listed)
     if not found:
         raise node.error(f"{what} names no axis")
     return found

@@ -13,7 +13,7 @@ from orchestrator.model.trial import Derived, History
 from orchestrator.model.values import is_number
 from orchestrator.plan.definition import SweepDefinition
 from orchestrator.results.cases import CaseView, process_id
-from orchestrator.results.state import RunState
+from orchestrator.results.state import RunState, good
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from orchestrator.store.results import results_table
@@ -46,8 +46,8 @@ class Deriver:
         ranked, due = judged.plan.question.ranked, defaultdict(list)
         for process in changed & plan.configs.keys():
             for key in [process] if judged is self._state else self._view.keys_of(process):
-                baseline = judged.measured(judged.plan.workload_of(key))
-                for repeat, trial in judged.measured(key).items():
+                baseline = good(judged.ended(judged.plan.workload_of(key)))
+                for repeat, trial in good(judged.ended(key)).items():
                     partner = baseline[repeat].id if repeat in baseline else None
                     if self._partners.get(trial.id, "") != partner:
                         self._partners[trial.id] = partner
@@ -79,7 +79,7 @@ class Deriver:
         return RunData(self._folder, plain.plan, plain.tables._replace(results=results))
 
     def _for_repeat(self, judged: RunState, keys: list[str], repeat: int) -> dict[str, Row]:
-        part, found = self._part(judged, keys, [repeat], Derived()), {}
+        part, found = self._part(judged, keys, lambda key: [repeat], Derived()), {}
         for key in keys:
             try:
                 found[key] = self._columns(part, key)
@@ -90,22 +90,31 @@ class Deriver:
     def _for_race(self, judged: RunState, keys: list[str], rounds: int) -> dict[str, Row]:
         among = judged.plan.configs if self._takes_the_run else keys
         try:
-            early = self._part(judged, among, range(rounds), judged.history.derived)
+            early = self._part(
+                judged,
+                among,
+                lambda key: {*range(rounds), *judged.early(key, rounds)},
+                judged.history.derived,
+            )
             return self._of_estimates(judged, early, keys)
         except Exception as error:
             self._notice(f"The sweep's derive= failed, so the race goes without its columns: {error!r}")
             return {key: {} for key in keys}
 
     def _part(
-        self, judged: RunState, keys: Iterable[str], repeats: Container[int], derived: Derived
+        self,
+        judged: RunState,
+        keys: Iterable[str],
+        repeats: Callable[[str], Container[int]],
+        derived: Derived,
     ) -> RunData:
         """Return the results that these repeats alone give, for these configs and their baselines."""
         plan, history = judged.plan, judged.history
         configs = {one: plan.configs[one] for key in keys for one in (key, plan.pairs.get(key, key))}
         baselines = {key: plan.baselines[key] for key in configs if key in plan.baselines}
-        policy = replace(plan.policy, race=False, repeats=1)
+        policy = replace(plan.policy, race=False, repeats=1, screens=True)
         plan = replace(plan, configs=configs, baselines=baselines, policy=policy)
-        ids = [t.id for key in configs for t in judged.counted(key).values() if t.repeat in repeats]
+        ids = [t.id for key in configs for t in judged.ended(key).values() if t.repeat in repeats(key)]
         part = History({one: history.trials[one] for one in ids}, derived=derived)
         part.checks = {one: history.checks[one] for one in ids if one in history.checks}
         return RunData(self._folder, plan, tables.build(RunState(plan, part)))
@@ -114,7 +123,7 @@ class Deriver:
         """Return each config's columns, without those that are estimated from their values by repeat."""
         found = {}
         for key in keys:
-            own = {name for trial in judged.measured(key).values() for name in judged.derived_of(trial)}
+            own = {name for trial in judged.ended(key).values() for name in judged.derived_of(trial)}
             found[key] = {name: v for name, v in self._columns(run_data, key).items() if name not in own}
         return found
 

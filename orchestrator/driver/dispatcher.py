@@ -20,11 +20,12 @@ from orchestrator.driver.guards.guard import (
 from orchestrator.driver.job import Job
 from orchestrator.driver.neighbours import Neighbours
 from orchestrator.driver.run_writer import RunWriter
+from orchestrator.model.columns import LANES
 from orchestrator.model.output import OutputCheck, Pairing
 from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
-from orchestrator.results.state import RunState
+from orchestrator.results.state import RunState, good
 from orchestrator.slot.events import ArtifactPart, Disturbed, Event, Finished, Refusal, SlotLoss
-from orchestrator.slot.settings import BlockRequest
+from orchestrator.slot.settings import MOST_LANES, BlockRequest, Screening
 from orchestrator.steer.forecast import Forecast
 from orchestrator.terminal.progress import Progress, Remaining
 
@@ -39,7 +40,7 @@ class Dispatcher:
         self._cluster, self._progress, self._guards = cluster, progress, guards
         self._planner, self._forecast = job.planner(writer.state), Forecast(writer.state, job.guesses)
         self._neighbours = Neighbours(cluster, progress.notice)
-        self._is_stopped = False
+        self._is_stopped, self._most_lanes = False, MOST_LANES
         work = (one for trial in writer.state.history.trials.values() for one in trial.work)
         self._peaks = {one.peaks.hardware: one.peaks for one in work if one.peaks}
 
@@ -65,8 +66,19 @@ class Dispatcher:
             set_aside=cluster.closed,
             ranks={key: self._job.needs[key].resources.ranks for key in keys},
             peaks=dict(self._peaks),
+            screening=self._screening(keys) if block.specs[0].is_screening else None,
             repeats_take_turns=cluster.repeats_take_turns,
             ray_cpus=tuple(map(cluster.capacity.ray_cpus, cluster.reserved[block.resources].on_nodes())),
+        )
+
+    def _screening(self, keys: list[str]) -> Screening:
+        plan = self._state.plan
+        # Configs that write one file, or that the user has limited, must not run at the same time.
+        is_limited = self._cluster.limit or self._cluster.repeats_take_turns
+        return Screening(
+            most_lanes=1 if is_limited else self._most_lanes,
+            judged=plan.question.judged,
+            rivalries={key: plan.rivalry_of(key) for key in keys if key not in plan.baselines_in_use},
         )
 
     def started(self, block: str) -> None:
@@ -134,12 +146,18 @@ class Dispatcher:
         return False
 
     def _add_configs(self) -> None:
-        """Add configs until one needs a trial. One may have its trials already, or be too large to run."""
-        while not self._planner.has_first_trials and (plan := self._job.strategy.grown(self._job.admit)):
-            new = [key for key in plan.configs if key not in self._state.plan.configs]
-            self._writer.adopt(plan)
-            self._progress.plan = plan
-            self._planner.add(self._job.demands(new))
+        """Add a slot's worth of configs, and more until one needs a trial: it may be too large to run."""
+        strategy, state, planner = self._job.strategy, self._state, self._planner
+        strategy.slots = min(map(self._cluster.slots, self._cluster.reserved)) or 1
+        while strategy.configs_left() and not planner.has_first_trials:
+            before = state.plan
+            planner.add(self._job.demands(strategy.grow(planner.batch, self._job.admit)))
+            if not strategy.configs_left():
+                planner.reconsider(state.plan.configs)
+            if state.plan is before:
+                return
+            self._writer.adopt(state.plan)
+            self._progress.plan = state.plan
 
     def _save(self, assignment: AssignedBlock, finished: Finished) -> Finished:
         """Return the event as it was saved."""
@@ -147,7 +165,7 @@ class Dispatcher:
         exclusion = self._ask(lambda guard: guard.arriving(trial), trial) or finished.exclusion
         trial = self._writer.add(trial, exclusion, finished.log, finished.artifacts)
         seconds = trial.columns.get("trial__wall_s") or 0.0
-        self._planner.observe(seconds)
+        self._planner.observe(seconds, trial.columns.get(LANES))
         self._progress.finished(trial, exclusion)
         if not exclusion:
             if not assignment.done:
@@ -156,11 +174,13 @@ class Dispatcher:
             self._cluster.note_hardware([trial])
             self._ask(lambda guard: guard.counted(trial))
         if not finished.exclusion or finished.exclusion.gave_up:  # or else its slot tries it again
-            assignment.done = assignment.block.specs.index(TrialSpec(trial.key, trial.repeat)) + 1
+            assignment.count(TrialSpec(trial.key, trial.repeat))
         return replace(finished, trial=trial, exclusion=exclusion)
 
     def _release(self, assignment: AssignedBlock, loss: SlotLoss | None) -> None:
         """Take note that a block runs no further. What it has left undone is wanted again."""
+        if loss and assignment.started and assignment.current and assignment.current.is_screening:
+            self._most_lanes = max(1, self._most_lanes // 2)  # together they may have taken too much memory
         self._ask(lambda guard: guard.ended(assignment, loss))
         self._planner.release(assignment.block)
 
@@ -199,9 +219,9 @@ class Dispatcher:
     def _remaining(self) -> Remaining:
         """Return the trials that are known to be needed, and how long they will take on this cluster."""
         state, policy = self._state, self._state.plan.policy
-        done = sum(len(state.counted(key)) for key in state.plan.configs)
+        done = sum(len(state.ended(key)) for key in state.plan.configs)
         specs = self._planner.remaining()
-        unchosen = self._job.strategy.configs_left() * policy.fewest
+        unchosen = self._job.strategy.configs_left() * (1 if policy.screens else policy.fewest)
         keys = [spec.key for spec in specs]
         work_s = self._forecast.seconds(keys) if keys else None
         if work_s is None:
@@ -211,6 +231,8 @@ class Dispatcher:
         work_s *= 1 + unchosen / len(keys)
         work_s -= self._forecast.spent(self._progress.seconds_so_far(specs))
         seconds = work_s / max(1, min(slots, blocks))
+        if tuning := state.plan.tuning:
+            return Remaining(done, len(keys) + unchosen, tuning.seconds - state.clock(), False)
         return Remaining(
             done, len(keys) + unchosen, seconds, not policy.repeats or self._forecast.is_lower_bound(keys)
         )
@@ -224,7 +246,7 @@ def pairing(state: RunState, spec: TrialSpec) -> Pairing:
     seed, baseline = state.plan.seed_of(spec.key, spec.repeat), state.plan.pairs.get(spec.key)
     if not baseline:
         return Pairing(seed)
-    earlier = state.measured(baseline).get(spec.repeat)
+    earlier = good(state.ended(baseline)).get(spec.repeat)
     known = earlier.outputs if earlier and earlier.columns.get("trial__seed") == seed else {}
     status, _ = state.status(baseline)
     has_failed = status.is_failure and state.halted(baseline) and not known

@@ -169,7 +169,8 @@ def compile_sweep(
         cwd=os.getcwd(),
         driver_on_gpus={uuid: {os.getpid()} for uuid in gpus.used_by_this_process()},
         timeout=options.timeout,
-        setup_timeout=options.timeout if "timeout" in options.given else None,
+        is_timeout_given="timeout" in options.given,
+        screening_timeout=screening_timeout(options),
         grows=plan.grows if plan.policy.skip_larger else [],
         keep_contaminated=options.keep_contaminated,
         is_cold=options.cold,
@@ -193,6 +194,15 @@ def columns_asked(plan: Plan) -> list[str]:
     limits = filter(None, [plan.question.require, plan.question.where])
     clauses = (one for text in limits for one in constraint.parse(text, may_name_baseline=True).clauses)
     return [*plan.question.ranked, *plan.question.costs, *plan.show, *(clause.column for clause in clauses)]
+
+
+def screening_timeout(options: Options) -> float:
+    """Return a screening's limit. Under --tune, one that took long would leave no time for the rest."""
+    return (
+        min(options.timeout, options.tune / 4)
+        if options.tune and "timeout" not in options.given
+        else options.timeout
+    )
 
 
 def needs_of(subject: Subject, config: Config, options: Options) -> Needs:

@@ -1,14 +1,15 @@
 """What a new start takes over from its folder, and what it must run again or refuse."""
 
+import math
 import socket
 from dataclasses import dataclass, field, replace
 
 from orchestrator.analysis.words import and_more, plural
 from orchestrator.driver.guards.outputs import NEVER_COMPARED, awaiting_comparison, open_choice
 from orchestrator.driver.guards.places import REMEDY, changed, versions_of
-from orchestrator.driver.job import Job
+from orchestrator.driver.job import Job, screening_timeout
 from orchestrator.errors import BadInput
-from orchestrator.model.columns import CODE
+from orchestrator.model.columns import CODE, LIMIT
 from orchestrator.model.plan import Plan, VerdictRule
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
@@ -16,6 +17,7 @@ from orchestrator.plan.options import Options
 from orchestrator.plan.recipe import Earlier, Recipe
 from orchestrator.results.cases import failed_processes
 from orchestrator.results.state import RunState
+from orchestrator.results.state import good as good_trials
 from orchestrator.store.schema import RunManifest
 from orchestrator.trial import versions
 
@@ -97,7 +99,7 @@ def resumption(state: RunState, job: Job, earlier: RunManifest | None) -> Resump
         # Or a change of the machine would pass for the new revision's doing.
         joined = [keys for keys in plan.workloads.values() if not earlier.plan.configs.keys() >= set(keys)]
         found.rerun(
-            [trial for keys in joined for key in keys for trial in state.measured(key).values()],
+            [trial for keys in joined for key in keys for trial in good_trials(state.ended(key)).values()],
             "run again, beside another revision",
             "The revisions have changed, so those that ran before run again beside them.",
         )
@@ -126,7 +128,7 @@ def rerun_for_files(found: Resumption, state: RunState, files: dict[str, list[st
         list(dict.fromkeys(phrase for phrases in files.values() for phrase in phrases)), joint=", "
     )
     found.rerun(
-        [trial for key in keys for trial in state.counted(key).values()],
+        [trial for key in keys for trial in state.ended(key).values()],
         "run again, as a file that it names had changed",
         f"Changed since they ran: {names}. So {plural(len(keys), 'config')} will run again.",
     )
@@ -146,6 +148,12 @@ def join_baselines(found: Resumption, state: RunState, recipe: Recipe, earlier: 
             found.first_repeats[key] = 1 + max(staying(baseline), default=-1)
 
 
+def had_less_time(trial: Trial, options: Options) -> bool:
+    """Return whether a screening ran into a limit of `--tune` that is now twice as long."""
+    limit: float = trial.columns.get(LIMIT, math.inf)
+    return trial.status is Status.TIMEOUT and screening_timeout(options) >= 2 * limit
+
+
 def rerun_failures(
     found: Resumption, state: RunState, then: Earlier, recipe: Recipe, options: Options
 ) -> None:
@@ -155,5 +163,7 @@ def rerun_failures(
     elif stale := [trial for trial in failures if trial.recipe and then.has_changed(trial, recipe)]:
         notice = "The code, a file or the hardware has changed, so the configs that failed before run again."
         found.rerun(stale, "run again, as its recipe had changed", notice)
+    elif hurried := [trial for trial in failures if had_less_time(trial, options)]:
+        found.rerun(hurried, "run again, with more time")
     elif failed := {trial.key for trial in failures}:
         found.notices.append(f"{plural(len(failed), 'config')} failed before; --retry-failed tries again.")

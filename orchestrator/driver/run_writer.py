@@ -22,16 +22,17 @@ class RunWriter:
         plan: Plan,
         write_plan: Callable[[Plan], None],
         recipe: Recipe | None = None,
+        began: float | None = None,
     ) -> None:
-        """With a `recipe`, each trial is saved with what it ran with."""
+        """With a `recipe`, each trial is saved with what it ran with. `began` is by `time.monotonic`."""
         earlier, self._size = journal.read(folder.journal)
         self.folder, self._recipe = folder, recipe
         self.state = RunState(plan, earlier)
         self._write_plan = write_plan
         self.after_trial: Callable[[], None] = lambda: None  # what it derives is saved with the trial
         self._journal: journal.Journal | None = None
-        self._earlier_s = self.state.elapsed
-        self._began = time.monotonic()
+        zero = (began or time.monotonic()) - self.state.elapsed
+        self.state.clock = lambda: time.monotonic() - zero
 
     @property
     def changed(self) -> bool:
@@ -57,9 +58,8 @@ class RunWriter:
         """Save a trial and its files. Return it as it was saved, with their paths and the time."""
         lines = self._open()
         paths = self.folder.keep(trial.id, log, artifacts or {})
-        elapsed = self._earlier_s + time.monotonic() - self._began
         trial = self._recipe.stamped(trial) if self._recipe else trial
-        saved = replace(trial, columns=trial.columns | paths, elapsed=elapsed).compacted()
+        saved = replace(trial, columns=trial.columns | paths, elapsed=self.state.clock()).compacted()
         lines.add(saved, exclusion)
         self.state.add(saved, exclusion)
         self.after_trial()

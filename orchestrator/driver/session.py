@@ -99,6 +99,7 @@ class Session:
     ) -> None:
         """`plan` takes the place of the sweep's own grid."""
         self.sweep, self.options, self.folder = sweep, options, folder
+        self._began = time.monotonic() - options.spent_s
         self._earlier = earlier = folder.earlier()
         self.job = compile_sweep(sweep, options, earlier, plan)
         self.plan = continued(self.job.plan, earlier.plan if earlier else None, options)
@@ -110,7 +111,7 @@ class Session:
 
     def open(self) -> tuple[RunWriter, Resumption]:
         """Read the folder's trials, and refuse what must not be mixed with them. Nothing is written."""
-        writer = RunWriter(self.folder, self.plan, self._write_plan, self.job.recipe)
+        writer = RunWriter(self.folder, self.plan, self._write_plan, self.job.recipe, self._began)
         if self.sweep.derive:
             writer.after_trial = Deriver(self.sweep, self.folder, writer.state, self._notice).catch_up
         self._missing_from_journal = tables.check_journal(self.folder, writer.state.history)

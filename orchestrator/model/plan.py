@@ -17,6 +17,8 @@ from orchestrator.model.status import TextEnum
 VARIANT = "variant"  # the axis of `ab`
 AB_TIMES = ("wall_s", "time_ms")  # what `ab` measures of a command, and of a function
 FIRST_REPEATS = 3
+LARGEST_UNSCREENED = 8  # configs in a race
+ENDING_S = 2.0
 SEEDS = 2**31 - 1  # a prime, so that steps of any size give each repeat another seed
 SEED_STEP = 1_327_217_885
 
@@ -47,6 +49,7 @@ class RepeatPolicy:
     sequential: bool = True
     rule: VerdictRule = VerdictRule.FDR
     race: bool = False  # spend repeats only on configs that may still be the best
+    screens: bool = False  # screenings choose the configs that get repeats
     guards_slower: bool = False  # limit the chance of any false `slower`, since one fails a build
 
     @property
@@ -61,6 +64,19 @@ class Draw:
 
     size: int  # of that grid, before filters
     points: dict[str, dict[str, int]]  # where a search found each config; empty for a sample
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The time that `--tune` allows, over all starts of the run."""
+
+    seconds: float
+    confirming_s: float = 0.0  # what is kept back from the search, for the race
+
+    @property
+    def deadline(self) -> float:
+        """When trials must have ended, so that there is time to stop Ray and write the results."""
+        return self.seconds - min(ENDING_S, self.seconds / 4)
 
 
 @dataclass(frozen=True)
@@ -79,6 +95,9 @@ class Plan:
     show: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
     draw: Draw | None = None
+    tuning: Tuning | None = None
+    # After a search: how much of the variation in its model each axis accounts for. The shares add up to 1.
+    importance: dict[str, float] = field(default_factory=dict)
     seed: int = 0  # the trials' seeds come from this
     # How people write a value, if not as JSON does: an enum's member, or 0.10. By axis, then by that JSON.
     names: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -180,6 +199,14 @@ class Plan:
     @property
     def is_search(self) -> bool:
         return bool(self.draw and self.draw.points)
+
+    def is_screened(self, key: str) -> bool:
+        """Return whether a config gets repeats only if its screenings earn it those."""
+        if not self.policy.screens:
+            return False
+        return (
+            self.is_search or not self.policy.race or len(self.races[self.race_of(key)]) > LARGEST_UNSCREENED
+        )
 
     def rivalry_of(self, key: str) -> str:
         """Return an id that configs share if one winner is chosen among them."""

@@ -6,12 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from orchestrator.model.columns import LANES
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import OutputCheck, Outputs
 from orchestrator.model.readout import Readout
 from orchestrator.model.roofline import Peaks, Work, rates
 from orchestrator.model.status import Status
+
+# A screening is a trial that only helps to choose configs. Its repeat is negative: -1, then -2, and so on.
+FIRST_SCREENING, LONE_SCREENING = -1, -9  # the latter never runs beside others
+SCREENED = "a screening, which only chose among the configs"  # why a good one is in no estimate
 
 
 @dataclass(frozen=True)
@@ -21,14 +26,19 @@ class TrialSpec:
     key: str  # the config's id
     repeat: int
 
+    @property
+    def is_screening(self) -> bool:
+        return self.repeat < 0
+
     def new_trial_id(self) -> str:
         """Return an id for one attempt at this trial."""
-        return f"{self.key}-{self.repeat}-{secrets.token_hex(3)}"
+        number = f"s{-self.repeat}" if self.is_screening else self.repeat
+        return f"{self.key}-{number}-{secrets.token_hex(3)}"
 
 
 @dataclass(frozen=True)
 class Block:
-    """Trials that run one after another on one slot. It is one Tune trial."""
+    """Trials that run on one slot: one after another, or screenings side by side. It is one Tune trial."""
 
     id: str
     resources: Resources
@@ -64,6 +74,15 @@ class Trial:
     written: dict[str, str] = field(
         default_factory=dict
     )  # the named files that changed meanwhile, as digests
+
+    @property
+    def is_screening(self) -> bool:
+        return self.repeat < 0
+
+    @property
+    def slot_s(self) -> float:
+        """Its share of a slot's time."""
+        return float(self.columns.get("trial__wall_s") or 0) / int(self.columns.get(LANES, 1))
 
     def value(self, column: str) -> Any:
         """Return a metric or one of the engine's columns, or None if the trial has neither."""
@@ -140,6 +159,11 @@ class History:
     def reason_excluded(self, trial_id: str) -> str | None:
         exclusion = self.exclusions.get(trial_id)
         return exclusion.reason if exclusion else None
+
+    def reason_unused(self, trial: Trial) -> str | None:
+        """Return why the tables mark a trial as excluded. A screening that failed is its config's result."""
+        has_only_chosen = trial.is_screening and trial.status is Status.OK
+        return self.reason_excluded(trial.id) or (SCREENED if has_only_chosen else None)
 
     def counted(self) -> list[Trial]:
         return [trial for trial in self.trials.values() if trial.id not in self.exclusions]

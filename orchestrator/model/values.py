@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeGuard
 
+from orchestrator.errors import BadInput
+
 COLOURS = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[()][0-9A-Z]"
 )  # the second is in the reset that tput prints
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+RANGE = re.compile(r"(-?(?:0|[1-9][0-9]{0,17})) *\.\. *(-?(?:0|[1-9][0-9]{0,17}))")
 PADDED = re.compile(r"(-?[0-9]+)\.([0-9]+0)")  # as 0.10 is, and the version 3.10
 
 
@@ -39,6 +42,16 @@ def value_of(text: str) -> Any:
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return ast.literal_eval(text)
     return str(text)
+
+
+def range_of(text: str) -> range | None:
+    """Return the integers that a text such as `1..512` stands for, with both ends."""
+    if not (match := RANGE.fullmatch(text)):
+        return None
+    first, last = map(int, match.groups())
+    if first > last:
+        raise BadInput(f"the range {text} is empty; write {last}..{first}")
+    return range(first, last + 1)
 
 
 def version_among(axis: str, texts: Sequence[str]) -> str | None:

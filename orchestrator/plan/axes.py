@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, EnumMeta
 from pathlib import PurePath
 from typing import Any, get_args
@@ -11,7 +11,7 @@ from typing import Any, get_args
 from orchestrator.errors import BadInput, Misplaced, unknown
 from orchestrator.model.columns import RESERVED, is_engines
 from orchestrator.model.config import Config
-from orchestrator.model.values import table_values, value_of, version_among
+from orchestrator.model.values import range_of, table_values, value_of, version_among
 
 # What these mean to a parameter that takes no text.
 WORDS = {
@@ -22,6 +22,7 @@ WORDS = {
 }
 # How Weights & Biases and its like give an axis's values.
 OTHER_TOOLS_KEYS = {"values", "value", "min", "max", "distribution", "grid_search"}
+LONGEST_LISTED = 10_000  # values of an axis that has a range among them
 REQUIRED: Any = object()  # the default of an axis that has none
 
 
@@ -52,6 +53,23 @@ def blamed(place: str | None) -> Iterator[None]:
         if not place or isinstance(error, Misplaced):
             raise
         raise Misplaced(f"{place}: {error}") from error
+
+
+def with_ranges(values: Sequence[Any]) -> Sequence[Any]:
+    """Return an axis's typed values, with the integers of each range, such as `1..512`, in its place."""
+    found: list[Any] = []
+    for given in values:
+        text = given.value if isinstance(given, InFile) else given
+        if not isinstance(text, Text) or not (numbers := range_of(text)):
+            found.append(given)
+        elif len(found) + len(numbers) <= LONGEST_LISTED:
+            texts = (Text(number) for number in numbers)
+            found += (replace(given, value=one) if isinstance(given, InFile) else one for one in texts)
+        elif len(values) == 1:
+            return numbers
+        else:
+            raise BadInput(f"{text} makes over {LONGEST_LISTED:,} values, so it must be its axis's only one")
+    return found
 
 
 def texts_among(values: Iterable[Any]) -> list[Text]:

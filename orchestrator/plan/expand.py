@@ -249,7 +249,7 @@ def within_limit(values: Sequence[object]) -> Sequence[object]:
 def too_large(size: int) -> BadInput:
     return BadInput(
         f"the grid has {size:,} configs before filters; the limit is {MOST_CONFIGS:,}. "
-        "--sample or --search runs a part of it"
+        "--sample, --search or --tune runs a part of it"
     )
 
 
@@ -312,7 +312,7 @@ def column(metric: str, axes: Axes) -> str:
 
 def policy(options: Options) -> RepeatPolicy:
     repeats = options.repeats or (
-        FIRST_REPEATS if options.quick and ADAPTIVE.isdisjoint(options.given) else None
+        FIRST_REPEATS if options.quick and options.given.isdisjoint({"tune", *ADAPTIVE}) else None
     )
     rule = VerdictRule.STRICT if options.strict else VerdictRule.FDR
     return RepeatPolicy(

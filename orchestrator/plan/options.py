@@ -16,6 +16,15 @@ ADAPTIVE = {"max_repeats", "budget", "precision", "best"}
 HOW_TRIALS_RUN = {"quick", "timeout", "max_parallel", "build", "fixed", "packages", "address", "forward_env"}
 HOW_TRIALS_RUN |= {"cold", "keep_contaminated"}  # run.json keeps these, for `explain`
 NOT_IN_A_BISECTION = {"repeats", "budget", "best", "sample", "search", "fail_if_slower", "fail_if_unclear"}
+NOT_IN_A_BISECTION |= {"tune", "largest"}
+# Options that a flag displaces from a sweep's file, and the other way round.
+OPPOSITES = (
+    ({"repeats"}, ADAPTIVE),
+    ({"sample"}, {"search", "tune"}),
+    ({"tune"}, {"repeats", "budget"}),
+    ({"largest"}, {"best", "sample", "search", "tune"}),
+    ({"bisect"}, NOT_IN_A_BISECTION),
+)
 
 
 def option(default: Any, takes: str | None, text: str, **bounds: float) -> Any:
@@ -32,11 +41,14 @@ class Options:
     overrides: dict[str, Any] = field(default_factory=dict)
     profiled: bool = field(default=False)  # for `raysweep explain`
     out: Path | None = option(None, "DIR", "run folder (default: one in runs/)")
+    spent_s: float = field(default=0.0)  # by the command before the sweep began, which `--tune` counts
     quick: bool = switch("run the study's small preset, 3 repeats of each config")
     dry_run: bool = switch("print the plan and run nothing")
     sample: int | None = option(None, "N", "run N random configs of the grid", ge=1, le=MOST_CONFIGS)
     search: int | None = option(None, "N", "run up to N configs, chosen by a model", ge=1, le=MOST_SEARCHED)
-    seed: int = option(0, "N", "seed of --sample and --search", ge=0, lt=2**32)
+    tune: float | None = option(None, "SECONDS", "find and confirm the best config within this time", gt=0)
+    largest: str | None = option(None, "AXIS", "find the largest value that runs and meets --require")
+    seed: int = option(0, "N", "seed of --sample, --search and --tune", ge=0, lt=2**32)
     repeats: int | None = option(None, "N", "exactly N processes per config (default: as needed)", ge=1)
     max_repeats: int = option(20, "N", "cap on adaptive repeats", ge=3)
     budget: float | None = option(None, "SECONDS", "add no more repeats after this long", gt=0)
@@ -107,7 +119,7 @@ def valid(name: str, value: Any) -> Any:
 def over(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A sweep file's options under those of the command line, which also displace their opposites."""
     displaced: set[str] = set()
-    for one, other in (({"repeats"}, ADAPTIVE), ({"sample"}, {"search"}), ({"bisect"}, NOT_IN_A_BISECTION)):
+    for one, other in OPPOSITES:
         displaced |= (other if one & given.keys() else set()) | (one if other & given.keys() else set())
     return {name: value for name, value in defaults.items() if name not in displaced} | dict(given)
 

@@ -29,6 +29,7 @@ class RaceRole(TextEnum):
     WINNER = "winner"  # it led at the end, and its estimates are from fresh repeats
     SURVIVOR = "survivor"  # it could not be dropped, or the race is not over
     DROPPED = "dropped"
+    SCREENED = "screened"  # it got no repeats. Its figures are from screenings, and are never ranked
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,10 @@ class ConfigResult:
     @property
     def verdict(self) -> Verdict | None:
         return self.speedup.verdict if self.speedup else None
+
+    @property
+    def is_screened(self) -> bool:
+        return self.role is RaceRole.SCREENED
 
     @property
     def hardware(self) -> str | None:

@@ -37,7 +37,8 @@ def replay(state: RunState, keys: Sequence[str]) -> Race:
     plan, policy = state.plan, state.plan.policy
     assert plan.question.objective
     metric, maximize = plan.question.objective.metric, plan.question.objective.maximize
-    live = [key for key in keys if can_win(state, key, metric)]
+    admitted = (key for key in keys if state.counted(key) or not plan.is_screened(key))
+    live = [key for key in admitted if can_win(state, key, metric)]
     entrants, rounds, restarts = len(live), FIRST_REPEATS, 0
     judged: dict[str, list[float]] = {}  # the values with which each config last stood in a round
     leaders: list[str] = []
@@ -113,7 +114,10 @@ def derived_values(state: RunState, keys: list[str], rounds: int) -> dict[str, R
     derived, ids = state.history.derived, {}
     for key in keys:
         trials = [state.counted(one) for one in (key, state.plan.workload_of(key))]
-        ids[key] = identity([key, [own[n].id for own in trials for n in range(rounds) if n in own]])
+        first = [own[n].id for own in trials for n in range(rounds) if n in own]
+        ids[key] = identity(
+            [key, first + [t.id for t in state.early(key, rounds).values() if t.is_screening]]
+        )
     if derived.compute and not all(one in derived.computed for one in ids.values()):
         for key, values in derived.compute(state, keys, rounds).items():
             derived.add(ids[key], values)
@@ -125,17 +129,13 @@ def early_values(state: RunState, key: str, rounds: int) -> Row:
     """Return the config's axes, estimates and speedup, from its first repeats."""
     plan = state.plan
     assert plan.question.objective
-    trials = {repeat: trial for repeat, trial in state.measured(key).items() if repeat < rounds}
+    trials = state.early(key, rounds)
     axes = {axis: value for axis, value in plan.configs[key].items() if not isinstance(value, list | dict)}
     found = axes | estimates(trials.values(), plan)
     goal = plan.question.objective
     ours, theirs = (
-        {
-            r: value
-            for r, trial in side.items()
-            if r < rounds and is_positive(value := trial.value(goal.metric))
-        }
-        for side in (trials, state.measured(plan.workload_of(key)))
+        {r: value for r, trial in side.items() if is_positive(value := trial.value(goal.metric))}
+        for side in (trials, state.early(plan.workload_of(key), rounds))
     )
     if difference := paired(theirs, {key: ours}, goal.maximize, plan.policy).get(key):
         found["speedup"] = exp(difference.gain.mean)

@@ -24,6 +24,8 @@ class Repeats:
 
 def why_unranked(result: ConfigResult, metric: str, repeats: Repeats) -> str | None:
     """Return why a config cannot be ranked by a metric, or None if it can."""
+    if result.is_screened:
+        return "it was only screened"
     if result.number(metric) is None:
         return f"it has no number for {metric}"
     given = sum(is_number(value) for value in repeats.values(metric).get(result.key, {}).values())

@@ -1,7 +1,7 @@
 """Which trials count, and where each config and its outputs stand."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from orchestrator.model.columns import UNCHECKED_TIMINGS, Row
@@ -61,6 +61,10 @@ def gap_in_check(trial: Trial) -> str | None:
     return next((output.gap for output in trial.outputs.values() if output.gap), None)
 
 
+def good(trials: dict[int, Trial]) -> dict[int, Trial]:
+    return {repeat: trial for repeat, trial in trials.items() if trial.status is Status.OK}
+
+
 class RunState:
     """A run's history, indexed by config. It grows as trials end."""
 
@@ -70,6 +74,8 @@ class RunState:
         self.elapsed = 0.0
         self.changes: list[str] = []  # the config of each change so far, so that a reader can catch up
         self._counted: dict[str, dict[int, Trial]] = defaultdict(dict)  # by config and repeat
+        self._screenings: dict[str, dict[int, Trial]] = defaultdict(dict)  # likewise
+        self.clock: Callable[[], float] = lambda: self.elapsed  # a driver's also runs between trials
         self._given_up: dict[str, Exclusion] = {}  # by config
         self._ooms: dict[str, list[Trial]] = defaultdict(list)  # by the axes that do not grow
         self._has_outputs = False
@@ -80,7 +86,7 @@ class RunState:
                 self.add(trial, earlier.exclusions.get(trial.id))
 
     def add(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
-        if not exclusion and trial.repeat in self.counted(trial.key):
+        if not exclusion and trial.repeat in self._beside(trial):
             exclusion = Exclusion("another trial had already filled this repeat")
         self.history.add(trial, exclusion)
         self.changes.append(trial.key)
@@ -90,9 +96,12 @@ class RunState:
             if exclusion.gave_up:
                 self._given_up[trial.key] = exclusion
             return
-        self._counted[trial.key][trial.repeat] = self._with_derived(trial)
+        self._beside(trial)[trial.repeat] = self._with_derived(trial)
         if trial.status is Status.OOM:
             self._ooms[self._without_sizes(trial.config)].append(trial)
+
+    def _beside(self, trial: Trial) -> dict[int, Trial]:
+        return (self._screenings if trial.is_screening else self._counted)[trial.key]
 
     def derived_of(self, trial: Trial) -> Row:
         """Return the objective and the costs that the sweep's `derive` made of this trial alone."""
@@ -106,14 +115,14 @@ class RunState:
     def take_derived(self, trial: Trial) -> None:
         """Take note that the derived values of a trial of the history may have changed."""
         if trial.id not in self.history.exclusions:
-            self._counted[trial.key][trial.repeat] = self._with_derived(trial)
+            self._beside(trial)[trial.repeat] = self._with_derived(trial)
             self.changes.append(trial.key)
 
     def exclude(self, trial: Trial, reason: str) -> None:
         """Stop counting a trial, so that its repeat is wanted again."""
         earlier = self.history.exclusions.get(trial.id)
         if not earlier:
-            del self._counted[trial.key][trial.repeat]
+            del self._beside(trial)[trial.repeat]
         elif earlier.gave_up:
             self._given_up.pop(trial.key, None)
         self.history.exclude(trial.id, reason)
@@ -127,9 +136,9 @@ class RunState:
         """Return how the outputs of the config's trials stand, by repeat."""
         if not self._has_outputs:
             return {}
-        baseline = self.measured(self.plan.pairs[key]) if key in self.plan.pairs else {}
+        baseline = good(self.ended(self.plan.pairs[key])) if key in self.plan.pairs else {}
         found = {}
-        for repeat, trial in self.counted(key).items():
+        for repeat, trial in self.ended(key).items():
             finding = judge_outputs(self.plan, trial, self.history.checks.get(trial.id), baseline.get(repeat))
             if finding:
                 found[repeat] = finding
@@ -151,20 +160,37 @@ class RunState:
         for key in keys:
             for repeat, finding in self.output_findings(key).items():
                 if finding.agreement is agreement:
-                    found.append(self.counted(key)[repeat])
+                    found.append(self.ended(key)[repeat])
         return found
 
     def counted(self, key: str) -> dict[int, Trial]:
-        """Return the config's trials that count, failed ones included, by repeat, with derived metrics."""
+        """Return the config's repeats that count, failed ones included, by number, with derived metrics."""
         return self._counted.get(key, {})
 
+    def screenings(self, key: str) -> dict[int, Trial]:
+        """Return the same of its screenings."""
+        return self._screenings.get(key, {})
+
+    def ended(self, key: str) -> dict[int, Trial]:
+        """Return its screenings and its repeats."""
+        screenings = self.screenings(key)
+        return screenings | self.counted(key) if screenings else self.counted(key)
+
     def measured(self, key: str) -> dict[int, Trial]:
-        """Return the trials that the config's estimates rest on: its good ones, by repeat."""
-        return {repeat: trial for repeat, trial in self.counted(key).items() if trial.status is Status.OK}
+        """Return the trials that the config's estimates rest on: its good repeats."""
+        return good(self.counted(key))
+
+    def early(self, key: str, rounds: int) -> dict[int, Trial]:
+        """Return the good ones among its first repeats. While it has none of those, its good screenings."""
+        first = {repeat: trial for repeat, trial in self.counted(key).items() if repeat < rounds}
+        return good(first or self.screenings(key))
+
+    def is_only_screened(self, key: str) -> bool:
+        return bool(self.screenings(key)) and not self.counted(key)
 
     def failure(self, key: str) -> Trial | None:
         """Return the config's first failed trial."""
-        return next((trial for trial in self.counted(key).values() if trial.status.is_failure), None)
+        return next((trial for trial in self.ended(key).values() if trial.status.is_failure), None)
 
     def failed_trials(self) -> list[Trial]:
         """Return the trials that keep a config of the plan from being `ok`."""
@@ -181,7 +207,7 @@ class RunState:
         """Return whether more repeats of the config would be wasted."""
         if key in self._given_up or self._smaller_oom(key) or self.output_fault(key):
             return True
-        failures = [trial.status for trial in self.counted(key).values() if trial.status.is_failure]
+        failures = [trial.status for trial in self.ended(key).values() if trial.status.is_failure]
         if not failures:
             return False
         # One fault of a config that has worked may be bad luck. Running out of time or memory is not.
@@ -203,6 +229,8 @@ class RunState:
         if given_up := self._given_up.get(key):
             reason = f"{given_up.reason} in every attempt at a repeat (--retry-failed tries again)"
             return (Status.OK if done else Status.ERROR), reason
+        if self.is_only_screened(key) and self.plan.is_screened(key):
+            return Status.OK, None
         return (Status.OK if done >= self.plan.policy.fewest else Status.PENDING), None
 
     def _without_sizes(self, config: Config) -> str:
@@ -211,7 +239,7 @@ class RunState:
 
     def _smaller_oom(self, key: str) -> Trial | None:
         """Return a trial that ran out of memory with a config no larger than this one."""
-        has_shown_that_it_fits = bool(self.counted(key))
+        has_shown_that_it_fits = bool(self.counted(key) or self.screenings(key))
         if not self._ooms or not self.plan.policy.skip_larger or has_shown_that_it_fits:
             return None
         config = self.plan.configs[key]

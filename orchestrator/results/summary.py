@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import fmean
 
 from orchestrator.model.columns import PACKAGES, PROVENANCE, Row
 from orchestrator.model.config import grouped, identity
@@ -11,10 +12,10 @@ from orchestrator.model.ranks import EFFICIENCY, RANKS, SCALING_AXIS, WEAK_EFFIC
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.model.values import is_number
-from orchestrator.results.config_result import ConfigResult, NoteCode, estimates
+from orchestrator.results.config_result import ConfigResult, NoteCode, RaceRole, estimates
 from orchestrator.results.judge import Judge
 from orchestrator.results.requirements import breaks, implied
-from orchestrator.results.state import RunState
+from orchestrator.results.state import RunState, good
 from orchestrator.stats.difference import Difference, unpaired
 from orchestrator.stats.intervals import interval_alpha
 from orchestrator.stats.verdict import HORIZON, ErrorBudget, Verdict
@@ -33,13 +34,15 @@ def on_its_own(judge: Judge, key: str) -> ConfigResult:
     state, plan = judge.state, judge.state.plan
     status, error = state.status(key)
     counted, trials, race = state.counted(key), judge.trials(key), judge.race(key)
+    if state.is_only_screened(key) and status is not Status.PENDING:
+        return from_screenings(judge, key, status, error)
     values = provenance(list(counted.values()))
     if trials or not status.is_failure:
         values |= estimates(trials.values(), plan)
     if plan.baselines.get(key) == key and judge.objective_values(trials):
         values["speedup"] = 1.0
     notes = {}
-    if findings := state.output_findings(key).values():
+    if findings := [one for repeat, one in state.output_findings(key).items() if repeat in counted]:
         unchecked = [finding for finding in findings if finding.agreement is Agreement.UNCHECKED]
         values["output__checked"] = len(findings) - len(unchecked)
         if unchecked:
@@ -58,6 +61,30 @@ def on_its_own(judge: Judge, key: str) -> ConfigResult:
         values=values,
         notes=notes,
         role=race.role(key) if race else None,
+    )
+
+
+def from_screenings(judge: Judge, key: str, status: Status, error: str | None) -> ConfigResult:
+    """Return the result of a config that got no repeats. If it has failed, it has no figures."""
+    state, plan = judge.state, judge.state.plan
+    screenings = state.screenings(key)
+    values = provenance(list(screenings.values()))
+    if status is Status.OK:
+        values |= estimates(screenings.values(), plan)
+        ours = judge.objective_values(screenings).values()
+        theirs = judge.objective_values(good(state.screenings(plan.baselines.get(key, "")))).values()
+        if ours and theirs and (goal := plan.question.objective):
+            values["speedup"] = (fmean(ours) / fmean(theirs)) ** (1 if goal.maximize else -1)
+    return ConfigResult(
+        key=key,
+        config=plan.configs[key],
+        workload=plan.workload_of(key),
+        status=status,
+        error=error,
+        repeats=len(screenings),
+        failed_repeats=0 if status is Status.OK else len(screenings),
+        values=values,
+        role=RaceRole.SCREENED if status is Status.OK else None,
     )
 
 

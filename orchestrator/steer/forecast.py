@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, median
 
 from orchestrator.model.config import Config
-from orchestrator.model.status import Status
 from orchestrator.model.values import is_positive
-from orchestrator.results.state import RunState
+from orchestrator.results.state import RunState, good
 
 MOST_NEIGHBOURS = 100  # the measured configs that an unmeasured one is compared with, the latest ones
 MOST_COMPARED = 300  # unmeasured configs; beyond that, a sample of them stands for all
@@ -40,7 +39,7 @@ class Forecast:
 
     def is_lower_bound(self, keys: Iterable[str]) -> bool:
         """Return whether the time is likely to be more, since nothing is known of some larger configs."""
-        has_unmeasured = any(not self._state.counted(key) for key in keys)
+        has_unmeasured = any(not self._state.ended(key) for key in keys)
         return bool(self._state.plan.grows) and not self._guesses and has_unmeasured
 
     def _guess(self, key: str) -> float:
@@ -50,8 +49,8 @@ class Forecast:
         """Return the mean time of each config that has worked."""
         found = {}
         for key in dict.fromkeys(self._state.changes):
-            trials = [trial for trial in self._state.counted(key).values() if trial.status is Status.OK]
-            times = [trial.columns["trial__wall_s"] for trial in trials if trial.columns.get("trial__wall_s")]
+            trials = good(self._state.counted(key) or self._state.screenings(key)).values()
+            times = [trial.slot_s for trial in trials if trial.slot_s]
             if times and key in self._state.plan.configs:
                 found[key] = fmean(times)
         return found

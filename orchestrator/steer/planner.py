@@ -11,7 +11,7 @@ from typing import Protocol
 
 from orchestrator.model.config import grouped
 from orchestrator.model.needs import Resources
-from orchestrator.model.trial import Block, TrialSpec
+from orchestrator.model.trial import FIRST_SCREENING, Block, TrialSpec
 from orchestrator.results.judge import Judge
 from orchestrator.results.state import RunState
 
@@ -20,6 +20,7 @@ SHORT_BLOCK_S, LARGEST_PACK = 2.0, 200
 # Slots start anew when the demand changes. So a demand keeps them for this many times what a start takes.
 STARTS_IN_A_TURN = 20
 FEWEST_VARIANTS = 3  # in a block; with fewer, too much of the time would go to the baseline
+WAVES = 2  # screenings in a block, for each lane, at least: at a block's end, lanes wait for the slowest
 WORTH = 0.9  # spreading must cut the time to this share
 
 
@@ -95,6 +96,7 @@ class Planner:
         self._queued: set[tuple[Resources, int, int]] = set()
         self._pieces: list[Block] = []  # the rest of a round that was split
         self._trial_s: float | None = None  # what a trial has taken lately
+        self._lanes = 1  # how many screenings a slot has lately run side by side
         self.start_s = 0.0  # the longest that a slot has taken to get to its first trial
         self._turn: Turn | None = None
         self._load_places: dict[tuple[int, str], float] = {}  # by the repeat and the load
@@ -147,6 +149,10 @@ class Planner:
         if self.has_work:
             while waiting := [demand for demand in with_room if self._queues[demand]]:
                 demand = self._next_demand(waiting)
+                if self._queues[demand][0][0] < 0:
+                    if specs := self._take_screenings(demand, slots(demand)):
+                        return block_of(demand, specs)
+                    continue
                 if blocks := self._spread(demand, slots(demand)):
                     self._pieces += blocks[1:]
                     return blocks[0]
@@ -170,6 +176,33 @@ class Planner:
         demand = min(waiting, key=lambda one: (due(one), one != current, -one.gpus * (one.ranks or 1)))
         self._turn = Turn(demand, turn.began if turn and demand == current else now, due(demand))
         return demand
+
+    def _take_screenings(self, demand: Resources, slots: int) -> list[TrialSpec]:
+        """Start a slot's share of the screenings that are due first. They need no baseline beside them."""
+        plan, queue = self._state.plan, self._queues[demand]
+        repeat, contests = queue[0][0], []
+        while queue and queue[0][0] == repeat:
+            contests.append(self._contests[heapq.heappop(queue)[1]])
+            self._queued.remove((demand, repeat, contests[-1].number))
+        due = [spec for contest in contests for spec in self._wanted(contest) if spec.repeat == repeat]
+        due = self._shuffled([spec for spec in due if self._demands[spec.key] == demand])
+        share = len(due) if slots == 1 else math.ceil(len(due) / (2 * slots))  # the last blocks are short
+        count = min(max(share, self.batch), LARGEST_PACK)
+        servers = {plan.setup_of(spec.key) for spec in due[:count]}
+        specs = [spec for spec in due if plan.setup_of(spec.key) in servers]
+        if plan.setup_axes is None:
+            specs.sort(key=lambda spec: spec.key not in plan.baselines_in_use)
+        for spec in specs:
+            contest = self._contest_of(spec.key)
+            contest.running.add(spec)
+            self._running_contests[contest.number] = contest
+        self.reconsider(contest.keys[0] for contest in contests)
+        return specs
+
+    @property
+    def batch(self) -> int:
+        """How many new configs it takes to keep a slot busy."""
+        return WAVES * self._lanes if self._lanes > 1 else 1
 
     def _spread(self, demand: Resources, slots: int) -> list[Block]:
         """Start all first repeats of the next group, if they can be spread over slots that would idle."""
@@ -206,8 +239,11 @@ class Planner:
                 self._running_contests.pop(contest.number, None)
         self.reconsider(spec.key for spec in block.specs)
 
-    def observe(self, seconds: float) -> None:
-        """Take note of how long a trial took."""
+    def observe(self, seconds: float, lanes: int | None = None) -> None:
+        """Take note of how long a trial took, or of how many `lanes` its slot had."""
+        if lanes:
+            self._lanes = lanes
+            return
         # Quick to rise: packing long trials would leave GPUs idle at the end.
         self._trial_s = max(seconds, 0.9 * (self._trial_s or 0) + 0.1 * seconds)
 
@@ -230,13 +266,13 @@ class Planner:
         if not self.has_work:
             return False
         in_pieces = any(piece.specs[0].repeat == 0 for piece in self._pieces)
-        return in_pieces or any(queue and queue[0][0] == 0 for queue in self._queues.values())
+        return in_pieces or any(queue and queue[0][0] <= 0 for queue in self._queues.values())
 
     def remaining(self) -> list[TrialSpec]:
         """Return the trials that are known to be needed, running ones included. It visits every config."""
         found = []
         for contest in self._contests:
-            found += [spec for spec in contest.running if spec.repeat not in self._state.counted(spec.key)]
+            found += [spec for spec in contest.running if spec.repeat not in self._state.ended(spec.key)]
             found += self._wanted(contest)
         return found
 
@@ -311,7 +347,7 @@ class Planner:
         """Return the trials in random order, with those of one group, and of one server, side by side."""
         groups = self._by_group(specs)
         # In the first round the order of size stays, so that an oom spares the larger configs.
-        if not (self._state.plan.grows and specs and specs[0].repeat == 0):
+        if not (self._state.plan.grows and specs and specs[0].repeat in (0, FIRST_SCREENING)):
             self._rng.shuffle(groups)
         for group in groups:
             self._rng.shuffle(group)

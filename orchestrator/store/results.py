@@ -38,7 +38,9 @@ def result_rows(state: RunState) -> list[Row]:
 
 def results_table(plan: Plan, rows: Sequence[Row]) -> pa.Table:
     """Return the rows as a table. Here each is judged by `require`, and by the implied clauses."""
-    fixed = (WITH_BASELINE if plan.baselines else {}) | COLUMNS | (WITH_RACE if plan.policy.race else {})
+    fixed = (WITH_BASELINE if plan.baselines else {}) | COLUMNS
+    if plan.policy.race or plan.policy.screens:
+        fixed |= WITH_RACE
     if any("output__checked" in row for row in rows):
         fixed |= WITH_OUTPUTS
     built = table(rows, plan.axes, fixed)

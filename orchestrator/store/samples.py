@@ -25,7 +25,7 @@ def series_table(plan: Plan, history: History) -> pa.Table:
         "config__id": pa.array([trial.key for trial, _ in series], pa.string()),
         "trial__id": pa.array([trial.id for trial, _ in series], pa.string()),
         "trial__repeat": pa.array([trial.repeat for trial, _ in series], pa.int64()),
-        "trial__excluded": pa.array([history.reason_excluded(trial.id) for trial, _ in series], pa.string()),
+        "trial__excluded": pa.array([history.reason_unused(trial) for trial, _ in series], pa.string()),
         "sample__name": pa.array([samples["name"] for _, samples in series], pa.string()),
         "sample__clock": pa.array([samples["clock"] for _, samples in series], pa.string()),
     }

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import pyarrow as pa
 
-from orchestrator.model.columns import TELEMETRY, Row
+from orchestrator.model.columns import ELAPSED, TELEMETRY, Row
 from orchestrator.model.compile_caches import CACHE
 from orchestrator.model.plan import Plan
 from orchestrator.model.roofline import WORK
@@ -31,7 +31,7 @@ COLUMNS = {
     **dict.fromkeys(["gpu__ids", "gpu__uuid", "gpu__name", "gpu__links", "gpu__contamination"], pa.string()),
     CACHE: pa.string(),
     "gpu__power_capped": pa.bool_(),
-    **dict.fromkeys(TELEMETRY, pa.float64()),
+    **dict.fromkeys([ELAPSED, *TELEMETRY], pa.float64()),
 }
 
 
@@ -60,7 +60,8 @@ def row(trial: Trial, history: History) -> Row:
         "trial__id": trial.id,
         "trial__block": trial.block,
         "trial__repeat": trial.repeat,
-        "trial__excluded": history.reason_excluded(trial.id),
+        "trial__excluded": history.reason_unused(trial),
+        ELAPSED: trial.elapsed,
         "trial__warnings": "; ".join(trial.warnings) or None,
         WARNINGS: json.dumps(trial.warnings) if trial.warnings else None,
         "trial__versions": json.dumps(trial.versions) if trial.versions else None,

@@ -3,12 +3,16 @@
 from orchestrator.plan.options import Options
 from orchestrator.strategies.bisect import BisectStrategy
 from orchestrator.strategies.grid import GridStrategy
+from orchestrator.strategies.largest import LargestStrategy
 from orchestrator.strategies.race import RaceStrategy
 from orchestrator.strategies.search.strategy import SearchStrategy
+from orchestrator.strategies.search.tune import TuneStrategy
 from orchestrator.strategies.strategy import Strategy
 
 STRATEGIES: dict[str, type[Strategy]] = {  # by option. The first that is given decides
     "bisect": BisectStrategy,
+    "largest": LargestStrategy,
+    "tune": TuneStrategy,
     "search": SearchStrategy,
     "best": RaceStrategy,
 }

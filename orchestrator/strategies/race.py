@@ -1,4 +1,7 @@
-"""`--best`: repeats go only to configs that may still be the best, and then to the leader alone."""
+"""`--best`: repeats go only to configs that may still be the best, and then to the leader alone.
+
+Among many configs, screenings choose the few that race.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -7,10 +10,12 @@ from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.run_data import RunData
 from orchestrator.errors import BadInput
 from orchestrator.model.config import grouped
-from orchestrator.model.plan import Plan
+from orchestrator.model.plan import FIRST_REPEATS, Plan
 from orchestrator.model.status import Status
 from orchestrator.model.trial import TrialSpec
 from orchestrator.plan.expand import Expansion, require_objective
+from orchestrator.results.state import RunState
+from orchestrator.strategies import screening
 from orchestrator.strategies.strategy import Strategy
 
 
@@ -27,20 +32,48 @@ class RaceStrategy(Strategy):
         require_objective(plan, "--best", "that decides the race")
         return raced(plan)
 
+    def first_trials(
+        self, state: RunState, keys: Sequence[str], running: Collection[TrialSpec]
+    ) -> list[TrialSpec]:
+        by_kind = grouped(keys, state.plan.is_screened)
+        screenings = screening.unscreened(state, by_kind.get(True, []))
+        return screenings or super().first_trials(state, by_kind.get(False, []), running)
+
     def more_repeats(
         self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool
     ) -> list[TrialSpec]:
         state, specs = self.judge.state, []
+        if any(spec.is_screening for spec in running):
+            return []
         for entrants in grouped(keys, state.plan.race_of).values():
-            race = self.judge.race(entrants[0])
-            assert race
-            runners, repeats = (race.live[:1], race.fresh) if race.fresh else (race.live, range(race.rounds))
-            # A baseline runs beside its variants even when it cannot win, so that they have a speedup.
-            baselines = [state.plan.pairs[key] for key in runners if key in state.plan.pairs]
-            for key in (*runners, *baselines):
-                if not state.halted(key):
-                    specs += [TrialSpec(key, n) for n in repeats if n not in state.counted(key)]
+            is_screened = state.plan.is_screened(entrants[0])
+            specs += (self._admission(entrants) if is_screened else []) or self._next_round(entrants[0])
         return list(dict.fromkeys(specs))
+
+    def may_rescreen(self) -> bool:
+        budget = self.state.plan.policy.budget
+        return not budget or self.state.elapsed < budget
+
+    def _admission(self, keys: Sequence[str]) -> list[TrialSpec]:
+        """Return more screenings, or else the first repeats of the finalists that have none."""
+        state = self.judge.state
+        new = [key for key in screening.finalists(self.scorer, keys) if not state.counted(key)]
+        again = screening.rescreenings(self.scorer, keys) if new and self.may_rescreen() else []
+        return again or self._missing(new, range(FIRST_REPEATS))
+
+    def _next_round(self, key: str) -> list[TrialSpec]:
+        race = self.judge.race(key)
+        assert race
+        return self._missing(
+            *((race.live[:1], race.fresh) if race.fresh else (race.live, range(race.rounds)))
+        )
+
+    def _missing(self, runners: Sequence[str], repeats: range) -> list[TrialSpec]:
+        """A baseline runs beside its variants even when it cannot win, so that they have a speedup."""
+        state = self.judge.state
+        baselines = [state.plan.pairs[key] for key in runners if key in state.plan.pairs]
+        live = [key for key in (*runners, *baselines) if not state.halted(key)]
+        return [TrialSpec(key, n) for key in live for n in repeats if n not in state.counted(key)]
 
     def has_answered(self, run_data: RunData, conclusion: Conclusion) -> bool:
         """Broken configs are only rows, unless they leave a workload with no winner."""
@@ -58,4 +91,5 @@ class RaceStrategy(Strategy):
 
 def raced(plan: Plan) -> Plan:
     """Return the plan with races, unless its repeats are fixed."""
-    return replace(plan, policy=replace(plan.policy, race=not plan.policy.repeats))
+    adapts = not plan.policy.repeats
+    return replace(plan, policy=replace(plan.policy, race=adapts, screens=adapts))

@@ -20,6 +20,7 @@ from orchestrator.plan.revisions import Revisions, resolve
 from orchestrator.results.cases import CaseView
 from orchestrator.results.judge import Judge
 from orchestrator.results.state import RunState
+from orchestrator.strategies.scores import Scorer
 
 
 class Strategy:
@@ -32,6 +33,7 @@ class Strategy:
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.slots = 1  # how many blocks can run at once, which the driver keeps current
         self.possible: dict[str, Config] = {}  # configs like those that it may add, for slots to prepare for
 
     def check_options(self) -> None:
@@ -40,7 +42,9 @@ class Strategy:
         if options.repeats and (clash := ADAPTIVE & options.given - self.own_options):
             raise BadInput(f"--repeats fixes the repeats, so {flag(min(clash))} would have no effect")
         if "seed" in options.given - self.own_options and not options.sample:
-            raise BadInput("--seed is for --sample and --search; to set an axis called seed, write seed=N")
+            raise BadInput(
+                "--seed is for --sample, --search and --tune; to set an axis called seed, write seed=N"
+            )
 
     def revisions(self, sweep: SweepDefinition) -> Revisions:
         return resolve(sweep, self.options)
@@ -56,7 +60,18 @@ class Strategy:
     def start(self, state: RunState, notice: Callable[[str], None] = lambda text: None) -> None:
         """Follow this run from now on."""
         self.state, self.notice = state, notice
-        self.judge, self._cases = Judge(state), CaseView(state)
+        self.judge, self.scorer, self._cases = Judge(state), Scorer(state), CaseView(state)
+
+    def by_case(self) -> RunState:
+        """Return the state that is judged, with a row for each case, and make the judge follow it."""
+        cases = self._cases.current()
+        if cases is not self.judge.state:
+            self.judge, self.scorer = Judge(cases), Scorer(cases)
+        return cases
+
+    def rows_of(self, key: str) -> list[str]:
+        """Return a config's rows in the state that `by_case` last returned."""
+        return [key] if self.judge.state is self.state else self._cases.keys_of(key)
 
     def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
         """Return the trials that one contest needs now. Those with equal `repeat` are run as one block.
@@ -64,13 +79,10 @@ class Strategy:
         The planner drops any that are in `running`. With `ahead`, hardware would idle otherwise, so trials
         that will very likely be needed are welcome too.
         """
-        first = first_repeats(self.state, keys, running)
+        first = self.first_trials(self.state, keys, running)
         if first or self.state.plan.policy.repeats:
             return first
-        cases = self._cases.current()
-        if cases is not self.judge.state:
-            self.judge = Judge(cases)
-        if cases is self.state:
+        if (cases := self.by_case()) is self.state:
             return self.more_repeats(keys, running, ahead)
         # Each case has its say. If one wants a repeat, the others of its process get it too.
         process_of, begun = cases.plan.process_of, grouped(running, lambda spec: spec.key)
@@ -78,14 +90,20 @@ class Strategy:
         wanted: dict[TrialSpec, None] = {}
         for own in grouped(rows, cases.plan.contest_of).values():
             busy = [TrialSpec(row, spec.repeat) for row in own for spec in begun.get(process_of(row), ())]
-            for spec in first_repeats(cases, own, busy) or self.more_repeats(own, busy, ahead):
+            for spec in self.first_trials(cases, own, busy) or self.more_repeats(own, busy, ahead):
                 wanted[TrialSpec(process_of(spec.key), spec.repeat)] = None
         return [spec for spec in wanted if not self.state.halted(spec.key)]
+
+    def first_trials(
+        self, state: RunState, keys: Sequence[str], running: Collection[TrialSpec]
+    ) -> list[TrialSpec]:
+        """Return what is missing of the trials that every config gets."""
+        return first_repeats(state, keys, running)
 
     def more_repeats(
         self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool
     ) -> list[TrialSpec]:
-        """Like `wanted`, once the first repeats have ended. `keys` are rows of `self.judge.state`."""
+        """Like `wanted`, once the first trials have ended. `keys` are rows of `self.judge.state`."""
         return []
 
     def configs_left(self) -> int:
@@ -96,6 +114,15 @@ class Strategy:
         """Return the plan with the next configs, if there are any now. `can_run` must have accepted them."""
         return None
 
+    def grow(self, count: int, can_run: Callable[[Mapping[str, Config]], bool]) -> list[str]:
+        """Grow the state's plan up to so many times, and return the new configs."""
+        before = self.state.plan.configs
+        for _ in range(count):
+            if not (plan := self.grown(can_run)):
+                break
+            self.state.plan = plan
+        return [key for key in self.state.plan.configs if key not in before]
+
     def concluded(self) -> Plan:
         """Return the plan with whatever was found that the results do not say."""
         return self.state.plan
@@ -104,7 +131,9 @@ class Strategy:
         """Return whether the sweep has answered its question, with nothing broken."""
         results = run_data.results
         workloads = run_data.space.split([result for result in results if result.status is Status.OK])
-        can_win = bool(workloads) and all(any(not result.unmet for result in own) for own in workloads)
+        can_win = bool(workloads) and all(
+            any(not result.unmet and not result.is_screened for result in own) for own in workloads
+        )
         is_broken = not self.forgives_failures and any(result.status.is_broken for result in results)
         return can_win and not conclusion.problem and not is_broken
 

@@ -54,7 +54,7 @@ def config_columns(run_data: RunData, results: Sequence[ConfigResult], lead: Seq
     plan, rows = run_data.plan, [result.values for result in results]
     statuses = Column("status", [status_cell(result) for result in results])
     repeats = Column("repeats", [repeats_cell(result) for result in results])
-    is_all_ok = all(result.status is Status.OK and not result.unmet for result in results)
+    is_all_ok = set(statuses.cells) <= {Status.OK.value}
     others = dict.fromkeys([*plan.show, *plan.question.costs]) or run_data.first_metrics(MOST_METRICS, lead)
     extra = [plain(rows, name) if lead else estimates(rows, name) for name in others if name not in lead]
     named = {*run_data.space.variant_names, *run_data.space.workload_names}
@@ -71,7 +71,8 @@ def config_columns(run_data: RunData, results: Sequence[ConfigResult], lead: Seq
 
 
 def status_cell(result: ConfigResult) -> str:
-    return "ok, fails require" if result.status is Status.OK and result.unmet else str(result.status)
+    status = "screened" if result.is_screened else str(result.status)
+    return f"{status}, fails require" if result.status is Status.OK and result.unmet else status
 
 
 def repeats_cell(result: ConfigResult) -> str:

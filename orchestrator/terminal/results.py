@@ -1,5 +1,6 @@
 """A run's results on the terminal: the table first, and the answer last."""
 
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -20,6 +21,7 @@ from orchestrator.terminal.table import Column, print_table
 from orchestrator.terminal.text import one_line, say, say_wrapped
 
 MOST_CAUSES = 10
+MOST_AFTER_SCREENING = 8  # rows for each workload, where the table is cut
 MOST_LISTED = 20  # lines of the answer's lists, where the output is cut
 
 
@@ -57,13 +59,16 @@ def details(
 ) -> None:
     """Print all that comes before the answer. With several goals that includes their Pareto front."""
     results, lead = run_data.matching(where), lead_metrics(run_data, goals)
+    if limit and len(results) > limit and any(result.is_screened for result in results):
+        results, limit = best_first(run_data, results), MOST_AFTER_SCREENING * len(run_data.space.workloads)
+        limit = min(limit, MOST_LISTED * 2)
     heading(out, run_data)
     left_out = print_table(out, columns.config_columns(run_data, results[:limit], lead))
     if limit and len(results) > limit:
         say(out, f"… and {plural(len(results) - limit, 'more row')}; `{show_command(run_data)}` prints all.")
     if left_out:
         say_wrapped(out, f"No room for {', '.join(left_out)}; `raysweep show --format csv` has all.", "dim")
-    if not limit:
+    if not limit and not run_data.plan.is_search and not any(result.is_screened for result in results):
         along_axes(out, run_data, results)
     if len(goals) > 1:
         say(out, f"\nPareto front of {', '.join(lead)}", "bold")
@@ -74,6 +79,18 @@ def details(
     if run_data.summary and not where:
         say(out, f"\n{run_data.summary}")
     notes(out, run_data)
+
+
+def best_first(run_data: RunData, results: Sequence[ConfigResult]) -> list[ConfigResult]:
+    """Return the configs that got repeats, then the screened ones by the objective, then the failures."""
+    objective = run_data.objective()
+
+    def place(result: ConfigResult) -> tuple[object, ...]:
+        value = (result.number(objective.metric) or 0) * (-1 if objective.maximize else 1)
+        group = run_data.plan.rivalry_of(result.key)
+        return result.status is not Status.OK, result.is_screened, bool(result.unmet), group, value
+
+    return sorted(results, key=place)
 
 
 def winners(out: Console, run_data: RunData, conclusion: Conclusion, goals: Sequence[Objective]) -> None:
@@ -92,8 +109,16 @@ def notes(out: Console, run_data: RunData) -> None:
 
 def failures(out: Console, run_data: RunData, results: Sequence[ConfigResult], limit: int | None) -> None:
     failed = [result for result in results if result.status.is_failure]
-    # Messages about memory differ in their numbers alone.
-    causes = grouped(failed, lambda r: (r.status, "" if r.status is Status.OOM else r.error))
+
+    def cause(result: ConfigResult) -> str | None:
+        """Messages about memory differ in their numbers alone, and so do many among thousands of configs."""
+        return (
+            re.sub(r"[0-9.e+-]*[0-9]", "", result.error or "")
+            if run_data.plan.policy.screens
+            else result.error
+        )
+
+    causes = grouped(failed, lambda r: (r.status, "" if r.status is Status.OOM else cause(r)))
     if not causes:
         return
     out.print()
@@ -156,7 +181,7 @@ def preview(out: Console, run_data: RunData, limit: int) -> None:
     if len(results) > limit:
         say(out, f"… and {len(results) - limit:,} more")
     done = {plan.process_of(r.key): r.repeats for r in results if r.status is Status.PENDING}
-    missing = sum(plan.policy.fewest - repeats for repeats in done.values())
+    missing = sum(1 if plan.is_screened(key) else plan.policy.fewest - count for key, count in done.items())
     if plan.reads_results and not plan.apart:
         say(out, "Each config becomes a row for each case in its results, once a trial has given them.")
     adapts = (

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from orchestrator.strategies.search.scores import scores
 
 from benchmarks.simulated_sweeps import planner_of
 from orchestrator import BadInput, Sweep, grid, load
@@ -25,7 +26,6 @@ from orchestrator.results.cases import CaseView, by_case, failed_processes
 from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
-from orchestrator.strategies.search.scores import scores
 from orchestrator.subjects.command.result_file import Results
 from orchestrator.subjects.command.subject import Command
 from tests.kit import state_with, trial_of

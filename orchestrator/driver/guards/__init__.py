@@ -5,6 +5,7 @@ from orchestrator.driver.guards.guard import Guard
 from orchestrator.driver.guards.outputs import FirstOccurrences, MissingMetric, OpenChoice, UncomparedOutputs
 from orchestrator.driver.guards.places import Consistency, LostSlots, Quarantine
 from orchestrator.driver.guards.signals import ShortenedTrials
+from orchestrator.driver.guards.time_limit import TimeLimit
 from orchestrator.driver.guards.unlike import UnlikeWork
 from orchestrator.driver.guards.warm_ups import FirstWarmUp
 
@@ -20,4 +21,5 @@ GUARDS: list[type[Guard]] = [
     Collisions,
     LostSlots,
     UncomparedOutputs,
+    TimeLimit,
 ]

@@ -46,7 +46,7 @@ class MissingMetric(Guard):
     def _has_it(self, trial: Trial) -> bool:
         if self.state.plan.reads_results:  # the command has checked them itself
             return trial.readout is not None
-        return self._metric in trial.metrics or self._metric in trial.columns
+        return any(self._metric in names for names in (trial.metrics, trial.columns, trial.config))
 
     def counted(self, trial: Trial) -> Actions:
         has_run_well = trial.status is Status.OK or trial.metrics  # for a command, lacking it is an error
@@ -127,5 +127,5 @@ def awaiting_comparison(state: RunState, keys: Iterable[str]) -> list[Trial]:
     found = []
     for key in keys:
         findings = state.output_findings(key)
-        found += [state.counted(key)[repeat] for repeat, finding in findings.items() if finding.is_awaited]
+        found += [state.ended(key)[repeat] for repeat, finding in findings.items() if finding.is_awaited]
     return found

@@ -52,7 +52,7 @@ class CaseView:
         if not (processes.plan.reads_results or self._has_readouts):
             return processes
         is_same_plan = processes.plan is self._plan and all(
-            summarise(processes.counted(key).values()) == self._summaries[key]
+            summarise(processes.ended(key).values()) == self._summaries[key]
             for key in changed
             if key in self._summaries
         )
@@ -78,7 +78,7 @@ class CaseView:
     def _rebuild(self) -> None:
         processes = self._processes
         self._plan = plan = processes.plan
-        self._summaries = {key: summarise(processes.counted(key).values()) for key in plan.configs}
+        self._summaries = {key: summarise(processes.ended(key).values()) for key in plan.configs}
         self._rows = rows(plan, self._summaries)
         readouts = [readout for summary in self._summaries.values() for readout in summary.readouts]
         no_trials = History(derived=processes.history.derived)

@@ -15,6 +15,8 @@ FEWEST_RESULTS = 4  # with fewer, the choice is random
 MOST_MODELLED, MOST_FITTED = 240, 120  # results. Beyond that: the best, the latest, and a random part
 MOST_PAIRS = 400_000  # of a result and a candidate, in one choice
 LEADERS = 4  # the best configs, whose surroundings are always among the candidates
+FEWEST_EXPLAINED = 20  # results, to say which axes matter
+EXPLAINED, LAST_FITS = 1000, 4  # random configs for that, and fits before it
 NEIGHBOURS = 100  # tried for each choice, if the survey is only a part of the grid
 
 
@@ -90,6 +92,27 @@ class Chooser:
             else:
                 key = self._keys[workload][places[number]]
                 yield key, self._survey[key]
+
+    def importance(self, merits: Mapping[str, float], axes: Sequence[str]) -> dict[str, float]:
+        """Return each axis's share in how far the predictions move when it takes another config's value.
+
+        It is empty if there are too few results to say.
+        """
+        values = np.array(list(merits.values()))
+        if len(values) < FEWEST_EXPLAINED or not values.std():
+            return {}
+        standard = dict(zip(merits, (values - values.mean()) / values.std(), strict=True))
+        for _ in range(LAST_FITS):
+            self._model.fit(*self._at_most(MOST_FITTED, standard, []))
+        results, rng = self._at_most(MOST_MODELLED, standard, []), np.random.default_rng(0)
+        rows = np.vstack(list(self._rows.values()))
+        these, those = (rng.choice(rows, EXPLAINED) for _ in range(2))
+        usual, moved = self._model.predictions(these, *results), {}
+        for axis in axes:
+            changed = np.where([own == axis for own in self._features.axes], those, these)
+            moved[axis] = float(np.mean((self._model.predictions(changed, *results) - usual) ** 2))
+        total = sum(moved.values())
+        return {axis: moved[axis] / total for axis in sorted(axes, key=lambda a: -moved[a])} if total else {}
 
     def _rows_of(self, keys: Sequence[str]) -> Array:
         return np.array([self._taken[key][1] for key in keys]) if keys else self._features.of([])

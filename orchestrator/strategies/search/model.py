@@ -43,6 +43,9 @@ class Features:
                 if len(set(is_power_of_two(self._numbers[axis]))) > 1:
                     self._with_powers.append(axis)
         self.labels = len(self._codes)
+        self.axes = list(self._codes)  # of each column
+        for axis in self._numbers:
+            self.axes += [axis] * (1 + (axis in self._with_powers))
 
     def of(self, configs: Sequence[Config]) -> Array:
         columns: list[Any] = [
@@ -99,6 +102,10 @@ class GaussianProcess:
         bounds = [(self._usual - 8, self._usual + 8)] * len(gaps)
         options = {"maxiter": FIT_STEPS}
         self._log_weights = minimize(cost, self._log_weights, jac=True, bounds=bounds, options=options).x
+
+    def predictions(self, candidates: Array, tried: Array, merits: Array) -> Array:
+        alike = np.exp(-self.distances(tried, tried)) + NOISE * np.eye(len(tried))
+        return np.asarray(np.exp(-self.distances(candidates, tried)) @ np.linalg.solve(alike, merits))
 
     def improvements(
         self, candidates: Array, tried: Array, merits: Array, running: Array, best: float

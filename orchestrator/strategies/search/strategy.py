@@ -1,12 +1,12 @@
-"""`--search`: a plan that grows by one config whenever a GPU is free, until it has its number.
+"""`--search`: a plan that grows whenever a slot is free, until it has its number of configs.
 
-Every config gets one trial while the search lasts. The other repeats follow, as in any sweep. With `each`,
-the workloads share the configs evenly, and one model.
+Every config gets one screening while the search lasts, and the race follows. With `each`, the workloads share
+the configs evenly, and one model.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,42 +14,47 @@ from orchestrator.analysis.words import plural
 from orchestrator.errors import BadInput
 from orchestrator.model.config import Config, grouped, label
 from orchestrator.model.plan import Draw, Plan
+from orchestrator.model.trial import TrialSpec
 from orchestrator.plan.expand import Drawn, Expansion, require_objective
-from orchestrator.plan.options import Options
+from orchestrator.plan.options import MOST_SEARCHED, Options
 from orchestrator.strategies.race import RaceStrategy, raced
-from orchestrator.strategies.search.scores import Score, is_flat, merits, scores
+from orchestrator.strategies.scores import Score, combined, is_flat, merits
 
 # Slots are told once which hardware, environments and downloads the sweep needs. That is found from this many
 # random configs. In a large grid they are also the candidates, with the neighbours of the best.
 SURVEYED = 5_000
 SMALL_GRID, MOST_SURVEYED = 200_000, 25_000  # a small grid, before filters, is surveyed further
-MOST_AT_RANDOM = 8  # to begin with. They run whatever the budget is.
+MOST_AT_RANDOM = 8  # to begin with
 
 
 class SearchStrategy(RaceStrategy):
     adds_configs = True
     own_options = frozenset({"budget", "seed"})
+    flag = "--search"
+    most_at_first = MOST_AT_RANDOM  # in the first plan, which runs whatever the budget is
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._wanted = options.search or 0
+        self._wanted = options.search or MOST_SEARCHED
         self.dry_run_note = f"A model would then choose more configs, up to {self._wanted:,} in all."
+        self._at_random = min(self._wanted, max(5, self._wanted // 5), MOST_AT_RANDOM)
         self._scores: dict[str, Score] = {}
-        self._changes_seen = 0
 
     def check_options(self) -> None:
         super().check_options()
         if self.options.sample:
-            raise BadInput("give either --sample or --search, not both")
+            raise BadInput(f"give either --sample or {self.flag}, not both")
 
     def first_plan(self, expansion: Expansion, earlier: Plan | None) -> Plan:
         from orchestrator.strategies.search.chooser import Chooser  # SciPy's optimisers are slow to import
 
         self._expansion = expansion
-        count = max(MOST_SURVEYED if expansion.grid.size() <= SMALL_GRID else SURVEYED, self._wanted)
+        count = max(
+            MOST_SURVEYED if expansion.grid.size() <= SMALL_GRID else SURVEYED, self.options.search or 0
+        )
         survey = expansion.sample(count)
         surveyed = expansion.drawn_plan(survey)
-        require_objective(surveyed, "--search", "that it improves")
+        require_objective(surveyed, self.flag, "that it improves")
         self.possible, self._each = surveyed.configs, surveyed.question.each or []
         workloads = grouped(survey, lambda key: self._workload(survey[key].config))
         self._open = list(workloads)  # those that may still have more configs
@@ -65,9 +70,8 @@ class SearchStrategy(RaceStrategy):
             )
         for name in unseen:
             self._add(workloads[name][0], survey[workloads[name][0]])
-        at_random = min(self._wanted, max(5, self._wanted // 5), MOST_AT_RANDOM)
         for key in filter(None, itertools.chain(*itertools.zip_longest(*workloads.values()))):
-            if len(self._drawn) < at_random and key not in self._drawn:
+            if len(self._drawn) < min(self._at_random, self.most_at_first) and key not in self._drawn:
                 self._add(key, survey[key])
         return self._with_points(raced(expansion.drawn_plan(self._drawn)))
 
@@ -95,10 +99,25 @@ class SearchStrategy(RaceStrategy):
         return found
 
     def configs_left(self) -> int:
-        """Their further repeats must fit in the budget too."""
+        """What follows the search must fit in the budget too."""
         policy = self.state.plan.policy
-        spent = policy.budget and self.state.elapsed * policy.fewest >= policy.budget
-        return 0 if spent or not self._open else max(0, self._wanted - len(self._drawn))
+        spent = policy.budget and self.state.elapsed * (policy.repeats or 2) >= policy.budget
+        return 0 if spent else self.room
+
+    @property
+    def room(self) -> int:
+        """How many more configs it could add, given time."""
+        return max(0, self._wanted - len(self._drawn)) if self._open else 0
+
+    def more_repeats(
+        self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool
+    ) -> list[TrialSpec]:
+        return [] if self.configs_left() else super().more_repeats(keys, running, ahead)
+
+    def concluded(self) -> Plan:
+        self._read_results()
+        knobs = [axis for axis in self.state.plan.varying if axis not in self._each]
+        return replace(self.state.plan, importance=self._chooser.importance(self._merits(), knobs))
 
     def grown(self, can_run: Callable[[Mapping[str, Config]], bool]) -> Plan | None:
         """Add one config, and its baseline, to the workload that has the fewest."""
@@ -120,10 +139,9 @@ class SearchStrategy(RaceStrategy):
 
     def _with_next(self, workload: str, can_run: Callable[[Mapping[str, Config]], bool]) -> Plan | None:
         """Return the plan with the workload's most promising config, or None if it has no more."""
-        known = {key: merit for name in self._chosen for key, merit in merits(self._scores_of(name)).items()}
-        in_order = {key: known[key] for key in self._drawn if key in known}
+        known = self._merits() if len(self._drawn) >= self._at_random else {}
         running = [key for key in self._drawn if key not in known]
-        for key, drawn in self._chooser.ranked(workload, self._scores_of(workload), in_order, running):
+        for key, drawn in self._chooser.ranked(workload, self._scores_of(workload), known, running):
             if self._workload(drawn.config) != workload:
                 continue
             with suppress(BadInput):  # the task refuses it, which must not end a sweep that is under way
@@ -138,19 +156,17 @@ class SearchStrategy(RaceStrategy):
     def _scores_of(self, workload: str) -> dict[str, Score]:
         return {key: self._scores[key] for key in self._chosen[workload] if key in self._scores}
 
+    def _merits(self) -> dict[str, float]:
+        """Return those of every workload, in the order of their choosing."""
+        known = {key: merit for name in self._chosen for key, merit in merits(self._scores_of(name)).items()}
+        return {key: known[key] for key in self._drawn if key in known}
+
     def _read_results(self) -> None:
-        """Score the configs that have news, once their baselines have ended too, for `require`."""
-        state, cases = self.state, self._cases.current()
-        # Whether a config did less work than a rival depends on them all.
-        stale = list(self._scores) if state.plan.question.amounts else state.changes[self._changes_seen :]
-        self._changes_seen = len(state.changes)
-        for key in stale:
-            self._scores.pop(key, None)
-
-        def has_ended(key: str) -> bool:
-            return bool(state.counted(key)) or state.halted(key)
-
-        ended = [key for key in self._drawn if key not in self._scores and has_ended(key)]
-        ready = [key for key in ended if has_ended(state.plan.pairs.get(key, key))]
-        rows = {key: [key] if cases is state else self._cases.keys_of(key) for key in ready}
-        self._scores |= scores(cases, rows)
+        self.by_case()
+        rows = {key: self.rows_of(key) for key in self._drawn}
+        found = self.scorer.of([row for own in rows.values() for row in own])
+        self._scores = {
+            key: found[key] if own == [key] else combined([found[row] for row in own])
+            for key, own in rows.items()
+            if all(row in found for row in own)
+        }

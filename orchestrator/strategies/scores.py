@@ -1,4 +1,4 @@
-"""What a search learns from a config's trials. It only steers: the answer is judged as in any race."""
+"""What a config's first trials say of it. That only steers: the answer is judged as in any race."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,33 +23,58 @@ class Score(NamedTuple):
     miss: float = math.inf  # then: how far it is from meeting `require`. It is infinite if the config failed
 
 
-def scores(cases: RunState, rows: Mapping[str, Sequence[str]]) -> dict[str, Score]:
-    """Score configs, given with their rows in the state by case. Several cases give their geometric mean."""
-    values = {row: value_of(cases, row) for own in rows.values() for row in own}
-    sound = [row for row in values if values[row] < math.inf]
-    passing = eligible(cases, sound, 1) if sound else None
-    unmet = set() if passing is None else set(sound) - set(passing)
-    found = {}
-    for key, own in rows.items():
-        each = [values[row] for row in own]
-        if math.inf in each:
-            found[key] = Score()
-        elif not unmet.isdisjoint(own):
-            found[key] = Score(miss=sum(miss_of(cases, row) for row in own))
-        elif min(each) > 0 or max(each) < 0:
-            found[key] = Score(math.copysign(geometric_mean(map(abs, each)), each[0]), 0)
-        else:
-            found[key] = Score(fmean(each), 0)
-    return found
+class Scorer:
+    """Follows a run's state, and scores a config again only when it has news."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self._scores: dict[str, Score] = {}
+        self._changes_seen = 0
+
+    def of(self, keys: Sequence[str]) -> dict[str, Score]:
+        """Score the configs that have a trial, once their baselines have one too, for `require`."""
+        state, news = self.state, self.state.changes[self._changes_seen :]
+        self._changes_seen = len(state.changes)
+        # Whether a config did less work than a rival depends on them all.
+        for key in list(self._scores) if news and state.plan.question.amounts else news:
+            self._scores.pop(key, None)
+
+        def has_ended(key: str) -> bool:
+            return bool(state.ended(key)) or state.halted(key)
+
+        due = [key for key in keys if key not in self._scores and has_ended(key)]
+        values = {key: value_of(state, key) for key in due if has_ended(state.plan.pairs.get(key, key))}
+        sound = [key for key in values if values[key] < math.inf]
+        passing = eligible(state, sound, 1) if sound else None
+        self._scores |= dict.fromkeys(values, Score())
+        for key in sound:
+            passes = passing is None or key in passing
+            self._scores[key] = Score(values[key], 0) if passes else Score(miss=miss_of(state, key))
+        return {key: self._scores[key] for key in keys if key in self._scores}
+
+
+def combined(cases: Sequence[Score]) -> Score:
+    """Return the score of a config that has several cases: their geometric mean."""
+    values = [case.value for case in cases]
+    if math.inf in values:
+        return Score(miss=sum(case.miss for case in cases))
+    if min(values) > 0 or max(values) < 0:
+        return Score(math.copysign(geometric_mean(map(abs, values)), values[0]), 0)
+    return Score(fmean(values), 0)
+
+
+def values_of(state: RunState, key: str) -> list[float]:
+    """Return the objective in the config's screenings, or else in its repeats."""
+    assert state.plan.question.objective
+    trials = (state.screenings(key) or state.counted(key)).values()
+    return list(filter(is_number, (trial.value(state.plan.question.objective.metric) for trial in trials)))
 
 
 def value_of(state: RunState, key: str) -> float:
-    objective = state.plan.question.objective
-    assert objective
-    values = [trial.value(objective.metric) for trial in state.counted(key).values()]
-    if state.failure(key) or state.output_fault(key) or not values or not all(map(is_number, values)):
+    assert state.plan.question.objective
+    if state.failure(key) or state.halted(key) or not (values := values_of(state, key)):
         return math.inf
-    return fmean(values) * (-1 if objective.maximize else 1)
+    return fmean(values) * (-1 if state.plan.question.objective.maximize else 1)
 
 
 def miss_of(state: RunState, key: str) -> float:
