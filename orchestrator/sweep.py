@@ -57,7 +57,7 @@ class Sweep(SweepDefinition):
         """Run the sweep as a command, and exit with its status."""
         from orchestrator.cli.main import run_sweep
 
-        sys.exit(run_sweep(self, sys.argv[1:] if argv is None else argv))
+        sys.exit(run_sweep(self, argv))
 
 
 def ab(

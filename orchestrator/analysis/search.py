@@ -53,7 +53,7 @@ def sentences(run_data: RunData, conclusion: Conclusion) -> Iterator[str]:
     plan, processes = run_data.plan, run_data.plan.process_of
     tried = {processes(r.key) for r in run_data.results if r.status is not Status.PENDING}
     if screened := {processes(r.key) for r in run_data.results if r.is_screened}:
-        yield f"Screening set aside {plural(len(screened), 'config')}, whose rough figures only the table shows."
+        yield f"Screening set aside {plural(len(screened), 'config')}; their figures are rough."
     if not plan.is_search or not plan.draw:
         return
     if len(tried) < plan.draw.size:

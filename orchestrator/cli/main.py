@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from orchestrator.cli import command_time
 from orchestrator.cli.arguments import expand_files
 from orchestrator.cluster.quick_imports import do_without_tables
 from orchestrator.errors import INTERRUPTED, INTERRUPTED_STATUS, BadInput, SweepStopped, unknown
@@ -42,6 +43,7 @@ HELP = "\n".join(
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    command_time.is_whole_process = argv is None
     name, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     if name in ("", "-h", "--help", "--version"):
         print(f"raysweep {VERSION}" if name == "--version" else HELP)
@@ -58,10 +60,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return exit_status(command)
 
 
-def run_sweep(sweep: SweepDefinition, argv: Sequence[str]) -> int:
+def run_sweep(sweep: SweepDefinition, argv: Sequence[str] | None) -> int:
     from orchestrator.cli import run
 
-    return exit_status(lambda: run.main(expand_files(argv), sweep))
+    command_time.is_whole_process = argv is None
+    return exit_status(lambda: run.main(expand_files(sys.argv[1:] if argv is None else argv), sweep))
 
 
 def exit_status(command: Callable[[], int]) -> int:

@@ -3,9 +3,11 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cli import command_time
 from orchestrator.cli.arguments import Parser, add_format, overrides
 from orchestrator.cli.sweep_file import find, python_sweep
 from orchestrator.model.constraint import joined
@@ -96,7 +98,7 @@ def execute(sweep: SweepDefinition, options: Options, format_name: str | None = 
         for note in notes:
             say(out, note)
         return 0
-    run_data = run(sweep, options)
+    run_data = run(sweep, replace(options, spent_s=command_time.seconds()) if options.tune else options)
     conclusion, failure = conclude(run_data), gate_failure(run_data, options)
     if format_name:
         write_for_a_program(formats.render(run_data, format_name, (), None, conclusion, failure))

@@ -1,6 +1,6 @@
 """Building a `Sweep` from a YAML file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import reduce
 from operator import add
@@ -13,7 +13,7 @@ from orchestrator.cli.yaml_document import YamlNode
 from orchestrator.errors import BadInput, Misplaced, unknown
 from orchestrator.model import constraint
 from orchestrator.model.question import directions
-from orchestrator.plan.axes import WORDS, InFile, Text
+from orchestrator.plan.axes import WORDS, InFile, Text, with_ranges
 from orchestrator.plan.definition import Origin, SweepDefinition
 from orchestrator.plan.grid import Exclude, Grid, grid, zipped
 from orchestrator.plan.options import Options, valid

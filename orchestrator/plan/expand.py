@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -74,11 +74,12 @@ class Expansion:
         )
         if COMMIT in options.overrides:
             raise BadInput(f"{COMMIT} gets its values from --git")
+        written_over = {
+            axis: axes.read(axis, as_values(axis, own)) for axis, own in options.overrides.items()
+        }
         overrides = {
-            axis: [
-                axes.typed(axis, value) for value in axes.read(axis, within_limit(as_values(axis, values)))
-            ]
-            for axis, values in options.overrides.items()
+            axis: values if isinstance(values, range) else [axes.typed(axis, value) for value in values]
+            for axis, values in written_over.items()
         }
         self.grid = override(with_values(written, axes.read), overrides)
         self._baseline = {axis: axes.read(axis, [value])[0] for axis, value in (sweep.baseline or {}).items()}
@@ -238,12 +239,6 @@ class Expansion:
 def require_objective(plan: Plan, what: str, why: str) -> None:
     if not plan.question.objective:
         raise BadInput(f"{what} needs minimize= or maximize=, to name the metric {why}")
-
-
-def within_limit(values: Sequence[object]) -> Sequence[object]:
-    if len(values) > MOST_CONFIGS:
-        raise too_large(len(values))
-    return values
 
 
 def too_large(size: int) -> BadInput:

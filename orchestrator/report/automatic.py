@@ -30,6 +30,12 @@ def choose(run_data: RunData, samples: Samples) -> Iterator[Choice]:
 def candidates(run_data: RunData, samples: Samples) -> Iterator[Choice]:
     space, points, objective = run_data.space, run_data.space.points, run_data.plan.question.objective
     metrics = [m for m in run_data.leading_metrics or ["trial__task_s"] if measured(points, m)]
+    if space.plan.is_search and objective and any(point.result.is_screened for point in points):
+        # Its configs lie far apart in the grid, and so on no line.
+        if finalists := [p for p in points if p.value(objective.metric) and not p.result.is_screened]:
+            knobs = [axis for axis in space.plan.varying if axis not in (space.each or ())]
+            yield replace(plots.bars(objective.metric, by=knobs), title="The finalists"), finalists
+        return
     sizes = scaling_axes(space)
     if space.plan.is_load:
         yield from ((plot, points) for plot in serving.under_load(space))

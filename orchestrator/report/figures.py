@@ -2,13 +2,14 @@
 
 import json
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import zip_longest
 
 from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.search import steps
 from orchestrator.analysis.series import Samples
 from orchestrator.analysis.space import Point, count, groups, measured, varies
 from orchestrator.analysis.words import and_more
@@ -18,7 +19,7 @@ from orchestrator.model.plots import Plot
 from orchestrator.model.ranks import EFFICIENCY, WEAK_EFFICIENCY
 from orchestrator.model.status import Status
 from orchestrator.report import automatic, provenance
-from orchestrator.report.charts import bars, curves, heatmap, pareto, roofline, series, serving
+from orchestrator.report.charts import bars, curves, heatmap, pareto, roofline, search, series, serving
 from orchestrator.report.charts.common import HEADING, THEME, Drawing, Spec
 from orchestrator.report.layout import SCATTERED, Sheet, sheets
 from orchestrator.report.text import short
@@ -67,19 +68,38 @@ def figures(run_data: RunData, conclusion: Conclusion) -> list[Figure]:
     for plot, chosen in automatic.choose(run_data, builder.samples):
         if builder.topic(plot) not in replaced:
             (before if plot.kind == "heatmap" else after).append(builder.figure(plot, chosen))
-    return [*before, *own, *after]
+    return [*before, *own, *after, *builder.of_search()]
 
 
 class FigureBuilder:
     def __init__(self, run_data: RunData, conclusion: Conclusion) -> None:
         self.run_data, self.space, self.samples = run_data, run_data.space, Samples(run_data)
         left_out = [one.result for standing in conclusion.standings for one in standing.disqualified]
+        left_out += [one for standing in conclusion.standings for one in standing.screened if one.unmet]
         self._disqualified = frozenset(self.space.by_id[r.key] for r in left_out if r.status is Status.OK)
         self.source = provenance.one_line(run_data)
 
     @cached_property
     def _loads(self) -> serving.Loads:
         return serving.Loads(self.run_data)
+
+    def of_search(self) -> Iterator[Figure]:
+        plan = self.run_data.plan
+        if workloads := steps(self.run_data):
+            yield self._alone(
+                "The best so far", search.PROGRESS, partial(search.progress, self.run_data, workloads)
+            )
+        if len(plan.importance) > 1:
+            yield self._alone(
+                "Which axes matter", search.IMPORTANCE, partial(search.importance, plan.importance)
+            )
+
+    def _alone(self, title: str, caption: str, draw: Callable[[Drawing], Spec]) -> Figure:
+        """Return a figure of one picture, which is of no plot's."""
+        drawing = Drawing(WIDTH, {})
+        spec = {"hconcat": [draw(drawing)], "params": parameters(drawing.labels), "config": THEME}
+        heading = HEADING | {"text": title, "subtitle": [*textwrap.wrap(caption, 125), self.source]}
+        return Figure(title, caption, [Picture("", spec, heading, drawing.marks, [])])
 
     def topic(self, plot: Plot) -> tuple[str, frozenset[str]]:
         """Return what two plots share if one makes the other redundant."""
@@ -105,6 +125,8 @@ class FigureBuilder:
         if blank := [label for label, page in pages if is_blank(page)]:
             notes.append(f"Not drawn, since no config there has a result: {and_more(blank)}.")
             pages = [(label, page) for label, page in pages if not is_blank(page)]
+        if any(point.result.is_screened for _, page in pages for sheet in page for point in sheet.points):
+            notes.append("The figures of configs that were only screened are rough; the table names them.")
         if not pages:
             return Figure(title, " ".join(notes) or "No config of this run belongs in this plot.")
         captions = [text for _, page in pages for s in page for text in CHARTS[s.plot.kind].caption(s)]
@@ -164,7 +186,7 @@ class FigureBuilder:
         spec = {
             "hconcat": blocks,
             "resolve": {"scale": dict.fromkeys(LINE_CHANNELS, "shared" if alike else "independent")},
-            "params": [{"name": name, "value": list(texts)} for texts, name in labels.items()],
+            "params": parameters(labels),
             "config": THEME,
         }
         fixed = self.space.plan.held_fixed
@@ -193,6 +215,10 @@ class FigureBuilder:
         if CHARTS[sheet.plot.kind] is serving:
             return serving.draw(sheet, drawing, self._loads)
         return CHARTS[sheet.plot.kind].draw(sheet, drawing)
+
+
+def parameters(labels: dict[tuple[str, ...], str]) -> list[Spec]:
+    return [{"name": name, "value": list(texts)} for texts, name in labels.items()]
 
 
 def is_blank(page: list[Sheet]) -> bool:

@@ -39,10 +39,10 @@ class Still:
 
 
 def still(picture: Picture) -> Still:
-    sheet, *others = picture.sheets
-    if not others and sheet.plot.kind == "heatmap":
+    sheet = picture.sheets[0] if len(picture.sheets) == 1 else None
+    if sheet and sheet.plot.kind == "heatmap":
         return Still(grids=[grid(sheet, panel) for panel in sheet.panels])
-    if not others and sheet.plot.kind in ("bars", "curves") and len(sheet.points) <= MOST_ROWS:
+    if sheet and sheet.plot.kind in ("bars", "curves") and len(sheet.points) <= MOST_ROWS:
         values = [point.value(sheet.metric) or 0 for point in sheet.points]
         if min(values) >= 0:
             return Still(bars=[bars(sheet, panel, max(values) or 1) for panel in sheet.panels])

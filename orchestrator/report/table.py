@@ -48,7 +48,8 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
     plan, results = run_data.plan, run_data.tables.results
     lead = [plan.question.objective.metric] if plan.question.objective else []
     metrics = [name for name in plan.show or run_data.first_metrics(MOST_METRICS) if name not in lead]
-    main = [*plan.varying, "status", *lead, "speedup", "verdict", *metrics, *plan.question.costs]
+    role = ["best__role"] if any(result.is_screened for result in run_data.results) else []
+    main = [*plan.varying, "status", *role, *lead, "speedup", "verdict", *metrics, *plan.question.costs]
     main += ["repeats", "require__failed"]
     found = []
     for name in dict.fromkeys([*main, *results.column_names]):
