@@ -12,7 +12,7 @@ from orchestrator.analysis.headline import headline, is_sweeps_own
 from orchestrator.analysis.phrases import Phrases
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, number, plural
-from orchestrator.model.plan import VerdictRule
+from orchestrator.model.plan import FIRST_REPEATS, VerdictRule
 from orchestrator.model.revisions import Revision
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult, RaceRole
@@ -98,8 +98,9 @@ def boundary(say: Phrases, standing: GroupOutcome) -> str:
         return "not confirmed yet"
     reasons = {one.result: one.reason for one in standing.disqualified}
     reasons |= {
-        one: "it runs out of memory" if one.status.lacks_memory else f"it is {one.status}"
-        for one in standing.failed
+        one: "it runs out of memory" if one.status.lacks_memory else f"its status is {one.status}"
+        for one in (*reasons, *standing.failed)
+        if one.status is not Status.OK
     }
     others = [a for a in say.space.plan.varying if a != axis]
     beyond = [
@@ -300,7 +301,7 @@ def certainty(say: Phrases, shares_a_server: bool) -> Iterator[str]:
         yield f"Not finished, and so not ranked: {and_more(pending, 2)}."
     each = "Each finished config" if pending else "Each config"
     if any(point.result.is_screened for point in say.space.points):
-        each = "Each finalist"
+        each = "Each winner" if say.space.plan.question.largest else "Each finalist"
     compared = [result for variant in conclusion.variants for result in variant.compared]
     fewest, most = min(result.repeats for result in done), max(result.repeats for result in done)
     if most == 1:
@@ -312,7 +313,8 @@ def certainty(say: Phrases, shares_a_server: bool) -> Iterator[str]:
         if shares_a_server
         else f"{each} ran in {count} fresh processes."
     )
-    if any(result.role is RaceRole.WINNER for result in done) and len(done) > 1:
+    winners = [result for result in done if result.role is RaceRole.WINNER]
+    if winners and len(done) > 1 and all(one.repeats >= FIRST_REPEATS + FRESH_REPEATS for one in winners):
         bound = "at least " if say.space.plan.benchmarks > 1 else ""  # another case's race may go on
         yield f"A winner's figures are from {bound}{FRESH_REPEATS} more repeats, made after the race."
     if len(compared) > 1 and is_sweeps_own(say):

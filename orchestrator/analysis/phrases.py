@@ -107,6 +107,10 @@ class Phrases:
     def workload_line(self, standing: GroupOutcome) -> str:
         """Return a workload's winner, its lead and its ties."""
         winner, baseline = standing.winner, standing.baseline
+        if not winner and (waiting := [one for one in standing.screened if not one.unmet]):
+            sign = -1 if self.conclusion.objective and self.conclusion.objective.maximize else 1
+            best = min(waiting, key=lambda one: sign * (one.number(self.metric) or 0))
+            return f"not confirmed; try {self.variant(best)}"
         if not winner:
             return "no config may win" if standing.disqualified else "no config has a result"
         name = self._label(winner, self.space.variant_names)  # empty if no axis names a variant

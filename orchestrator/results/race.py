@@ -40,6 +40,8 @@ def replay(state: RunState, keys: Sequence[str]) -> Race:
     admitted = (key for key in keys if state.counted(key) or not plan.is_screened(key))
     live = [key for key in admitted if can_win(state, key, metric)]
     entrants, rounds, restarts = len(live), FIRST_REPEATS, 0
+    # If screenings chose one finalist, none of its repeats had a part in that.
+    is_chosen = entrants == 1 or (plan.is_screened(keys[0]) and len(set(live) - plan.baselines_in_use) == 1)
     judged: dict[str, list[float]] = {}  # the values with which each config last stood in a round
     leaders: list[str] = []
     while live:
@@ -61,7 +63,7 @@ def replay(state: RunState, keys: Sequence[str]) -> Race:
         if not is_over:
             rounds += 1
             continue
-        fresh = range(rounds, rounds + FRESH_REPEATS) if entrants > 1 else range(rounds)
+        fresh = range(rounds) if is_chosen else range(rounds, rounds + FRESH_REPEATS)
         if not live or not all(repeat in state.measured(live[0]) for repeat in fresh):
             return Race(live, rounds, fresh)
         judged[live[0]] = [state.measured(live[0])[repeat].value(metric) for repeat in range(fresh.stop)]

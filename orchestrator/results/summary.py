@@ -70,7 +70,8 @@ def from_screenings(judge: Judge, key: str, status: Status, error: str | None) -
     screenings = state.screenings(key)
     values = provenance(list(screenings.values()))
     if status is Status.OK:
-        values |= estimates(screenings.values(), plan)
+        found = estimates(screenings.values(), plan)
+        values |= {name: None if name.endswith(("__low", "__high")) else one for name, one in found.items()}
         ours = judge.objective_values(screenings).values()
         theirs = judge.objective_values(good(state.screenings(plan.baselines.get(key, "")))).values()
         if ours and theirs and (goal := plan.question.objective):

@@ -50,6 +50,10 @@ class RaceStrategy(Strategy):
             specs += (self._admission(entrants) if is_screened else []) or self._next_round(entrants[0])
         return list(dict.fromkeys(specs))
 
+    def finalists(self) -> int:
+        """Return how many of a workload's screened configs go to its race."""
+        return screening.FINALISTS
+
     def may_rescreen(self) -> bool:
         budget = self.state.plan.policy.budget
         return not budget or self.state.elapsed < budget
@@ -57,7 +61,9 @@ class RaceStrategy(Strategy):
     def _admission(self, keys: Sequence[str]) -> list[TrialSpec]:
         """Return more screenings, or else the first repeats of the finalists that have none."""
         state = self.judge.state
-        new = [key for key in screening.finalists(self.scorer, keys) if not state.counted(key)]
+        new = [
+            key for key in screening.finalists(self.scorer, keys, self.finalists()) if not state.counted(key)
+        ]
         again = screening.rescreenings(self.scorer, keys) if new and self.may_rescreen() else []
         return again or self._missing(new, range(FIRST_REPEATS))
 

@@ -67,14 +67,14 @@ def contenders(state: RunState, values: dict[str, list[float]]) -> list[str]:
     return found if len(found) > FINALISTS else []
 
 
-def finalists(scorer: Scorer, keys: Sequence[str]) -> list[str]:
-    """Return the configs that go to the race. One that fails there, or misses `require`, makes room."""
+def finalists(scorer: Scorer, keys: Sequence[str], count: int) -> list[str]:
+    """Return so many configs that go to the race. One that fails there, or misses `require`, makes room."""
     state, scores, found = scorer.state, scorer.of(keys), []
     for key in ranked(scorer, keys):
         rounds = len(state.measured(key))
         has_missed = rounds >= FIRST_REPEATS and eligible(state, [key], rounds) == []
         if not has_missed or scores[key].value == math.inf:  # the nearest misses are measured, and no more
             found.append(key)
-        if len(found) == FINALISTS:
+        if len(found) == count:
             break
     return found

@@ -21,7 +21,7 @@ from orchestrator.terminal.table import Column, print_table
 from orchestrator.terminal.text import one_line, say, say_wrapped
 
 MOST_CAUSES = 10
-MOST_AFTER_SCREENING = 8  # rows for each workload, where the table is cut
+FEWEST_AFTER_SCREENING = 8  # rows, where the table is cut to the configs that got repeats
 MOST_LISTED = 20  # lines of the answer's lists, where the output is cut
 
 
@@ -47,7 +47,8 @@ def lead_metrics(run_data: RunData, goals: Sequence[Objective]) -> list[str]:
     own = run_data.plan.question.objective
     if goals:
         return [goal.metric for goal in goals]
-    return [own.metric] if own and own.metric in run_data.numeric else []
+    is_metric = own and own.metric in run_data.numeric and own.metric not in run_data.plan.axes
+    return [own.metric] if own and is_metric else []
 
 
 def details(
@@ -59,9 +60,10 @@ def details(
 ) -> None:
     """Print all that comes before the answer. With several goals that includes their Pareto front."""
     results, lead = run_data.matching(where), lead_metrics(run_data, goals)
-    if limit and len(results) > limit and any(result.is_screened for result in results):
-        results, limit = best_first(run_data, results), MOST_AFTER_SCREENING * len(run_data.space.workloads)
-        limit = min(limit, MOST_LISTED * 2)
+    if any(result.is_screened for result in results) and not run_data.plan.question.largest:
+        results = best_first(run_data, results)
+        measured = sum(result.repeats > 0 and not (result.is_screened or result.error) for result in results)
+        limit = limit and min(limit, max(measured, FEWEST_AFTER_SCREENING))
     heading(out, run_data)
     left_out = print_table(out, columns.config_columns(run_data, results[:limit], lead))
     if limit and len(results) > limit:
@@ -88,7 +90,7 @@ def best_first(run_data: RunData, results: Sequence[ConfigResult]) -> list[Confi
     def place(result: ConfigResult) -> tuple[object, ...]:
         value = (result.number(objective.metric) or 0) * (-1 if objective.maximize else 1)
         group = run_data.plan.rivalry_of(result.key)
-        return result.status is not Status.OK, result.is_screened, bool(result.unmet), group, value
+        return bool(result.error) or not result.repeats, result.is_screened, bool(result.unmet), group, value
 
     return sorted(results, key=place)
 

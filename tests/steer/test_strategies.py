@@ -33,9 +33,8 @@ def ended(job, ms):
     job.strategy.start(state)
     planner = job.planner(state)
     while True:
-        while not planner.has_first_trials and (plan := job.strategy.grown(job.admit)):
-            before, state.plan = state.plan.configs, plan
-            planner.add(job.demands(key for key in plan.configs if key not in before))
+        if not planner.has_first_trials:
+            planner.add(job.demands(job.strategy.grow(planner.batch, job.admit)))
         if not (block := planner.next_block(lambda _: 1, lambda _: True)):
             return state
         for spec in block.specs:

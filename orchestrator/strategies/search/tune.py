@@ -18,7 +18,8 @@ from orchestrator.strategies.search.strategy import SearchStrategy
 
 ROUNDS = FIRST_REPEATS + 1  # that a race is given time for
 OVERHEAD, OVERHEAD_S = 1.2, 0.1  # of a trial: its comparison, and the driver's steps
-MOST_KEPT_BACK = 0.75  # of the time
+MOST_KEPT_BACK = 0.75  # of the time. If the races need more, each workload's leader alone is measured
+NEARLY = 0.8  # races begin if this share of their time is left, since few need all their rounds
 
 
 class TuneStrategy(SearchStrategy):
@@ -30,6 +31,7 @@ class TuneStrategy(SearchStrategy):
         self._seconds = options.tune or 0.0
         self.dry_run_note = f"A model would then choose more configs, for up to {self._seconds:g} s in all."
         self._is_over = False
+        self._finalists = 0  # not decided yet
 
     def check_options(self) -> None:
         if clash := self.options.given & {"repeats", "budget"}:
@@ -76,8 +78,11 @@ class TuneStrategy(SearchStrategy):
         return math.floor(self._searching_s() / each_s) - waiting
 
     def grow(self, count: int, can_run: Callable[[Mapping[str, Config]], bool]) -> list[str]:
-        confirming_s, plan = self._confirming_s(), self.state.plan
-        if plan.tuning and confirming_s and confirming_s != plan.tuning.confirming_s:
+        confirming_s, plan = self._confirming_s(screening.FINALISTS), self.state.plan
+        assert plan.tuning
+        if confirming_s > MOST_KEPT_BACK * plan.tuning.deadline:
+            confirming_s = self._confirming_s(1)
+        if confirming_s and confirming_s != plan.tuning.confirming_s:
             self.state.plan = self._keeping_back(plan, confirming_s)
         self._is_over = (fitting := self._fitting()) <= 0
         return super().grow(min(count, fitting), can_run)
@@ -97,13 +102,14 @@ class TuneStrategy(SearchStrategy):
                 return OVERHEAD * min(times) + OVERHEAD_S
         return None
 
-    def _confirming_s(self) -> float:
+    def _confirming_s(self, finalists: int) -> float:
         """Return the time that the second screenings, the races and their winners' repeats will take."""
         plan, total = self.state.plan, 0.0
         for leader in self._leaders():
             own = self._lone_s(self._chosen[self._workload(plan.configs[leader])]) or 0.0
             baseline = (self._lone_s([plan.pairs[leader]]) or own) if leader in plan.pairs else 0.0
-            total += ROUNDS * (screening.FINALISTS * own + baseline) + FRESH_REPEATS * (own + baseline)
+            total += ROUNDS * (finalists * own + baseline)
+            total += FRESH_REPEATS * (own + baseline) if finalists > 1 else 0
             total += screening.SCREENED_TWICE * min(t.slot_s for t in self.state.ended(leader).values())
         return total / min(self.slots, FIRST_REPEATS * len(self._chosen))
 
@@ -135,6 +141,14 @@ class TuneStrategy(SearchStrategy):
         return [
             one for one in first if not is_late or one in running or one.key in state.plan.baselines_in_use
         ]
+
+    def finalists(self) -> int:
+        assert self.state.plan.tuning
+        if not self._finalists:
+            left_s = self.state.plan.tuning.deadline - self.state.clock()
+            has_time = left_s >= NEARLY * self._confirming_s(screening.FINALISTS)
+            self._finalists = screening.FINALISTS if has_time else 1
+        return self._finalists
 
     def may_rescreen(self) -> bool:
         """Only while the race's first rounds and its winners still fit."""
