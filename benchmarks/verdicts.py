@@ -174,7 +174,9 @@ def race(sweeps: int, seed: int, racing: bool, configs: int = 50) -> dict[str, f
         spread = {key: log_uniform(rng, 0.001, 0.04) for key in truth}
 
         times = partial(race_times, rng, truth, spread, BLOCK_SPREAD if racing else 0)
-        state = run(plan_of(list(truth), {}, replace(DEFAULT, race=racing)), times, rng, gpus=1)
+        state = run(
+            plan_of(list(truth), {}, replace(DEFAULT, race=racing, screens=racing)), times, rng, gpus=1
+        )
         run_data = RunData(Folder(Path()), state.plan, tables.build(state))
         assert state.plan.question.objective
         winner, *ties = best(run_data, state.plan.question.objective, None)

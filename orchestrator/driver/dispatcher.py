@@ -22,6 +22,7 @@ from orchestrator.driver.neighbours import Neighbours
 from orchestrator.driver.run_writer import RunWriter
 from orchestrator.model.columns import LANES
 from orchestrator.model.output import OutputCheck, Pairing
+from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
 from orchestrator.results.state import RunState, good
 from orchestrator.slot.events import ArtifactPart, Disturbed, Event, Finished, Refusal, SlotLoss
@@ -72,14 +73,9 @@ class Dispatcher:
         )
 
     def _screening(self, keys: list[str]) -> Screening:
-        plan = self._state.plan
         # Configs that write one file, or that the user has limited, must not run at the same time.
         is_limited = self._cluster.limit or self._cluster.repeats_take_turns
-        return Screening(
-            most_lanes=1 if is_limited else self._most_lanes,
-            judged=plan.question.judged,
-            rivalries={key: plan.rivalry_of(key) for key in keys if key not in plan.baselines_in_use},
-        )
+        return screening_of(self._state.plan, keys, 1 if is_limited else self._most_lanes)
 
     def started(self, block: str) -> None:
         self._cluster.assignments[block].started = True
@@ -236,6 +232,11 @@ class Dispatcher:
         return Remaining(
             done, len(keys) + unchosen, seconds, not policy.repeats or self._forecast.is_lower_bound(keys)
         )
+
+
+def screening_of(plan: Plan, keys: list[str], most_lanes: int) -> Screening:
+    rivalries = {key: plan.rivalry_of(key) for key in keys if key not in plan.baselines_in_use}
+    return Screening(most_lanes, plan.question.judged, rivalries)
 
 
 def pairings(state: RunState, specs: Iterable[TrialSpec]) -> dict[TrialSpec, Pairing]:

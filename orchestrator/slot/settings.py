@@ -98,9 +98,8 @@ class Screening:
 
     most_lanes: int
     judged: list[str]  # see `Question`
-    rivalries: dict[
-        str, str
-    ]  # by config, but for baselines: an id that it shares with those that it may beat
+    # By config, but for baselines: an id that it shares with those that it may beat.
+    rivalries: dict[str, str]
 
 
 @dataclass(frozen=True)

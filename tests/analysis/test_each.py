@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from orchestrator.strategies.search.scores import Score, merits
 
 from benchmarks import simulated_sweeps
 from benchmarks.simulated_sweeps import planner_of
@@ -26,6 +25,7 @@ from orchestrator.plan.options import Options
 from orchestrator.report.figures import figures
 from orchestrator.results.summary import config_results
 from orchestrator.store.folder import Folder
+from orchestrator.strategies.scores import Score, merits
 from tests.kit import folder_with, raysweep, trial_of, write_sweep
 from tests.report.kit import finished
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from orchestrator.strategies.search.scores import scores
 
 from benchmarks.simulated_sweeps import planner_of
 from orchestrator import BadInput, Sweep, grid, load
@@ -26,6 +25,7 @@ from orchestrator.results.cases import CaseView, by_case, failed_processes
 from orchestrator.results.state import RunState
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
+from orchestrator.strategies.scores import Scorer, combined
 from orchestrator.subjects.command.result_file import Results
 from orchestrator.subjects.command.subject import Command
 from tests.kit import state_with, trial_of
@@ -224,8 +224,9 @@ def test_what_holds_for_a_process_holds_for_its_cases():
     assert built.trials["trial__process"].to_pylist() == [old.id, old.id, "server", "server"]
     assert [trial.id for trial in failed_processes(state)] == [new.id]
     view = CaseView(state)
-    found = scores(view.current(), {key: view.keys_of(key) for key in plan.configs})
-    assert [score.value for score in found.values()] == [pytest.approx(2), float("inf")]
+    scorer = Scorer(view.current())
+    found = [combined(list(scorer.of(view.keys_of(key)).values())) for key in plan.configs]
+    assert [score.value for score in found] == [pytest.approx(2), float("inf")]
 
 
 STEP = st.tuples(
