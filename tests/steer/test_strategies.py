@@ -7,45 +7,16 @@ import pytest
 
 from orchestrator import grid
 from orchestrator.analysis.conclude import conclude
-from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.outcome import exit_status
 from orchestrator.driver.job import compile_sweep
 from orchestrator.errors import BadInput
 from orchestrator.model.trial import TrialSpec
 from orchestrator.plan.options import Options
-from orchestrator.results.state import RunState
-from orchestrator.store import tables
-from orchestrator.store.folder import Folder
 from orchestrator.store.schema import RunManifest
 from orchestrator.strategies import STRATEGIES
 from orchestrator.strategies.strategy import Strategy
-from tests.kit import command_sweep, job_of, trial_of
-
-
-def sweep_of(path, configs, **question):
-    line = " ".join(["echo", *(f"{{{axis}}}" for axis in configs.axes())])
-    return command_sweep(path, line, configs, {"minimize": "ms"} | question, metrics={"ms": r"(\d+)"})
-
-
-def ended(job, ms):
-    """Run a job to its end. `ms` gives a config's time, or None if it fails."""
-    state = RunState(job.plan)
-    job.strategy.start(state)
-    planner = job.planner(state)
-    while True:
-        if not planner.has_first_trials:
-            planner.add(job.demands(job.strategy.grow(planner.batch, job.admit)))
-        if not (block := planner.next_block(lambda _: 1, lambda _: True)):
-            return state
-        for spec in block.specs:
-            time = ms(state.plan.configs[spec.key])
-            result = {"ms": time * (1 + spec.repeat / 997)} if time else {"status": "error"}
-            state.add(trial_of(state.plan, spec.key, spec.repeat, **result))
-        planner.release(block)
-
-
-def results_of(state):
-    return RunData(Folder("unused"), *tables.judge(state))
+from tests.kit import job_of
+from tests.steer.made_up import ended, results_of, sweep_of
 
 
 class FiveTimes(Strategy):
