@@ -18,10 +18,12 @@ README, MANUAL = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
 PAGES = [README, *MANUAL]
 # .ci/run, tests/cluster, test_package.py and the studies' tests run these. The last needs a GPU's results.
 ELSEWHERE = re.compile(
-    r"(\./run )?(ray |pytest|pip |micromamba |python -m tasks\.|raysweep show runs/(encoder|offload))"
+    r"(\./run )?(ray |pytest|pip |micromamba |python -m tasks\.|raysweep show runs/(encoder|offload|tune))"
 )
 # These need a GPU or many minutes, so they are only planned here. Their own tests run smaller grids.
-STUDY = re.compile(r"(\./run sweeps/|(\./run )?raysweep run (kv|kv_long|kv_serving|encoder|offload|cinn)\b)")
+STUDY = re.compile(
+    r"(\./run sweeps/|(\./run )?raysweep run (kv|kv_long|kv_serving|encoder|offload|cinn|\S+ --tune)\b)"
+)
 CAPACITY = "llama-capacity.yaml"
 ONE_REPEAT = re.compile(r"(llama|kv-cpu)\.yaml")  # each repeat takes up to a minute
 MORE_REPEATS = "attention.py --max-repeats"  # on a busy machine the tutorial's six may leave it unclear

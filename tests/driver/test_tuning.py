@@ -1,0 +1,92 @@
+"""Searches and boundaries on a real cluster with three logical GPUs."""
+
+import csv
+import os
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator import load
+from orchestrator.cli.main import main
+from tests.kit import eventually, just_killed, sweep_of, with_mark, write_sweep
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+# The best of each shape is a=2 * shape, but for the faster ones that are spoiled.
+SPOILED = """
+    @task()
+    def work(shape: int, a: int):
+        if a == 11:
+            raise ValueError("no such tile")
+        if a == 12:
+            os._exit(3)
+        measure.output(a == 13)
+        return {"ms": 1.0 if a > 10 else 10.0 + abs(a - 2 * shape)}
+    sweep = Sweep(work, grid(shape=[1, 3], a=range(14)), each=["shape"], baseline={"a": 0}, minimize="ms")
+"""
+
+
+def test_tuning_uses_every_gpu_and_hands_over_sound_winners(tmp_path, capsys):
+    out = str(tmp_path / "run")
+    assert main(["run", str(write_sweep(tmp_path, SPOILED)), "--tune", "600", "--out", out]) == 0
+    run = load(out)
+    spoiled = {(row["a"], row["status"]) for row in run.rows() if row["status"] != "ok"}
+    assert spoiled == {(11, "error"), (12, "crashed"), (13, "wrong")}
+    trials = run.trials.to_pylist()
+    assert {trial["gpu__ids"] for trial in trials} == {"0", "1", "2"}
+    assert all(t["trial__excluded"] for t in trials if t["trial__repeat"] < 0 and t["a"] <= 10)
+    assert all(row["output__checked"] and row["verdict"] == "faster" for row in run.winners())
+    capsys.readouterr()
+    main(["show", out, "--winners", "--format", "csv"])
+    table = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert sorted((row["shape"], row["a"]) for row in table) == [("1", "2"), ("3", "6")]
+    assert "Best so far" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_a_trial_does_not_outlast_the_time_for_tuning(tmp_path, capsys):
+    body = """
+        @task()
+        def work(n: int):
+            time.sleep(3000)
+        sweep = Sweep(work, grid(n=range(50)), minimize="ms")
+    """
+    file = str(write_sweep(tmp_path, body))
+    assert main(["run", file, "--tune", "3", "--timeout", "3000", "--out", str(tmp_path / "run")]) == 1
+    assert "a larger --tune goes on" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_range_in_yaml_gives_the_largest_value_of_a_command(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(
+        "command: test {batch} -le {limit}\ngrid: {batch: 1..64, limit: [9, 40]}\nlimits: {largest: batch}\n"
+    )
+    assert main(["run", str(tmp_path / "sweep.yaml"), "--repeats", "3", "--out", str(tmp_path / "run")]) == 0
+    run = load(tmp_path / "run")
+    assert sorted((row["limit"], row["batch"]) for row in run.winners()) == [(9, 9), (40, 40)]
+    assert len(run.rows()) <= 14
+
+
+def test_a_search_ranks_and_limits_by_derived_columns(tmp_path):
+    body = """
+        def priced(row):
+            return {"usd": row["s"] * (1 + abs(row["n"] - 9)), "size": row["n"]}
+        configs = grid(n=range(12))
+        sweep = Sweep(lambda n: {"s": 2.0}, configs, derive=priced, minimize="usd", require="size<7")
+    """
+    assert [row["n"] for row in sweep_of(tmp_path, body).run(tmp_path / "run", search=12).winners()] == [6]
+
+
+@pytest.mark.slow
+def test_tuning_goes_on_after_a_kill(tmp_path, cluster):
+    file, out = write_sweep(tmp_path, SPOILED), tmp_path / "run"
+    command = [sys.executable, file, "--tune", "600", "--out", out]
+    mark = str(tmp_path)
+    driver = subprocess.Popen(command, env=with_mark(mark) | cluster.env, stdout=subprocess.DEVNULL)
+    journal = out / "journal.jsonl"
+    eventually(lambda: journal.exists() and journal.read_text().count("\n") > 12)
+    with just_killed(driver, mark):
+        before = set(load(out).trials["trial__id"].to_pylist())
+    subprocess.run(command, env=os.environ | cluster.env, stdout=subprocess.DEVNULL, check=True)
+    run = load(out)
+    assert before < set(run.trials["trial__id"].to_pylist())
+    assert sorted((row["shape"], row["a"]) for row in run.winners()) == [(1, 2), (3, 6)]
