@@ -41,7 +41,7 @@ def test_tuning_uses_every_gpu_and_hands_over_sound_winners(tmp_path, capsys):
     main(["show", out, "--winners", "--format", "csv"])
     table = csv.DictReader(capsys.readouterr().out.splitlines())
     assert sorted((row["shape"], row["a"]) for row in table) == [("1", "2"), ("3", "6")]
-    assert "Best so far" in (tmp_path / "run" / "report.html").read_text()
+    assert "The best so far" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_a_trial_does_not_outlast_the_time_for_tuning(tmp_path, capsys):

@@ -74,11 +74,11 @@ def test_configs_that_hang_crash_or_are_wrong_harm_no_other(tmp_path, monkeypatc
     """
     began = time.monotonic()
     state, _ = screened(
-        tmp_path, "time.sleep(1000 * (n == 0))", helpers, "spoiled(n, x)", count=10, baseline={"n": 9}
+        tmp_path, "time.sleep(1000 * (n == 7))", helpers, "spoiled(n, x)", count=10, baseline={"n": 0}
     )
     statuses = [state.status(key)[0] for key in state.plan.configs]
-    assert statuses[:5] == ["timeout", "timeout", "crashed", "ok", "wrong"]
-    assert finalists(state) == [3, 5, 6]
+    assert statuses[:8] == ["ok", "timeout", "crashed", "ok", "wrong", "ok", "ok", "timeout"]
+    assert finalists(state) == [0, 3, 5]
     assert time.monotonic() - began < 120  # and not the hour of a lone trial's limit
 
 
