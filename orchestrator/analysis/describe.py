@@ -143,6 +143,9 @@ def without_ranking(run_data: RunData) -> Wording:
     done = [result for result in run_data.results if result.status is Status.OK]
     if not done:
         is_waiting = any(result.status is Status.PENDING for result in run_data.results)
+        if is_waiting and (tuning := run_data.plan.tuning):
+            longer = {"The search": ["The same command with a larger --tune goes on."]}
+            return Wording(f"No config has given a result within {tuning.seconds:g} s", longer)
         return Wording("No config has finished yet" if is_waiting else "No config gave a result")
     ranges = []
     for metric in run_data.leading_metrics[:MOST_RANGES]:

@@ -101,7 +101,7 @@ def show(given: argparse.Namespace) -> int:
     run_data.matching(where)  # a mistake in it is bad input, unlike one that was stored with the run
     conclusion = conclude(run_data, goals[0] if len(goals) == 1 else None, where)
     if given.format:
-        state = running.state(driver, not run_data.plan.is_ab)
+        state = running.state(driver, run_data.plan)
         warning = f"These results are provisional. {state}" if is_provisional else None
         write_for_a_program(
             formats.render(run_data, given.format, goals, where, conclusion, warning, given.winners)

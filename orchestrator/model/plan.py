@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -199,6 +199,13 @@ class Plan:
     @property
     def is_search(self) -> bool:
         return bool(self.draw and self.draw.points)
+
+    def with_only(self, keys: Iterable[str]) -> "Plan":
+        """Return the plan with only these configs and their baselines, in its own order."""
+        kept = {one for key in keys for one in (key, self.pairs.get(key, key))}
+        configs = {key: config for key, config in self.configs.items() if key in kept}
+        baselines = {key: self.baselines[key] for key in configs if key in self.baselines}
+        return replace(self, configs=configs, baselines=baselines)
 
     def is_screened(self, key: str) -> bool:
         """Return whether a config gets repeats only if its screenings earn it those."""

@@ -78,11 +78,8 @@ class LargestStrategy(GridStrategy):
 
     def _with(self, plan: Plan, keys: Sequence[str]) -> Plan:
         """Return the plan with only these configs and their baselines, in the grid's order."""
-        whole = self._whole
-        kept = {one for key in keys for one in (key, whole.pairs.get(key, key))}
-        configs = {key: config for key, config in whole.configs.items() if key in kept}
-        baselines = {key: whole.baselines[key] for key in configs if key in whole.baselines}
-        return replace(plan, configs=configs, baselines=baselines)
+        part = self._whole.with_only(keys)
+        return replace(plan, configs=part.configs, baselines=part.baselines)
 
     def _passes(self, key: str) -> bool | None:
         """Return whether a config runs and meets `require`, by its repeats if it has any, or None."""

@@ -4,6 +4,7 @@ from rich.console import Console
 
 from orchestrator.analysis import effects
 from orchestrator.analysis.run_data import RunData
+from orchestrator.model.plan import Plan
 from orchestrator.model.status import Status
 from orchestrator.store.running import SILENT_S, DriverStatus, RunningTrial, Snapshot
 from orchestrator.terminal.progress import duration, tally
@@ -17,9 +18,11 @@ def is_provisional(run_data: RunData, driver: DriverStatus) -> bool:
     return driver.is_running or driver.was_killed or has_pending
 
 
-def state(driver: DriverStatus, can_resume: bool = True) -> str:
+def state(driver: DriverStatus, plan: Plan | None = None) -> str:
     """Return whether an unfinished sweep is running, and how far it is."""
-    snapshot, resumes = driver.snapshot, f" {RESUMES}" * can_resume
+    snapshot, resumes = driver.snapshot, "" if plan and plan.is_ab else f" {RESUMES}"
+    if plan and plan.tuning:
+        resumes += " If its time is up, give a larger --tune."
     if not snapshot:
         return "Running." if driver.is_running else f"Not running, and not finished.{resumes}"
     if driver.was_killed:
@@ -51,8 +54,8 @@ def verdicts(run_data: RunData) -> str:
 
 def show(out: Console, driver: DriverStatus, run_data: RunData | None) -> None:
     """Print how far the sweep is, what runs where, and the verdicts so far."""
-    can_resume = not (run_data and run_data.plan.is_ab)
-    say_wrapped(out, state(driver, can_resume), "bold" if driver.is_running else "bold yellow")
+    plan = run_data.plan if run_data else None
+    say_wrapped(out, state(driver, plan), "bold" if driver.is_running else "bold yellow")
     if driver.is_running and (snapshot := driver.snapshot):
         for trial in sorted(snapshot.trials, key=lambda trial: trial.place):
             say_wrapped(out, trial_line(trial, snapshot), indent=2)

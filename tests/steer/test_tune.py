@@ -57,6 +57,11 @@ def test_it_says_when_confirming_did_not_fit_and_goes_on_with_more_time(tmp_path
     assert len({(one.key, one.repeat) for one in state.history.trials.values()}) == len(state.history.trials)
 
 
+def test_configs_that_never_began_are_no_rows(tmp_path):
+    state, *_ = tuned(tmp_path, 60, most_trials=2)
+    assert len(state.plan.configs) == len(state.plan.draw.points) == 2
+
+
 def test_the_same_seconds_run_nothing_more(tmp_path):
     first, winners, _, _ = tuned(tmp_path, 40)
     count = len(first.history.trials)

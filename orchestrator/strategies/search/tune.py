@@ -142,6 +142,15 @@ class TuneStrategy(SearchStrategy):
             one for one in first if not is_late or one in running or one.key in state.plan.baselines_in_use
         ]
 
+    def concluded(self) -> Plan:
+        """Configs that were chosen too late to begin are left out, or the run would look unfinished."""
+        state, plan = self.state, super().concluded()
+        begun = [key for key in self._drawn if state.ended(key) or state.halted(key)]
+        if not begun or not plan.draw:
+            return plan
+        draw = replace(plan.draw, points={key: plan.draw.points[key] for key in begun})
+        return replace(plan.with_only(begun), draw=draw)
+
     def finalists(self) -> int:
         assert self.state.plan.tuning
         if not self._finalists:
