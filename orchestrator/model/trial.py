@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator.model.columns import LANES
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import OutputCheck, Outputs
@@ -15,7 +14,7 @@ from orchestrator.model.roofline import Peaks, Work, rates
 from orchestrator.model.status import Status
 
 # A screening is a trial that only helps to choose configs. Its repeat is negative: -1, then -2, and so on.
-FIRST_SCREENING, LONE_SCREENING = -1, -9  # the latter never runs beside others
+FIRST_SCREENING = -1
 SCREENED = "a screening, which only chose among the configs"  # why a good one is in no estimate
 
 
@@ -38,7 +37,7 @@ class TrialSpec:
 
 @dataclass(frozen=True)
 class Block:
-    """Trials that run on one slot: one after another, or screenings side by side. It is one Tune trial."""
+    """Trials that run one after another on one slot. It is one Tune trial."""
 
     id: str
     resources: Resources
@@ -81,8 +80,8 @@ class Trial:
 
     @property
     def slot_s(self) -> float:
-        """Its share of a slot's time."""
-        return float(self.columns.get("trial__wall_s") or 0) / int(self.columns.get(LANES, 1))
+        """How long it took its slot."""
+        return float(self.columns.get("trial__wall_s") or 0)
 
     def value(self, column: str) -> Any:
         """Return a metric or one of the engine's columns, or None if the trial has neither."""

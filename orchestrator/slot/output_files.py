@@ -11,7 +11,6 @@ from typing import Any
 
 import cloudpickle
 
-from orchestrator.measure.outputs import BEGIN
 from orchestrator.model.needs import Environment
 from orchestrator.model.output import Output, Outputs
 from orchestrator.model.secrets import Secrets
@@ -67,10 +66,7 @@ class TrialOutputs:
     nodes: dict[str, int] = field(default_factory=dict)
     deleters: list[Callable[[], None]] = field(default_factory=list)
 
-    def answer(self, topic: str, value: Any) -> Any:
-        return self._begin(value) if topic == BEGIN else self._end(value)
-
-    def _begin(self, name: str) -> dict[str, Any]:
+    def begin(self, name: str) -> dict[str, Any]:
         """Tell the trial where to save an output."""
         name = self.secrets.mask(name)
         place: dict[str, Any] = {"is_repeated": name in self.summaries}
@@ -80,7 +76,7 @@ class TrialOutputs:
         self.files[name] = Saved(tempfile.mkdtemp(dir=self.folder) + "/output")
         return place | {"stem": self.files[name].stem, "libraries": self.scratch.libraries}
 
-    def _end(self, message: dict[str, Any]) -> None:
+    def end(self, message: dict[str, Any]) -> None:
         """Take the summary of an output that is complete."""
         message = self.secrets.mask(message)
         self.summaries[message["name"]] = Output(**message["summary"])
