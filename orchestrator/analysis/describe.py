@@ -57,7 +57,7 @@ def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
         return without_ranking(run_data)
     say = Phrases(conclusion, run_data.space)
     if run_data.plan.question.largest and is_sweeps_own(say):
-        return largest(say)
+        return largest(say, bool(run_data.server_urls))
     parts = {
         "What won": list(winner(say)),
         "What it costs": list(costs(say)),
@@ -77,10 +77,10 @@ def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
     return Wording(headline(say), without_empty(parts), without_empty(lists))
 
 
-def largest(say: Phrases) -> Wording:
+def largest(say: Phrases, shares_a_server: bool) -> Wording:
     standings, axis = say.conclusion.workloads, say.space.plan.question.largest
     what = f"The largest {axis} that runs{say.with_constraint}"
-    parts = {"What it costs": list(costs(say)), "How sure": list(certainty(say))}
+    parts = {"What it costs": list(costs(say)), "How sure": list(certainty(say, shares_a_server))}
     if len(standings) == 1:
         return Wording(f"{what}: {boundary(say, standings[0])}", without_empty(parts))
     found = sorted(one.config[str(axis)] for one in say.conclusion.winners)

@@ -112,7 +112,7 @@ def test_a_load_ranks_by_what_its_rate_asks_for(rates, metric):
 
 
 def test_searches_beside_fixed_rates_must_name_their_metric():
-    with pytest.raises(BadInput, match="only the loads with rate=search"):
+    with pytest.raises(BadInput, match="only the loads that search"):
         from_python(Sweep(Load(rate="{rate}"), grid(slots=1, rate=["search", 2]), server=Server(SERVE)))
 
 
