@@ -35,6 +35,8 @@ class Sweep(SweepDefinition):
         units: Each metric's unit, such as {"latency": "ms"}.
         quick: The small grid that `--quick` runs.
         quick_require: Takes the place of `require` under `--quick`, whose hardware may be much slower.
+        quick_minimize: Takes the place of `minimize` or `maximize` under `--quick`.
+        quick_maximize: The same, if more is better.
         needs_gpu: Refuse to run the full grid where there is no GPU.
         show: The metrics for the terminal's table.
         plots: Plots for the report, from `orchestrator.plot`. They come before the automatic ones.

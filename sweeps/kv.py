@@ -13,14 +13,14 @@ full = methods * grid(
     output_len=[64],
     compression_factor=[5],
 )
-# On a CPU, compression pays only once the cache is large enough for copying it to take time.
+# Each method makes the cache a quarter of its size: one pays with its answers, and the other with speed.
 quick = grid(
     model=["HuggingFaceTB/SmolLM2-135M-Instruct"],
-    method=["none", "streaming_llm"],
-    batch_size=[3],
-    input_len=[384],
-    output_len=[20],
-    compression_factor=[8],
+    method=["none", "streaming_llm", "fp8"],
+    batch_size=[8],
+    input_len=[160],
+    output_len=[10],
+    compression_factor=[5],
     quality_prompts=[1],
 )
 
@@ -31,19 +31,22 @@ sweep = Sweep(
     needs_gpu=True,
     baseline={"method": "none"},
     maximize="overall_throughput",
+    quick_minimize="time_per_token_ms",  # on a CPU, a prefill that all methods share hides the rest
     require="model_weights==random or quality_kept>=0.9",
-    show=["time_to_first_token_ms", "time_per_token_ms", "memory_peak_gb", "kl_divergence"],
+    show=["time_to_first_token_ms", "time_per_token_ms", "memory_peak_gb", "cache_mib", "kl_divergence"],
     costs={
         "quality_kept": "higher",
         "kl_divergence": "lower",
         "passkey_accuracy": "higher",
         "memory_peak_gb": "lower",
+        "cache_mib": "lower",
         "time_to_first_token_ms": "lower",
     },
     units={
         **dict.fromkeys(["overall_throughput", "prefill_throughput", "decode_throughput"], "tokens/s"),
         **dict.fromkeys(["time_to_first_token_ms", "time_per_token_ms"], "ms"),
         "memory_peak_gb": "GiB",
+        "cache_mib": "MiB",
         "kl_divergence": "nats",
     },
     plots=[

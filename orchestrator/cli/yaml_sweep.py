@@ -70,7 +70,7 @@ def build(written: Mapping[str, YamlNode], path: Path) -> SweepDefinition:
     changes: dict[str, Any] = {goal: keys[goal].text(goal) for goal in GOALS if goal in keys}
     base, server_folder = of_client(keys, path.parent), None
     if changes:
-        changes = dict.fromkeys(GOALS) | changes
+        changes = dict.fromkeys([*GOALS, *(f"quick_{goal}" for goal in GOALS)]) | changes
     if "server" in keys:
         changes["server"] = of_server(keys)
     elif base.server and base.origin.python_file:

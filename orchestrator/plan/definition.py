@@ -48,6 +48,8 @@ class SweepDefinition:
     units: Mapping[str, str] = field(default_factory=dict)
     quick: Grid | None = None
     quick_require: str | None = None
+    quick_minimize: str | None = None
+    quick_maximize: str | None = None
     needs_gpu: bool = False
     show: Sequence[str] = ()
     plots: Sequence[Plot] = ()
@@ -61,6 +63,11 @@ class SweepDefinition:
         while frame.f_back and frame.f_globals.get("__name__") in ("dataclasses", "copy"):  # replace()
             frame = frame.f_back
         self.origin = Origin(file_of(frame.f_globals))
+
+    def goals(self, is_quick: bool) -> tuple[str | None, str | None]:
+        """Return the metric to minimize and the one to maximize."""
+        quick = (self.quick_minimize, self.quick_maximize)
+        return quick if is_quick and any(quick) else (self.minimize, self.maximize)
 
     def chosen_grid(self, is_quick: bool) -> Grid:
         if is_quick and self.quick is None:

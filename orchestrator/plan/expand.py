@@ -250,9 +250,10 @@ def too_large(size: int) -> BadInput:
 
 def question(sweep: SweepDefinition, options: Options, axes: Axes) -> Question:
     """Return what the sweep and its options ask. The subject may add to it."""
-    if sweep.minimize and sweep.maximize:
+    minimize, maximize = sweep.goals(options.quick)
+    if minimize and maximize:
         raise BadInput("give a sweep either minimize= or maximize=, not both")
-    metric = sweep.minimize or sweep.maximize
+    metric = minimize or maximize
     if metric and not isinstance(metric, str):
         raise BadInput(f"minimize= and maximize= take the name of one metric, not {metric!r}")
     each = sweep.each if options.each is None else [name.strip() for name in options.each if name.strip()]
@@ -263,7 +264,7 @@ def question(sweep: SweepDefinition, options: Options, axes: Axes) -> Question:
     if options.where:
         constraint.parse(options.where)
     return Question(
-        objective=Objective(column(metric, axes), maximize=bool(sweep.maximize)) if metric else None,
+        objective=Objective(column(metric, axes), maximize=bool(maximize)) if metric else None,
         each=each,
         require=requirement(sweep, options),
         where=options.where,

@@ -22,11 +22,12 @@ def subject_of(sweep: SweepDefinition, options: Options) -> Subject:
         home = origin.server_folder or folder
         server = None if sweep.server is None else server_subject(sweep.server, grid, home, options)
     subject: Subject
+    minimize, maximize = sweep.goals(options.quick)
     with blamed(origin.places.get("task")):
         if isinstance(task, Command):
-            subject = CommandSubject(task, grid, folder, sweep.minimize or sweep.maximize)
+            subject = CommandSubject(task, grid, folder, minimize or maximize)
         elif isinstance(task, Variants):
-            subject = VariantsSubject(task, grid, folder, sweep.minimize or sweep.maximize)
+            subject = VariantsSubject(task, grid, folder, minimize or maximize)
         elif not isinstance(task, Load):
             subject = FunctionSubject(task, grid, origin.python_file, folder)
         elif server:

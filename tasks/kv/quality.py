@@ -68,11 +68,13 @@ def divergence(reference: Tensor, logits: Tensor) -> Tensor:
 
 def _fidelity(engine: Engine, maker: PromptMaker, compressor: Compressor | None, config: Config) -> dict:
     """Both models read the continuation that the uncompressed one writes, so errors do not compound."""
+    if compressor is None:
+        return {"kl_divergence": 0.0, "top1_agreement": 1.0}  # by definition
     prompts = maker.assemble(maker.rows(config.quality_prompts))
     divergences, agreements = [], []
     for rows in batches(prompts, compressor):
         tokens, reference = continuation(engine, prompts[rows], None, config.output_len - 1)
-        logits = continuation(engine, prompts[rows], compressor, tokens)[1] if compressor else reference
+        logits = continuation(engine, prompts[rows], compressor, tokens)[1]
         divergences += [divergence(*pair) for pair in zip(reference, logits, strict=True)]
         agreements.append(reference.argmax(-1) == logits.argmax(-1))
     return {

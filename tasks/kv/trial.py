@@ -64,6 +64,7 @@ def run(config: Config) -> dict[str, Any]:
         "original_cache_bytes": median.original.bytes,
         "compressed_cache_bytes": median.compressed.bytes,
         "final_cache_bytes": median.final.bytes,
+        "cache_mib": median.final.bytes / 2**20,
         "memory_peak_gb": peak,
         **quality,
         "model_weights": "random" if source.random else "pretrained",
