@@ -14,7 +14,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from orchestrator import measure
-from tasks.kv.serving.scheduler import Request
+from tasks.kv.serving.request import Request
 from tasks.kv.serving.server import Parts, build
 from tasks.kv.serving.settings import parse
 

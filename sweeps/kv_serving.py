@@ -16,17 +16,18 @@ GOOD_ENOUGH = "(model_weights==random or quality_kept>=0.9)"
 server = Server(
     f"{shlex.quote(sys.executable)} -m tasks.kv.serving --port {{trial__port}} --model {{model}}"
     " --method {method} --compression-factor {compression_factor} --compression-mode {compression_mode}"
-    " --input-len {input_len} --output-len {output_len} --quality-prompts {quality_prompts} {flags...}"
+    " --input-len {input_len} --output-len {output_len} --num-images {num_images}"
+    " --quality-prompts {quality_prompts} {flags...}"
 )
 load = Load(
-    api="completions",
     rate="search",
     input_tokens="{input_len}",
     output_tokens="{output_len}",
+    images="{num_images}",
     requests="{requests}",
     server_metrics="/stats",
 )
-plain = grid(compression_factor=[5], compression_mode=["sync"], flags=[""])
+plain = grid(compression_factor=[5], compression_mode=["sync"], num_images=[0], flags=[""])
 # Long prompts fill the cache first. With short answers it is prefill that limits every method alike.
 workloads = grid(input_len=[3584], output_len=[256, 32])
 full = (

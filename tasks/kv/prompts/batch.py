@@ -1,5 +1,7 @@
 """A batch of prompts that all have the same layout of text and image tokens."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,6 +12,15 @@ class Span(NamedTuple):
     start: int
     stop: int
     image: bool
+
+
+def spans_of(is_image: Iterable[bool]) -> tuple[Span, ...]:
+    """Return a prompt's runs of text and of images, from what each of its tokens is."""
+    spans: list[Span] = []
+    for image, run in itertools.groupby(is_image):
+        start = spans[-1].stop if spans else 0
+        spans.append(Span(start, start + len(list(run)), image))
+    return tuple(spans)
 
 
 @dataclass(frozen=True)

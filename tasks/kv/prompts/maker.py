@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from tasks.kv.models.source import Source
 from tasks.kv.prompts import synthetic
-from tasks.kv.prompts.batch import Prompts, Span
+from tasks.kv.prompts.batch import Prompts, spans_of
 from tasks.kv.prompts.files import Passage, read_passages
-
-_IMAGE = -1  # stands for an image token until the batch is built
+from tasks.kv.prompts.images import IMAGE, image_ids, pixels_of, read_picture
 
 
 class Row(NamedTuple):
@@ -30,7 +29,7 @@ class PromptMaker:
         if file and source.tokenizer is None:
             raise ValueError(f"{source.name} has no tokenizer, so it cannot read {file}")
         self.opening = self._opening()
-        fixed = sum(token != _IMAGE for token in self.opening)
+        fixed = sum(token != IMAGE for token in self.opening)
         self.room = input_len - fixed  # tokens left for the text itself
         if self.room < 1:
             raise ValueError(f"input_len {input_len} leaves no room after {fixed} start and marker tokens")
@@ -57,29 +56,21 @@ class PromptMaker:
 
     def assemble(self, rows: list[Row]) -> Prompts:
         ids = np.array([self.opening + row.ids for row in rows])
-        spans: list[Span] = []
-        for image, run in itertools.groupby((ids[0] == _IMAGE).tolist()):
-            start = spans[-1].stop if spans else 0
-            spans.append(Span(start, start + len(list(run)), image))
-        pixels = None
+        spans, pixels = spans_of((ids[0] == IMAGE).tolist()), None
         if self.num_images:
-            ids[ids == _IMAGE] = self.source.config.image_token_id
+            ids[ids == IMAGE] = self.source.config.image_token_id
             pixels = self._pixels(rows).to(self.device)
-        return Prompts(torch.from_numpy(ids).to(self.device), tuple(spans), pixels)
+        return Prompts(torch.from_numpy(ids).to(self.device), spans, pixels)
 
     def _opening(self) -> list[int]:
-        """The start token and the images, marked as the model's own processor marks them."""
+        """The start token and the images."""
         tokenizer = self.source.tokenizer
         start = tokenizer.encode("") if tokenizer else [self.source.text_config.bos_token_id or 0]
         if not self.num_images:
             return start
         if not start and tokenizer.bos_token_id is not None:
             start = [tokenizer.bos_token_id]
-        image = [_IMAGE] * self.source.tokens_per_image
-        if tokenizer and self.source.config.model_type == "idefics3":
-            border = self.encode("<fake_token_around_image>")
-            image = border + self.encode("<global-img>") + image + border
-        return start + image * self.num_images
+        return start + image_ids(self.source) * self.num_images
 
     def _cut(self, passages: list[Passage]) -> Iterator[Row]:
         """Cut a single passage into consecutive rows. With several, start each row at a new passage."""
@@ -102,19 +93,11 @@ class PromptMaker:
             pictures += [_open(path) for path in row.images[: self.num_images]] or [
                 synthetic.picture(number * self.num_images + i, size) for i in range(self.num_images)
             ]
-        if processor := self.source.image_processor:
-            pixels = processor(pictures, return_tensors="pt")["pixel_values"]
-        elif not self.source.random:
-            raise ValueError(f"{self.source.name} has no preprocessor_config.json, so it cannot read images")
-        else:
-            array = np.stack([np.asarray(picture.resize((size, size))) for picture in pictures])
-            pixels = torch.from_numpy(array).permute(0, 3, 1, 2) / 127.5 - 1
-        return pixels.reshape(len(rows), self.num_images, 3, size, size)
+        return pixels_of(self.source, pictures).unflatten(0, (len(rows), self.num_images))
 
 
 def _open(path: Path) -> Image.Image:
     try:
-        with Image.open(path) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
+        return read_picture(path)
     except OSError as error:
         raise ValueError(f"cannot read the image {path}: {error}") from error

@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from tasks.kv.config import Config
 from tasks.kv.engines.tuned import TunedEngine
 from tasks.kv.methods.compressor import Compressor, build_compressor, check_supported
 from tasks.kv.methods.table import Trait
 from tasks.kv.models.source import Source
-from tasks.kv.prompts.batch import Prompts, Span
+from tasks.kv.prompts.batch import Prompts, spans_of
+from tasks.kv.prompts.images import IMAGE
 from tasks.kv.serving.batch import Prefilled
 from tasks.kv.serving.transfer import upload
 
@@ -28,9 +30,9 @@ class PromptReader:
         self.engine = TunedEngine(source, dtype, device)
         self.engine.check(self.compressor)
 
-    def __call__(self, ids: list[int]) -> Prefilled:
+    def __call__(self, ids: list[int], pixels: Tensor | None = None) -> Prefilled:
         """Queue the prefill of a prompt. Its uncompressed cache exists for one layer at a time."""
-        engine, prompts = self.engine, self._prompts(ids)
+        engine, prompts = self.engine, self._prompts(ids, pixels)
         engine.begin(prompts, 0, self._compressor_for(prompts))
         logits = engine.prefill()
         engine.exposed.discard()
@@ -38,12 +40,23 @@ class PromptReader:
         position = engine.job.next_position
         return Prefilled(engine.store.moved(), logits, position)
 
-    def _prompts(self, ids: list[int]) -> Prompts:
-        return Prompts(upload(torch.tensor([ids]), self._device), (Span(0, len(ids), image=False),))
+    def _prompts(self, ids: list[int], pixels: Tensor | None = None) -> Prompts:
+        tokens = torch.tensor([ids])
+        spans = spans_of((tokens[0] == IMAGE).tolist())
+        if pixels is not None:
+            tokens[tokens == IMAGE] = self._source.config.image_token_id
+            pixels = upload(pixels[None], self._device)
+        return Prompts(upload(tokens, self._device), spans, pixels)
 
     def _compressor_for(self, prompts: Prompts) -> Compressor | None:
         if self.compressor and prompts.tokens < SHORTEST_PRESSED:
             return replace(self.compressor, press=None, traits=Trait.NONE)
+        if self.compressor and prompts.pixels is not None:
+            check_supported(
+                self.compressor, replace(self._config, num_images=1), self._source, self._device.type
+            )
+            if self.compressor.name == "mlp" and not self._config.num_images:
+                raise ValueError("mlp has networks for images only if the server has --num-images")
         if self._config.kv_budget:  # the share to keep then depends on the prompt
             return build_compressor(self._config, self._source, prompts, self._dtype)
         return self.compressor

@@ -4,32 +4,16 @@ import queue
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
 from tasks.kv.serving.batch import Batch, Prefilled
+from tasks.kv.serving.reader import PromptReader
+from tasks.kv.serving.request import Refused, Request
 from tasks.kv.serving.tally import Tally
 from tasks.kv.serving.transfer import download
-
-
-class Refused(Exception):
-    """A request cannot be served. The others go on."""
-
-
-@dataclass(eq=False)
-class Request:
-    prompt: list[int]
-    max_tokens: int
-    is_cancelled: bool = False  # any thread may set it
-    tokens_made: int = 0  # or queued on the device
-
-    @property
-    def steps(self) -> int:
-        return self.max_tokens - 1  # prefill makes the first token
-
 
 # It gets some requests, and for each its next token or the reason that it will have none.
 Deliver = Callable[[Sequence[Request], Sequence[int | Refused]], None]
@@ -47,7 +31,7 @@ class Scheduler:
     and waits there, with its first token, until the pool has room for all of its answer.
     """
 
-    def __init__(self, read: Callable[[list[int]], Prefilled], batch: Batch[Request]) -> None:
+    def __init__(self, read: PromptReader, batch: Batch[Request]) -> None:
         self.batch, self.tally = batch, Tally()
         self._read = read
         self._waiting: queue.SimpleQueue[Request] = queue.SimpleQueue()
@@ -97,7 +81,7 @@ class Scheduler:
         if request.is_cancelled:
             return
         try:
-            prefilled = self._read(request.prompt)
+            prefilled = self._read(request.prompt, request.pixels)
         except torch.OutOfMemoryError:
             raise  # as a refused request, it would pass for a lack of capacity
         except Exception as error:

@@ -15,9 +15,9 @@ from tasks.kv.serving.api import Api
 from tasks.kv.serving.batch import Batch
 from tasks.kv.serving.pool import Pool
 from tasks.kv.serving.reader import PromptReader
-from tasks.kv.serving.scheduler import Request, Scheduler
+from tasks.kv.serving.request import Request
+from tasks.kv.serving.scheduler import Scheduler
 from tasks.kv.serving.settings import Settings
-from tasks.kv.serving.text import Codec
 
 
 class Parts(NamedTuple):
@@ -31,7 +31,7 @@ class Parts(NamedTuple):
 def serve(settings: Settings) -> NoReturn:
     """Answer requests until the process is ended. A fault of the device ends it too."""
     parts = build(settings)
-    api = Api(parts.scheduler, Codec(parts.source), settings.config.model, parts.most_tokens, parts.facts)
+    api = Api(parts.scheduler, parts.source, parts.most_tokens, parts.facts)
     api.start(settings.port)
     pool_gib = parts.facts["pool_gib"]
     print(f"listening on http://127.0.0.1:{settings.port}, with {pool_gib:.1f} GiB of cache", flush=True)
@@ -44,12 +44,15 @@ def build(settings: Settings) -> Parts:
     # cuDNN's attention makes a plan for each new prompt length, which takes longer than the prefill.
     torch.backends.cuda.enable_cudnn_sdp(False)
     dtype, source = torch_dtype(config.dtype, device), locate(config.model)
-    source.check_length(config.input_len, 0, config.output_len)
+    source.check_length(config.input_len, config.num_images, config.output_len)
     most_tokens = settings.max_tokens or source.max_tokens
     if most_tokens > source.max_tokens:
         raise ValueError(f"{source.name} attends to at most {source.max_tokens} tokens, not {most_tokens}")
     reader = PromptReader(config, source, dtype, device)
-    compressor, maker = reader.compressor, PromptMaker(source, config.input_len, 0, None, device)
+    compressor, maker = (
+        reader.compressor,
+        PromptMaker(source, config.input_len, config.num_images, None, device),
+    )
     quality = measure_quality(reader.engine, maker, compressor, config, question_in_prompt=True)
 
     cache_dtype = fp8.DTYPE if compressor and compressor.fp8 else dtype

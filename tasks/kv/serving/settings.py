@@ -38,7 +38,7 @@ def parse(argv: Sequence[str] | None = None) -> Settings:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m tasks.kv.serving",
-        description="Serve OpenAI's completions protocol on 127.0.0.1, with a compressed KV cache.",
+        description="Serve OpenAI's chat and completions protocols on 127.0.0.1, with a compressed KV cache.",
     )
     add = parser.add_argument
     add("--port", type=int, required=True)
@@ -59,4 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quality-prompts", type=int, help="0, the default, skips it")
     add("--input-len", type=int)
     add("--output-len", type=int)
+    add(
+        "--num-images", type=int, help="in each of those prompts; with any, mlp loads its networks for images"
+    )
     return parser

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tokenizers.decoders import DecodeStream
 
 from tasks.kv.models.source import Source
+from tasks.kv.prompts.images import IMAGE
 
 
 class Codec:
@@ -18,14 +19,15 @@ class Codec:
         ends = ends if isinstance(ends, list) else [ends]
         self.end_tokens = {*ends, self._tokenizer.eos_token_id} if self._tokenizer else set()
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, with_start: bool = True) -> list[int]:
         if self._tokenizer:
-            return self._tokenizer.encode(text, verbose=False)
+            return self._tokenizer.encode(text, add_special_tokens=with_start, verbose=False)
         return [zlib.crc32(word.encode()) % self.vocabulary for word in text.split()]
 
     def decoder(self, prompt: list[int]) -> Callable[[int], str]:
         """Return a function from each token of one answer to the text that it adds."""
         if not self._tokenizer:
             return lambda token: f" {token}"
-        stream = DecodeStream(ids=prompt[-4:], skip_special_tokens=False)  # a space may depend on these
+        last = [token for token in prompt[-4:] if token != IMAGE]  # a space may depend on these
+        stream = DecodeStream(ids=last, skip_special_tokens=False)
         return lambda token: stream.step(self._tokenizer.backend_tokenizer, token) or ""

@@ -10,7 +10,7 @@ from tasks.kv.generation import continuation
 from tasks.kv.methods.compressor import build_compressor
 from tasks.kv.prompts.batch import Prompts, Span
 from tasks.kv.serving.batch import padded_size
-from tasks.kv.serving.scheduler import Refused, Request
+from tasks.kv.serving.request import Refused, Request
 from tasks.kv.serving.server import build
 from tasks.kv.serving.settings import Settings
 
