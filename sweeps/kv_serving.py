@@ -3,6 +3,7 @@
 import shlex
 import sys
 from importlib.util import find_spec
+from typing import Any
 
 from orchestrator import BadInput, Load, Server, Sweep, grid
 from orchestrator.model.installation import install_command
@@ -25,7 +26,7 @@ load = Load(
     output_tokens="{output_len}",
     images="{num_images}",
     requests="{requests}",
-    server_metrics="/stats",
+    server_metrics=["/stats", "/metrics"],
 )
 plain = grid(compression_factor=[5], compression_mode=["sync"], num_images=[0], flags=[""])
 # Long prompts fill the cache first. With short answers it is prefill that limits every method alike.
@@ -43,16 +44,22 @@ quick = (
     * grid(requests=[20], quality_prompts=[1])
 )
 
+
+def is_distinct(config: dict[str, Any]) -> bool:
+    """Without a press, `lazy` would only run `sync` again."""
+    return config["compression_mode"] != "lazy" or config["method"] not in ("none", "fp8")
+
+
 sweep = Sweep(
     load,
-    full,
+    full.where(is_distinct),
     server=server,
-    quick=quick,
+    quick=quick.where(is_distinct),
     needs_gpu=True,
     baseline={"method": "none", "compression_mode": "sync"},
     require=f"ttft_p95_ms<2000 and tpot_p95_ms<50 and {GOOD_ENOUGH}",
     quick_require=f"ttft_p95_ms<3000 and tpot_p95_ms<3000 and {GOOD_ENOUGH}",
-    show=["ttft_p95_ms", "tpot_p95_ms", "cache_mib_per_request", "most_running"],
+    show=["ttft_p95_ms", "tpot_p95_ms", "cache_mib_per_request", "most_running", "pressed_share_mean"],
     costs={"quality_kept": "higher", "kl_divergence": "lower"},
     units={"cache_mib_per_request": "MiB", "pool_gib": "GiB", "kl_divergence": "nats"},
     summary=retrieval_summary,

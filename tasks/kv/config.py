@@ -59,6 +59,8 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
     factor, budget = (
         _budget(config, whole=press in ("mlp", "mean_pool")) if spec.takes_budget else (None, None)
     )
+    # A pool has one format, so only a press can be left out.
+    is_modeless = spec.name == "none" or (config.compression_mode == "lazy" and not spec.press)
     model = stored_name(config.model, SHAPES, follow_links=False)
     refuse_mistyped_shape(model, SHAPES)
     if shape := SHAPES.get(model):
@@ -70,7 +72,7 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
         method=repr(replace(spec, name=anchored(spec.name))),
         compression_factor=1.0 if spec.name == "none" else factor,
         kv_budget=budget,
-        compression_mode="sync" if spec.name == "none" else config.compression_mode,
+        compression_mode="sync" if is_modeless else config.compression_mode,
         checkpoint=absolute(config.checkpoint) if config.checkpoint and press == "mlp" else None,
         engine=anchored(config.engine),
         dtype=long_name(config.dtype),

@@ -87,6 +87,7 @@ class Api:
         app = web.Application(client_max_size=_LARGEST_BODY)
         app.router.add_get("/health", self._health)
         app.router.add_get("/stats", self._stats)
+        app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/v1/models", self._models)
         app.router.add_post("/v1/completions", partial(self._complete, Completion))
         app.router.add_post("/v1/chat/completions", partial(self._complete, Conversation))
@@ -115,6 +116,16 @@ class Api:
         """Answer with the facts, and with the tally since the last time that it was asked for."""
         tally, self._scheduler.tally = self._scheduler.tally, Tally()
         return web.json_response({**self._facts, **tally.metrics()})
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        """Answer in Prometheus's text, from which a client gets the share of any stretch of time."""
+        name, scheduler = "pressed_share", self._scheduler
+        lines = [
+            f"# TYPE {name} summary",
+            f"{name}_sum {scheduler.pressed}",
+            f"{name}_count {scheduler.admitted}",
+        ]
+        return web.Response(text="\n".join([*lines, ""]))
 
     async def _models(self, _: web.Request) -> web.Response:
         model = {"id": self._model, "object": "model", "max_model_len": self._most_tokens}

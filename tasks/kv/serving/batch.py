@@ -25,6 +25,7 @@ class Prefilled(NamedTuple):
     store: Store
     logits: Tensor  # (1, vocabulary)
     next_position: int
+    is_pressed: bool = False
 
     def page_counts(self, steps: int) -> list[int]:
         """Return the pages that each layer needs for the prompt and `steps` more tokens."""
@@ -67,6 +68,10 @@ class Batch(Generic[Member]):
     def tokens(self) -> Tensor:
         """Each member's newest token, which the next step reads."""
         return self._tokens[: len(self.members)]
+
+    def unpressed_pages(self, tokens: int) -> int:
+        """Return the pages that a sequence needs if it keeps all its tokens."""
+        return len(self._decoder.layers) * pages_for(tokens)
 
     def has_room(self, prefilled: Prefilled, steps: int) -> bool:
         has_row = len(self.members) < self.most_rows

@@ -30,15 +30,15 @@ class PromptReader:
         self.engine = TunedEngine(source, dtype, device)
         self.engine.check(self.compressor)
 
-    def __call__(self, ids: list[int], pixels: Tensor | None = None) -> Prefilled:
+    def __call__(self, ids: list[int], pixels: Tensor | None = None, may_press: bool = True) -> Prefilled:
         """Queue the prefill of a prompt. Its uncompressed cache exists for one layer at a time."""
         engine, prompts = self.engine, self._prompts(ids, pixels)
-        engine.begin(prompts, 0, self._compressor_for(prompts))
+        engine.begin(prompts, 0, self._compressor_for(prompts, may_press))
         logits = engine.prefill()
         engine.exposed.discard()
         engine.background.discard()
         position = engine.job.next_position
-        return Prefilled(engine.store.moved(), logits, position)
+        return Prefilled(engine.store.moved(), logits, position, engine.job.press is not None)
 
     def _prompts(self, ids: list[int], pixels: Tensor | None = None) -> Prompts:
         tokens = torch.tensor([ids])
@@ -48,8 +48,8 @@ class PromptReader:
             pixels = upload(pixels[None], self._device)
         return Prompts(upload(tokens, self._device), spans, pixels)
 
-    def _compressor_for(self, prompts: Prompts) -> Compressor | None:
-        if self.compressor and prompts.tokens < SHORTEST_PRESSED:
+    def _compressor_for(self, prompts: Prompts, may_press: bool) -> Compressor | None:
+        if self.compressor and (prompts.tokens < SHORTEST_PRESSED or not may_press):
             return replace(self.compressor, press=None, traits=Trait.NONE)
         if self.compressor and prompts.pixels is not None:
             check_supported(

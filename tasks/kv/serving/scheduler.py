@@ -15,6 +15,9 @@ from tasks.kv.serving.request import Refused, Request
 from tasks.kv.serving.tally import Tally
 from tasks.kv.serving.transfer import download
 
+# Of the pool. The rest is for the pressed requests that come while the unpressed ones still run.
+LAZY_SHARE = 0.75
+
 # It gets some requests, and for each its next token or the reason that it will have none.
 Deliver = Callable[[Sequence[Request], Sequence[int | Refused]], None]
 
@@ -31,9 +34,10 @@ class Scheduler:
     and waits there, with its first token, until the pool has room for all of its answer.
     """
 
-    def __init__(self, read: PromptReader, batch: Batch[Request]) -> None:
+    def __init__(self, read: PromptReader, batch: Batch[Request], is_lazy: bool = False) -> None:
         self.batch, self.tally = batch, Tally()
-        self._read = read
+        self._read, self._is_lazy = read, is_lazy
+        self.admitted = self.pressed = 0  # requests, since the start
         self._waiting: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._next: Next | None = None
         self._courier = ThreadPoolExecutor(1)
@@ -77,11 +81,23 @@ class Scheduler:
         if self._next and self._next.request.is_cancelled:
             self._next = None
 
+    def _runs_short(self, request: Request) -> bool:
+        """Return whether this request and those that run would crowd the pool if none were pressed.
+
+        The free pages would not do. Under a lasting load they would keep most of the pool for a few unpressed
+        requests, which every step has to read.
+        """
+        batch = self.batch
+        pages = sum(batch.unpressed_pages(len(one.prompt) + one.steps) for one in (*batch.members, request))
+        return pages > LAZY_SHARE * batch.pool.pages
+
     def _prefill(self, request: Request, deliver: Deliver) -> None:
         if request.is_cancelled:
             return
         try:
-            prefilled = self._read(request.prompt, request.pixels)
+            prefilled = self._read(
+                request.prompt, request.pixels, not self._is_lazy or self._runs_short(request)
+            )
         except torch.OutOfMemoryError:
             raise  # as a refused request, it would pass for a lack of capacity
         except Exception as error:
@@ -99,6 +115,7 @@ class Scheduler:
         request, prefilled = first
         pool, self._next = self.batch.pool, None
         self.batch.join(request, prefilled, request.steps)
+        self.admitted, self.pressed = self.admitted + 1, self.pressed + prefilled.is_pressed
         self.tally.note_admission(
             prompt_tokens=len(request.prompt),
             kept_tokens=prefilled.store.size().tokens,

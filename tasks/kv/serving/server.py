@@ -66,11 +66,13 @@ def build(settings: Settings) -> Parts:
         "model_weights": "random" if source.random else "pretrained",
         "model_revision": source.revision,
         "compressor_weights": compressor.weights if compressor else None,
+        "compression_mode_used": config.compression_mode,
         "cuda_graph": reader.engine.cuda_graph,
         "dtype_used": str(dtype).removeprefix("torch."),
         "cache_dtype": str(cache_dtype).removeprefix("torch."),
     }
-    return Parts(source, reader, Scheduler(reader, batch), most_tokens, facts)
+    scheduler = Scheduler(reader, batch, is_lazy=config.compression_mode == "lazy")
+    return Parts(source, reader, scheduler, most_tokens, facts)
 
 
 def _pool_bytes(settings: Settings, reader: PromptReader, most_tokens: int, device: str) -> int:

@@ -52,7 +52,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--method")
     add("--compression-factor", type=float)
     add("--kv-budget", type=int)
-    add("--compression-mode", choices=["sync", "async"])
+    add(
+        "--compression-mode",
+        choices=["sync", "async", "lazy"],
+        help="lazy presses only when the pool runs short",
+    )
     add("--checkpoint")
     add("--dtype", choices=["auto", *get_args(Dtype)])
     add = parser.add_argument_group("quality, which is measured before the server is ready").add_argument

@@ -24,6 +24,7 @@ from tests.report.kit import finished
 USUAL = {
     "overall_throughput": 100,
     "memory_peak_gb": 10,
+    "cache_mib": 900,
     "time_to_first_token_ms": 50,
     "time_per_token_ms": 8,
 }

@@ -114,6 +114,44 @@ def test_requests_wait_for_room_and_compression_makes_more(server, configure, me
     assert pool.free_pages == pool.pages
 
 
+@pytest.mark.parametrize(("method", "unpressed"), [("knorm", "none"), ("fp8(press=knorm)", "fp8")])
+def test_lazy_presses_only_while_the_pool_would_run_short(server, configure, method, unpressed):
+    pages = 3 * 6 * 4 // (4 if "fp8" in method else 1)  # layers, pages, requests
+    parts, rng = server(method=method, compression_mode="lazy", pages=pages + 1), random.Random(4)
+    scheduler, got = parts.scheduler, {}
+
+    def arrive(*answers):
+        for length in answers:
+            scheduler.submit(Request(prompt(rng, 170), length))
+
+    def replace_the_first_three():  # whose pages are then free, while the load goes on
+        if scheduler.admitted == 8 and len(scheduler.batch.members) == 3 and not late:
+            late.append(arrive(2))
+
+    late = []
+    for answers in ([2, 2], [3, 3, 3, 8, 8, 8], [2]):
+        arrive(*answers)
+        got |= drain(scheduler, replace_the_first_three)
+    methods = [unpressed] * 5 + [method] * 4 + [unpressed]
+    for (request, tokens), its in zip(got.items(), methods, strict=True):
+        config = configure(model=parts.source.name, method=its, compression_factor=3)
+        assert tokens == alone(parts, request.prompt, request.max_tokens, config)[0]
+    assert (scheduler.pressed, scheduler.admitted, scheduler.tally.waited) == (4, 10, 0)
+
+
+def test_lazy_presses_a_request_that_would_not_fit_otherwise(server):
+    scheduler = server(method="knorm", compression_mode="lazy", pages=3 * 5).scheduler
+    scheduler.submit(request := Request(prompt(random.Random(5), 300), 4))
+    assert len(drain(scheduler)[request]) == 4 and scheduler.pressed == 1
+
+
+def test_lazy_means_nothing_without_a_press(configure):
+    modes = [
+        configure(method=one, compression_mode="lazy").compression_mode for one in ("none", "fp8", "tova")
+    ]
+    assert modes == ["sync", "sync", "lazy"]
+
+
 def test_a_cancelled_request_frees_its_memory_wherever_it_is(server):
     parts, rng = server(pages=3 * 10), random.Random(2)
     scheduler, pool = parts.scheduler, parts.scheduler.batch.pool

@@ -105,9 +105,14 @@ def test_a_load_gets_the_servers_own_figures(port, monkeypatch):
     monkeypatch.setattr(recorder, "warnings", type(recorder.warnings)())
     urlopen(f"http://127.0.0.1:{port}/stats").close()  # forgets the other tests' requests
     keys = {"concurrency": 8, "requests": 16, "input_tokens": 300, "output_tokens": 8}
-    row = run_load(Load(api="completions", server_metrics="/stats", **keys), Target(local_url(port)), seed=0)
+    row = run_load(
+        Load(api="completions", server_metrics=["/stats", "/metrics"], **keys),
+        Target(local_url(port)),
+        seed=0,
+    )
     assert (row["failed_requests"], row["mean_output_tokens"], row["most_running"]) == (0, 8, 4)
     assert 0.19 < row["kept_share"] < 0.3 and row["waited_for_room"] > 0
+    assert row["pressed_share_mean"] == 1  # of the measured requests: some of the warm-up's were too short
     assert (row["model_weights"], row["cache_dtype"]) == ("pretrained", "float32")
 
 

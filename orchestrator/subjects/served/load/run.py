@@ -64,22 +64,24 @@ def run_load(
 
     `seed` fixes the prompts and the arrivals. `reset` is called between the loads of a search.
     """
-    client, path, is_prometheus = Client(load, target.url), load.server_metrics, False
-    if path:
+    client, scraped = Client(load, target.url), []
+    for path in load.metrics_paths:
         with suppress(LoadFailed):  # a JSON object need not be there before the load
-            is_prometheus = not server_metrics.is_json(client.get(path))
+            scraped += [] if server_metrics.is_json(client.get(path)) else [path]
 
-    def read(parse: Callable[[str], Any]) -> Any:
+    def read(parse: Callable[[str], Any], *paths: str) -> Any:
         try:
-            return parse(client.get(str(path)))
+            return parse("\n".join(map(client.get, paths)))
         except ValueError as error:
-            raise LoadFailed(f"the server's metrics at {path} cannot be read: {error}") from error
+            raise LoadFailed(f"the server's metrics at {', '.join(paths)} cannot be read: {error}") from error
 
-    scrape = partial(read, server_metrics.scrape) if is_prometheus else server_metrics.Scrape
+    scrape = partial(read, server_metrics.scrape, *scraped) if scraped else server_metrics.Scrape
     trace = load.read_trace(loading.home or ".")
     runner = LoadRunner(load, client, target, seed, Limits(require), trace, scrape)
     measured, shown = runner.search(reset) if load.is_search else runner.measure()
-    reported = read(server_metrics.json_metrics) if path and not is_prometheus else shown.server_metrics
+    reported = dict(shown.server_metrics)
+    for path in load.metrics_paths:
+        reported |= {} if path in scraped else read(server_metrics.json_metrics, path)
     for name in reported.keys() & {*METRICS, *measured}:
         reported[f"server.{name}"] = reported.pop(name)  # the client's own figure is the one that is judged
     return measured | reported

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,7 +74,8 @@ class Load:
     price: what one GPU costs for an hour.
     body: more fields for each request. None removes one of the client's.
     timeout: the seconds after which a request has failed.
-    server_metrics: a path at which the server gives more metrics, as a JSON object or for Prometheus.
+    server_metrics: a path at which the server gives more metrics, as a JSON object or for Prometheus; or
+        a list of such paths.
     """
 
     api: str = "chat"
@@ -96,7 +97,7 @@ class Load:
     price: float | str | None = None
     body: Mapping[str, Any] | str | None = None
     timeout: float | str = 600
-    server_metrics: str | None = None
+    server_metrics: str | Sequence[str] | None = None
 
     @property
     def is_search(self) -> bool:
@@ -123,6 +124,11 @@ class Load:
     def pictures(self) -> Images:
         """The `images` of a filled load."""
         return Images(**self.images) if isinstance(self.images, Mapping) else Images(int(self.images))
+
+    @property
+    def metrics_paths(self) -> list[Any]:
+        given = self.server_metrics
+        return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
     @property
     def extra_fields(self) -> Mapping[str, Any]:
@@ -222,7 +228,7 @@ def check_values(load: Load) -> None:
         "model": (load.model is None or is_name(load.model), "a name"),
         "body": (load.body is None or isinstance(load.body, Mapping), "fields and their values"),
         "timeout": (is_positive(load.timeout), "a number of seconds"),
-        "server_metrics": (load.server_metrics is None or is_path(load.server_metrics), "a path, from its /"),
+        "server_metrics": (all(map(is_path, load.metrics_paths)), "a path from its /, or a list of them"),
     }
     if load.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", str(load.api_key_env)):
         raise BadInput("the load's api_key_env takes the name of a variable, with no $, and not the key")
