@@ -13,14 +13,15 @@ full = methods * grid(
     output_len=[64],
     compression_factor=[5],
 )
-# Each method makes the cache a quarter of its size: one pays with its answers, and the other with speed.
+# Both methods shrink the cache: one pays with its answers, and the other with speed. Many short prompts make
+# the cache large enough to matter, and keep the measuring of quality short.
 quick = grid(
     model=["HuggingFaceTB/SmolLM2-135M-Instruct"],
     method=["none", "streaming_llm", "fp8"],
-    batch_size=[8],
-    input_len=[160],
+    batch_size=[10],
+    input_len=[128],
     output_len=[10],
-    compression_factor=[5],
+    compression_factor=[8],
     quality_prompts=[1],
 )
 

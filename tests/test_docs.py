@@ -25,7 +25,7 @@ STUDY = re.compile(
     r"(\./run sweeps/|(\./run )?raysweep run (kv|kv_long|kv_serving|encoder|offload|cinn|\S+ --tune)\b)"
 )
 CAPACITY = "llama-capacity.yaml"
-ONE_REPEAT = re.compile(r"(llama|kv-cpu)\.yaml")  # each repeat takes up to a minute
+ONE_REPEAT = re.compile(r"llama\.yaml|raysweep run kv --quick")  # each repeat takes up to a minute
 MORE_REPEATS = "attention.py --max-repeats"  # on a busy machine the tutorial's six may leave it unclear
 # How many examples a page runs, and some of what they print.
 EXPECTED = {
@@ -59,7 +59,7 @@ def commands(page, block):
             words += ["--max-repeats", "10"]
         words = words[1:] if words[0] == "./run" else words
         words = ["python", *words] if words[0].endswith(".py") else words
-        is_long = bool(STUDY.match(line)) or CAPACITY in line
+        is_long = bool(STUDY.match(line) and not ONE_REPEAT.search(line)) or CAPACITY in line
         yield words + ["--dry-run"] * is_long, exit_status(line)
 
 

@@ -70,6 +70,8 @@ def summary(run: Any) -> str:
         _section("Fits only with compression", only, "no such config"),
         _section(front_title, fronts, "nothing may win"),
     ]
+    if trades := _trades(run, rows, method):
+        sections.insert(0, trades)
     if retrieval := retrieval_summary(run):
         sections.append(retrieval)
     if any(row["repeats"] == 1 for row in run.rows("status==ok")):
@@ -77,6 +79,22 @@ def summary(run: Any) -> str:
     if any(row.get("model_weights") == "random" or row.get("compressor_weights") == "random" for row in rows):
         sections.append("Quality was not measured for rows with random weights.")
     return "\n\n".join(sections)
+
+
+def _trades(run: Any, rows: list[Row], method: Callable[[Row], str]) -> str:
+    """Return what each method gains and costs, if the run has only one workload."""
+    baselines = [row for row in rows if row["method"] == "none"]
+    if len(baselines) != 1 or not baselines[0].get("cache_mib"):
+        return ""
+    lines = []
+    for row in (row for row in rows if row["method"] != "none" and row.get("speedup") and row["cache_mib"]):
+        gains = [f"{row['speedup']:.2f}× the speed ({row['verdict']})"]
+        gains.append(f"{row['cache_mib'] / baselines[0]['cache_mib']:.0%} of the cache")
+        if row.get("quality_kept") is not None:
+            gains.append(f"{row['quality_kept']:.0%} of the right answers")
+        lines.append(f"  {method(row)}: {', '.join(gains)}")
+    title = f"Against no compression, with speed by {run.conclusion().objective.metric}:"
+    return "\n".join([title, *lines]) if lines else ""
 
 
 def _standings(run: Any, **question: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from tasks.kv.models.source import VISION_FAMILIES, Source
-from tasks.kv.prompts.images import image_ids, pixels_of, read_picture
+from tasks.kv.prompts.images import IMAGE, image_ids, pixels_of, read_picture
 from tasks.kv.serving.request import Refused
 from tasks.kv.serving.text import Codec
 
@@ -64,7 +64,7 @@ class Chat:
             for part in (part for message in messages for part in message.parts):
                 ids += self._codec.encode(part.text, False) if isinstance(part, Text) else self._image
             return ids
-        ids, mark = self._in_template(messages), getattr(self._source.config, "image_token_id", None)
+        ids, mark = self._in_template(messages), getattr(self._source.config, "image_token_id", IMAGE)
         if ids.count(mark) != count:
             raise Refused(f"the prompt has {count} images and {ids.count(mark)} of the model's image tokens")
         return [token for one in ids for token in (self._image if one == mark else [one])]
@@ -76,7 +76,7 @@ class Chat:
         except ValueError as error:
             raise Refused(str(error)) from None
 
-    def _in_template(self, messages: list[Message]) -> list[Any]:
+    def _in_template(self, messages: list[Message]) -> list[int]:
         tokenizer = self._source.tokenizer
         turns = [{"role": message.role, "content": self._content(message)} for message in messages]
         try:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from orchestrator import BadInput, SweepStopped, grid, load
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver.job import expand
+from orchestrator.driver.session import open_session
 from orchestrator.model import serving
 from orchestrator.plan.options import Options
 from sweeps import kv_long, kv_serving
@@ -66,6 +67,26 @@ def test_break_even_claims_nothing_from_noise(tmp_path):
 
     run = made(tmp_path, metrics, method=list(per_token))
     assert section(summary(run), "breaks even") == "1 × 256 knorm never; random unclear; streaming_llm 4"
+
+
+def test_one_workload_gets_each_methods_trade(tmp_path):
+    knorm = {"overall_throughput": 150, "cache_mib": 225, "model_weights": "pretrained", "quality_kept": 0.5}
+    run = made(
+        tmp_path, lambda config: knorm if config["method"] == "knorm" else {}, method=["none", "knorm"]
+    )
+    said = section(summary(run), "speed by overall_throughput")
+    assert said == "knorm: 1.50× the speed (faster), 25% of the cache, 50% of the right answers"
+
+
+def test_the_quick_preset_is_the_example_file(tmp_path):
+    def plan(name, **options):
+        return open_session(load_sweep(name), Options.checked(out=tmp_path / "run", **options)).plan
+
+    quick, file = plan("kv", quick=True), plan(str(ROOT / "examples" / "kv-cpu.yaml"))
+    assert (quick.configs, quick.question) == (file.configs, file.question)
+    assert quick.question.objective.metric != plan("kv").question.objective.metric
+    (tmp_path / "mine.yaml").write_text("task: kv\nmaximize: prefill_throughput\n")
+    assert plan(str(tmp_path / "mine.yaml"), quick=True).question.objective.metric == "prefill_throughput"
 
 
 def test_the_front_needs_an_advantage_beyond_noise(tmp_path):
@@ -210,7 +231,7 @@ def test_the_sweep_end_to_end(tiny, tmp_path):
         ("adakv", 2): ("unsupported", None),
         ("adakv", 4): ("unsupported", None),
     }
-    ratio = rows["knorm", 4]["overall_throughput"] / rows["none", 1]["overall_throughput"]
+    ratio = rows["none", 1]["time_per_token_ms"] / rows["knorm", 4]["time_per_token_ms"]
     assert rows["knorm", 4]["speedup_vs_baseline"] == pytest.approx(ratio)
     assert rows["knorm", 4]["is_beneficial"] is False  # one repeat proves nothing
     assert set(run.trials["trial__start"].to_pylist()) == {"fork"}
