@@ -1,6 +1,6 @@
 """A real trace against a simulated server: its cache hits, and verdicts and tuning by the real strategies.
 
-    python -m benchmarks.traffic TRACE [--runs 300] [--only cached|verdicts|searches]
+    python -m benchmarks.traffic TRACE [--runs 300] [--only cached|verdicts|searches|tuning]
 
 TRACE is conversation_trace.jsonl from github.com/kvcache-ai/Mooncake, which may be gzipped.
 """
@@ -17,22 +17,32 @@ from statistics import fmean, median
 from benchmarks.simulated_server import CONTEXT, Engine, Trials
 from benchmarks.simulated_sweeps import h100_noise
 from orchestrator import Load, Server, Sweep, grid
-from orchestrator.driver.job import first_plan, secrets_of
+from orchestrator.analysis.conclude import conclude
+from orchestrator.analysis.run_data import RunData
+from orchestrator.driver.job import compile_sweep
+from orchestrator.model.columns import SETUP_WAIT
 from orchestrator.model.config import Config
-from orchestrator.model.needs import Resources
+from orchestrator.model.serving import TOKEN_RATE
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Trial
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
-from orchestrator.steer.planner import Planner
-from orchestrator.strategies import strategy_of
+from orchestrator.store import tables
+from orchestrator.store.folder import Folder
 from orchestrator.strategies.strategy import Strategy
-from orchestrator.subjects.build import subject_of
 from orchestrator.subjects.served.load.replay import Window
 from orchestrator.subjects.served.load.trace_file import Trace, read_trace
 from orchestrator.subjects.served.target import window_of
 
 MINUTES, GAIN = 15, 1.1
+START_S, MOST_STARTS, GOOD, TRUE_WINDOWS = 60, 25, 0.95, 8
+SETTINGS = grid(
+    chunk=[256, 512, 2048, 8192, 32768],
+    most_running=[4, 8, 16, 32, 64],
+    pool_tokens=[50_000, 100_000, 200_000, 300_000, 400_000],
+    cache_tokens=[0, 4_000_000],
+    bytes_share=[1, 0.5],
+)
 NOISE = [value for kind in h100_noise() for block in kind for value in block]
 
 
@@ -48,28 +58,37 @@ def sweep_on_one_gpu(
 
     Each start of a server has a speed of its own, by the H100's measured noise.
     """
-    rng, strategy = random.Random(seed), strategy_of(options)
-    plan = first_plan(sweep, subject_of(sweep, options), strategy, "", secrets_of(sweep, options))
-    state = RunState(replace(plan, seed=rng.getrandbits(62)))
+    rng, job = random.Random(seed), compile_sweep(sweep, options)
+    state, strategy = RunState(replace(job.plan, seed=rng.getrandbits(62))), job.strategy
     strategy.start(state)
-    planner = Planner(state, dict.fromkeys(plan.configs, Resources()), strategy, rng)
+    planner = job.planner(state)
     spent: Counter[str] = Counter()
-    while block := planner.next_block(lambda _: 1, lambda _: True):
-        ended, seconds = [], Counter[str]()
+    while True:
+        if not planner.has_first_trials:
+            planner.add(job.demands(strategy.grow(job.admit)))
+            planner.reconsider(state.plan.configs if not strategy.configs_left() else [])
+        if not (block := planner.next_block(lambda _: 1, lambda _: True)):
+            return strategy, spent
+        ended, seconds, now = [], Counter[str](), state.elapsed
         for spec in block.specs:
             engine = engine_of(config := state.plan.configs[spec.key])
             engine = replace(engine, speed=engine.speed * math.exp(rng.choice(NOISE)))
             metrics, took = trials.run(engine, window_of(state.plan.seed, spec.repeat))
             seconds[spec.key] += round(took)
-            name = spec.new_trial_id()
-            ended.append(Trial(name, spec.key, config, spec.repeat, block.id, Status.OK, metrics=metrics))
+            now += START_S + took
+            trial = Trial(spec.new_trial_id(), spec.key, config, spec.repeat, block.id, Status.OK)
+            if not state.plan.tuning or now <= state.plan.tuning.deadline:
+                columns = {"trial__wall_s": took, SETUP_WAIT: START_S}
+                ended.append(replace(trial, metrics=metrics, columns=columns, elapsed=now))
         if max((spent + seconds).values()) > most_s:
-            break
+            return strategy, spent
         spent += seconds
         for trial in ended:
             state.add(trial)
+            planner.observe(trial.slot_s)
+        if len(ended) < len(block.specs):
+            return strategy, spent
         planner.release(block)
-    return strategy, spent
 
 
 def cached(file: str, trace: Trace, runs: int) -> None:
@@ -123,8 +142,38 @@ def searches(file: str, trace: Trace, runs: int) -> None:
         print(f"  {requests} requests, cut off at {minutes} minutes: {found}", flush=True)
 
 
+def tuning(file: str, trace: Trace, runs: int) -> None:
+    load, runs = Load(trace=file, concurrency=32, requests=100), max(1, runs // 10)
+    trials, axes = Trials(load, trace), SETTINGS.axes()
+    rates, quickest_s = {}, math.inf
+    for config in SETTINGS:
+        found = [trials.run(Engine(**config), window) for window in range(TRUE_WINDOWS)]
+        rates[Engine(**config)] = fmean(metrics[TOKEN_RATE] or 0 for metrics, _ in found)
+        quickest_s = min(quickest_s, START_S + fmean(took for _, took in found))
+    shares = {engine: rate / max(rates.values()) for engine, rate in rates.items()}
+    good = sum(share >= GOOD for share in shares.values())
+    print(f"Of {len(shares)} settings, {good} are within 5% of the best, over {TRUE_WINDOWS} windows.")
+    print(f"The target is one of them in {MOST_STARTS} server starts, of {START_S} s each.")
+    server = Server(" ".join(["serve {trial__port}", *(f"{{{axis}}}" for axis in axes)]))
+    sweep = Sweep(load, SETTINGS, server=server)
+    for seconds in (round(times * MOST_STARTS * quickest_s) for times in (1, 2)):
+        winners, starts = [], []
+        for seed in range(runs):
+            options = Options.checked(tune=seconds, seed=seed)
+            state = sweep_on_one_gpu(sweep, options, trials, lambda config: Engine(**config), seed)[0].state
+            (standing,) = conclude(RunData(Folder("unused"), *tables.judge(state))).standings
+            winners.append(shares[Engine(**standing.winner.config)] if standing.winner else 0)
+            starts.append(len(state.history.trials))
+        print(
+            f"  --tune {seconds}: {sum(share >= GOOD for share in winners)} of {runs} winners are that good;",
+            f"the median has {median(winners):.1%} of the best, and the worst {min(winners):.1%};",
+            f"{median(starts):g} starts in the median, and at most {max(starts)}",
+            flush=True,
+        )
+
+
 def main() -> None:
-    parts = {"cached": cached, "verdicts": verdicts, "searches": searches}
+    parts = {"cached": cached, "verdicts": verdicts, "searches": searches, "tuning": tuning}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path)
     parser.add_argument("--runs", type=int, default=300)

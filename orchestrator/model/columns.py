@@ -28,6 +28,7 @@ TELEMETRY = (
 )
 SERVER_URL = "server__url"  # of a server that raysweep did not start
 SETUP_START = "server__start_s"  # averaged in the same way, where there is a set-up
+SETUP_WAIT = "server__wait_s"  # how long this trial waited for a start or a reset of it
 # The endings of the metrics that `flops=` and `bytes=` add to a timing's name.
 TFLOPS, GB_PER_S, ROOFLINE = RATES = ("__tflops", "__gb_per_s", "__roofline")
 TAILS = {"__p95_ms": 95, "__p99_ms": 99}  # the endings of a timing's percentiles

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from orchestrator.model.columns import SETUP_WAIT
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import OutputCheck, Outputs
@@ -80,8 +81,8 @@ class Trial:
 
     @property
     def slot_s(self) -> float:
-        """How long it took its slot."""
-        return float(self.columns.get("trial__wall_s") or 0)
+        """How long it took its slot, with the start of a server that it waited for."""
+        return float(self.columns.get("trial__wall_s") or 0) + float(self.columns.get(SETUP_WAIT) or 0)
 
     def value(self, column: str) -> Any:
         """Return a metric or one of the engine's columns, or None if the trial has neither."""

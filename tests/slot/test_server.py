@@ -103,7 +103,9 @@ def test_each_repeat_has_a_fresh_server_that_its_loads_share(tmp_path):
     )
     assert list(servers.values()) == [2, 2, 2, 2]
     assert len({server[2] for server in servers}) == len({server[3] for server in servers}) == 4
-    assert all(t.columns["server__start_s"] > 0.3 for t in found if t.config["mode"] == "slow")
+    slow = [t for t in found if t.config["mode"] == "slow"]
+    assert all(t.columns["server__start_s"] > 0.3 for t in slow)
+    assert slow[0].slot_s >= slow[0].columns["trial__wall_s"] + slow[0].columns["server__start_s"]
     assert not any(is_running(trial.metrics[name]) for trial in found for name in ("pid", "daemon"))
 
 

@@ -1,12 +1,13 @@
 """Running trials beside the server that they are the client of."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from secrets import token_hex
 
-from orchestrator.model.columns import PROCESS, SETUP_START
+from orchestrator.model.columns import PROCESS, SETUP_START, SETUP_WAIT
 from orchestrator.model.needs import Environment, Resources
 from orchestrator.model.secrets import Secrets
 from orchestrator.slot import topology
@@ -67,6 +68,7 @@ class ServedStages(Stages):
         self._serves = serves
         if self._failure:
             raise self._failure
+        began = time.monotonic()
         try:
             if not self._current:
                 self._start(wanted)
@@ -77,7 +79,8 @@ class ServedStages(Stages):
             self._seeds.add(wanted.seed)
             self._current.telemetry.begin_lap()
             arguments = server.client_arguments(wanted.call, wanted.seed, wanted.repeat, wanted.reserved.gpus)
-            yield replace(self._current, arguments=arguments)
+            columns = self._current.columns | {SETUP_WAIT: time.monotonic() - began}
+            yield replace(self._current, arguments=arguments, columns=columns)
             self._current.telemetry.end_lap()
             server.check_survived()
         except StageFailed as failure:
