@@ -71,7 +71,12 @@ class Tuning:
     """The time that `--tune` allows, over all starts of the run."""
 
     seconds: float
-    confirming_s: float = 0.0  # what is kept back from the search, for the race
+    confirming_s: float = 0.0  # what the races are expected to take
+
+    @property
+    def kept_back_s(self) -> float:
+        """That and a margin, since races keep slots less busy than a search does."""
+        return self.confirming_s + min(self.confirming_s, self.seconds / 8)
 
     @property
     def deadline(self) -> float:

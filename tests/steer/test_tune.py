@@ -34,7 +34,7 @@ def tuned(path, seconds, configs=KNOBS, earlier=None, each=None, **how):
 def test_it_uses_its_time_and_confirms_the_best_that_it_saw(tmp_path):
     state, winners, words, status = tuned(tmp_path, 70)
     seen = state.plan.configs.values()
-    assert 50 < state.elapsed <= 70 and len(seen) >= 30
+    assert 45 < state.elapsed <= 70 and len(seen) >= 28
     assert [ms(config) for config in winners] == [min(map(ms, seen))]
     assert f"saw {len(seen)} of 3,600 configs" in words and "did not fit" not in words
     assert "matters most is a (" in words and "idle (" not in words

@@ -48,16 +48,15 @@ class TuneStrategy(SearchStrategy):
         """Return the plan with that time for confirming. Races end in time for their winners' repeats."""
         tuning = Tuning(self._seconds, confirming_s)
         fresh = FRESH_REPEATS / (FRESH_REPEATS + screening.FINALISTS * ROUNDS / 2)
-        budget = tuning.deadline - min(fresh * confirming_s, tuning.deadline / 2)
+        budget = tuning.deadline - min(fresh * tuning.kept_back_s, tuning.deadline / 2)
         return replace(plan, tuning=tuning, policy=replace(plan.policy, budget=budget))
 
     def _searching_s(self) -> float:
         """Return how much longer the search may go on."""
         tuning = self.state.plan.tuning
         assert tuning
-        return (
-            tuning.deadline - min(tuning.confirming_s, MOST_KEPT_BACK * tuning.deadline) - self.state.clock()
-        )
+        kept_back = min(tuning.kept_back_s, MOST_KEPT_BACK * tuning.deadline)
+        return tuning.deadline - kept_back - self.state.clock()
 
     def start(self, state: RunState, notice: Callable[[str], None] = lambda text: None) -> None:
         super().start(state, notice)
