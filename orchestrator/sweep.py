@@ -33,6 +33,7 @@ class Sweep(SweepDefinition):
             keeps its numbers, and never wins.
         costs: The metrics to state beside a winner, each with "lower" or "higher" for what is better.
         units: Each metric's unit, such as {"latency": "ms"}.
+        labels: Plain words for metrics and axes in the answer, such as {"output_len": "{}-token answers"}.
         quick: The small grid that `--quick` runs.
         quick_require: Takes the place of `require` under `--quick`, whose hardware may be much slower.
         quick_minimize: Takes the place of `minimize` or `maximize` under `--quick`.

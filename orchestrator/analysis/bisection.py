@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.analysis import words
+from orchestrator.analysis.changes import MetricWords
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, plural
 from orchestrator.model.bisection import STEP, Finding, Loss, Step
@@ -57,7 +57,7 @@ class BisectionWords:
             yield f"Over the whole range, {self._against(self._ends)}."
 
     def _loss(self, loss: Loss, is_alone: bool) -> str:
-        step, metric = loss.step, self._run_data.objective().metric
+        step = loss.step
         if loss.is_spread:
             why = "no one commit was shown to be slower than its parent, so it may have come in small steps"
             text = f"{self._against(step)}, but {why}."
@@ -66,7 +66,7 @@ class BisectionWords:
             text = f"{self._against(step)}, and the {between} between gave no result."
         else:
             subject = "It" if is_alone else self._commit(step.new)
-            text = f"{subject} is {self._change(step)} than its parent {step.old}, in {metric}."
+            text = f"{subject} {self._change(step, f'its parent {step.old}')}."
         return text + (f" It came in with the merge {self._commit(loss.merge)}." if loss.merge else "")
 
     def _certainty(self, finding: Finding) -> Iterator[str]:
@@ -87,14 +87,14 @@ class BisectionWords:
         results = self._run_data.results
         return next(r for r in results if (r.config[STEP], r.config[COMMIT], r.config.get(CASE)) == wanted)
 
-    def _change(self, step: Step) -> str:
-        """Return "10% slower (between 7% and 13% slower)"."""
-        values = self._row(step).values
-        low, high = values.get("speedup__low"), values.get("speedup__high")
-        return words.change(values["speedup"]) + (f" ({words.span(low, high)})" if low and high else "")
+    def _change(self, step: Step, than: str) -> str:
+        """Return "takes 10% more time than a (7% to 13%)"."""
+        speedup = self._row(step).speedup
+        assert speedup
+        return MetricWords(self._run_data.plan, self._run_data.objective()).known(speedup, than)
 
     def _against(self, step: Step) -> str:
-        return f"{step.new} is {self._change(step)} than {step.old}"
+        return f"{step.new} {self._change(step, step.old)}"
 
     def _commit(self, value: str) -> str:
         return f"{value} {self._revisions[value].subject}"

@@ -7,7 +7,7 @@ from itertools import accumulate
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point
 from orchestrator.analysis.words import MOST_NAMED, and_more, plural, size
-from orchestrator.model.columns import Row
+from orchestrator.model.columns import BUSY_CORES, Row
 from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import grouped
 from orchestrator.model.status import Status
@@ -24,6 +24,7 @@ ROOM_FOR_NAMES = 120  # letters
 class Caveat:
     text: str
     configs: Sequence[str] = ()  # the names of those that it is about
+    may_change_winner: bool = True
 
     def __str__(self) -> str:
         return f"{self.text} Affected: {and_more(self.configs, self._named)}." if self.configs else self.text
@@ -39,8 +40,10 @@ class Caveat:
         return len(self.configs) > self._named
 
 
-def caveats(run_data: RunData) -> list[str]:
-    return list(map(str, all_caveats(run_data)))
+def caveats(run_data: RunData) -> tuple[list[str], list[str]]:
+    """Return those that could change the winner, which are part of the answer, and then the others."""
+    found = grouped(all_caveats(run_data), lambda one: one.may_change_winner)
+    return list(map(str, found.get(True, ()))), list(map(str, found.get(False, ())))
 
 
 def all_caveats(run_data: RunData) -> list[Caveat]:
@@ -116,9 +119,11 @@ def about_caches(run_data: RunData) -> Iterator[Caveat]:
         return
     if CacheState.COLD in states:
         if len(states) == 1:  # a mix has its own caveat
-            yield Caveat("The figures are cold: every trial started with empty compiler caches.")
+            yield Caveat("The figures are cold: every trial started with empty compiler caches.", (), False)
         return
-    yield Caveat("The figures are warm: they leave out filling a compiler cache. --cold includes it.")
+    yield Caveat(
+        "The figures are warm: they leave out filling a compiler cache. --cold includes it.", (), False
+    )
     warm_ups = [row for row in table.select([CACHE, *span]).to_pylist() if row[CACHE] == CacheState.WARM_UP]
 
     def has_written(trial: Row) -> bool:
@@ -141,7 +146,9 @@ def about_trials(run_data: RunData) -> Iterator[Caveat]:
         yield Caveat(text, named(run_data, disturbed))
     warnings = ((trial["config__id"], warning) for trial in trials for warning in warnings_in(trial))
     for warning, keys in commonest(warnings, MOST_WARNINGS):
-        yield Caveat(f"{plural(len(keys), 'trial')} warned: {warning}.", named(run_data, keys))
+        yield Caveat(
+            f"{plural(len(keys), 'trial')} warned: {warning}.", named(run_data, keys), warning == BUSY_CORES
+        )
 
 
 def about_configs(run_data: RunData) -> Iterator[Caveat]:
@@ -159,7 +166,11 @@ def about_configs(run_data: RunData) -> Iterator[Caveat]:
     }
     for opening, texts in notes.items():
         for text, keys in commonest(texts, MOST_OF_A_KIND):
-            yield Caveat(f"{opening} {plural(len(keys), 'config')}: {text}.", named(run_data, keys))
+            yield Caveat(
+                f"{opening} {plural(len(keys), 'config')}: {text}.",
+                named(run_data, keys),
+                opening == "Speedup of",
+            )
 
 
 def about_drift(run_data: RunData) -> Iterator[str]:

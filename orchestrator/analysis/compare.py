@@ -24,7 +24,7 @@ class Change:
     key: str
     config: Config
     shown: Config  # as people read it
-    metric: str
+    objective: Objective
     old: ConfigResult | None
     new: ConfigResult | None
     speedup: Speedup | None
@@ -48,7 +48,7 @@ class Change:
         if not self.old or not self.new or not self.old.status is self.new.status is Status.OK:
             return None
         if not self.speedup:
-            return f"{self.metric} is not a positive number in every repeat of both runs"
+            return f"{self.objective.metric} is not a positive number in every repeat of both runs"
         before, after = self.old.hardware, self.new.hardware
         return None if before == after else f"ran on {before}, and now on {after}"
 
@@ -64,11 +64,11 @@ class Change:
             "verdict": speedup and speedup.verdict.value,
             "speedup__note": self.note,
             "config__id": self.key,
-            "compare__metric": self.metric,
+            "compare__metric": self.objective.metric,
         }
         for name, side in (("old", self.old), ("new", self.new)):
             row[f"{name}__status"] = side and side.status.value
-            row[f"{name}__value"] = side and side.values.get(self.metric)
+            row[f"{name}__value"] = side and side.values.get(self.objective.metric)
         return row | {"compare__regression": self.is_regression, "compare__undecided": self.is_undecided}
 
 
@@ -108,7 +108,7 @@ def compare(
         run, named = (new, after) if is_new else (old, before)
         assert named
         shown, speedup = run.plan.shown(named.config), judged.get(after.key) if after else None
-        changes.append(Change(named.key, named.config, shown, objective.metric, before, after, speedup))
+        changes.append(Change(named.key, named.config, shown, objective, before, after, speedup))
     return changes
 
 

@@ -252,7 +252,7 @@ class WinnerPicker:
         winner = standing.winner
         assert winner
         baseline = self._space.by_id.get(winner.workload)
-        goals, worse, cheapest = [self._objective], [], {}
+        goals, worse, better_ones, cheapest = [self._objective], [], [], {}
         on_every_metric = allowed
         for name, better in self._asked.costs.items():
             if not better or name == self._objective.metric:
@@ -267,15 +267,18 @@ class WinnerPicker:
             ranking = self._ranking(list(filter(has_it, allowed)), goal)
             if ranking.leader is not winner and ranking.outcome(ranking.leader, winner) is Verdict.FASTER:
                 cheapest[name] = ranking.leader
-            if baseline and self._is_worse(winner, baseline.result, goal):
-                worse.append(name)
+            outcome = self._outcome(winner, baseline.result, goal) if baseline else None
+            worse += [name] * (outcome is Verdict.SLOWER)
+            better_ones += [name] * (outcome is Verdict.FASTER)
         on_front = pareto(self._run_data, on_every_metric, goals) if goals[1:] else [winner, *standing.ties]
-        return replace(standing, front=on_front, worse_costs=worse, cheapest=cheapest)
+        return replace(
+            standing, front=on_front, worse_costs=worse, better_costs=better_ones, cheapest=cheapest
+        )
 
-    def _is_worse(self, ours: ConfigResult, theirs: ConfigResult, goal: Objective) -> bool:
+    def _outcome(self, ours: ConfigResult, theirs: ConfigResult, goal: Objective) -> Verdict | None:
         if ours is theirs or not self._has(goal.metric)(theirs):
-            return False
-        return self._ranking([ours, theirs], goal).outcome(ours, theirs) is Verdict.SLOWER
+            return None
+        return self._ranking([ours, theirs], goal).outcome(ours, theirs)
 
     def _has(self, metric: str) -> Callable[[ConfigResult], bool]:
         return lambda result: not why_unranked(result, metric, self._run_data.repeats)

@@ -19,7 +19,7 @@ class Disqualified:
     would_have_won: bool  # its figure is better than the winner's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupOutcome:
     """How some configs came out against each other."""
 
@@ -38,6 +38,7 @@ class GroupOutcome:
     # Each config's speedup over the baseline, in the metric that was asked about, if both may win.
     speedups: dict[str, Speedup] = field(default_factory=dict, repr=False)
     worse_costs: list[str] = field(default_factory=list)  # in which the winner is worse than the baseline
+    better_costs: list[str] = field(default_factory=list)
     cheapest: dict[str, ConfigResult] = field(default_factory=dict)  # by cost, if it beats the winner in it
 
     @property
@@ -45,11 +46,6 @@ class GroupOutcome:
         """Whether the winner is the only config that was tried."""
         others = self.ties, self.beaten, self.dropped, self.screened, self.disqualified, self.failed
         return self.winner is not None and not any(others)
-
-    @property
-    def outright_winner(self) -> ConfigResult | None:
-        """The winner, if it had rivals and is tied with none."""
-        return None if self.ties or self.is_unopposed else self.winner
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,50 +5,42 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from orchestrator.analysis import effects, search, words
+from orchestrator.analysis import largest, search
 from orchestrator.analysis.bisection import BisectionWords
-from orchestrator.analysis.conclusion import Conclusion, GroupOutcome
-from orchestrator.analysis.headline import headline, is_sweeps_own
+from orchestrator.analysis.conclusion import Conclusion
+from orchestrator.analysis.lead import Choice, Finding, choice_in, choices, lead, level_with
 from orchestrator.analysis.phrases import Phrases
 from orchestrator.analysis.run_data import RunData
-from orchestrator.analysis.words import and_more, number, plural
+from orchestrator.analysis.words import and_more, listed, number, plural
 from orchestrator.model.plan import FIRST_REPEATS, VerdictRule
-from orchestrator.model.revisions import Revision
 from orchestrator.model.status import Status
 from orchestrator.results.config_result import ConfigResult, RaceRole
 from orchestrator.results.race import FRESH_REPEATS
+from orchestrator.stats.verdict import Verdict
 
 MOST_RANGES = 3
-MOST_DISQUALIFIED = 2
+MOST_NAMED = 2  # of the configs that would have won
 
 
-class ListedWinner(NamedTuple):
-    """One winner in a list of them."""
-
-    name: str
-    text: str
-    costs: str  # may be empty
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
 
 
 @dataclass(frozen=True)
 class Wording:
     headline: str
     parts: dict[str, list[str]] = field(default_factory=dict)  # sentences, by the question that they answer
-    lists: dict[str, list[ListedWinner]] = field(default_factory=dict)  # by title
+    tables: list[Table] = field(default_factory=list)  # they stand between the two
 
     def __str__(self) -> str:
-        lines = [f"{self.headline}.", *map(" ".join, self.parts.values())]
-        for title, winners in self.lists.items():
-            lines += [f"{title}:", *(f"  {one.name}: {one.text}. {one.costs}".rstrip() for one in winners)]
-        return "\n".join(lines)
+        rows = [" | ".join(row) for table in self.tables for row in (table.header, *table.rows)]
+        return "\n".join([f"{self.headline}.", *rows, *map(" ".join, self.parts.values())])
 
 
 def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
-    if (
-        run_data.plan.bisection
-        and conclusion.objective == run_data.plan.question.objective
-        and not conclusion.problem
-    ):
+    plan = run_data.plan
+    if plan.bisection and conclusion.objective == plan.question.objective and not conclusion.problem:
         bisection = BisectionWords(run_data)
         return Wording(bisection.headline(), without_empty(bisection.parts()))
     if conclusion.problem:
@@ -56,86 +48,69 @@ def describe(conclusion: Conclusion, run_data: RunData) -> Wording:
     if not conclusion.standings:
         return without_ranking(run_data)
     say = Phrases(conclusion, run_data.space)
-    if run_data.plan.question.largest and is_sweeps_own(say):
-        return largest(say, bool(run_data.server_urls))
+    sure = {"How sure": list(certainty(say, bool(run_data.server_urls)))}
+    if plan.question.largest and say.is_sweeps_own:
+        rows = [[say.scope(one), largest.boundary(say, one)] for one in conclusion.workloads]
+        tables = [Table(["workload", plan.question.largest], rows)] * (len(rows) > 1)
+        return Wording(largest.lead(say), without_empty(sure), tables)
     parts = {
-        "What won": list(winner(say)),
-        "What it costs": list(costs(say)),
-        "Disqualified": list(disqualified(say)),
-        "Where it loses": list(losses(say)),
+        "Where it loses": list(losses_by_size(say)),
+        "Ruled out": list(ruled_out(say)),
+        "Not measured": list(not_measured(say)),
         "The search": list(search.sentences(run_data, conclusion)),
-        "How sure": list(certainty(say, bool(run_data.server_urls))),
     }
-    lists = {"Revisions": [revision_entry(value, one) for value, one in run_data.plan.revisions.items()]}
-    if len(conclusion.workloads) > 1:
-        shown = [one for one in conclusion.workloads if one.winner or not conclusion.where]
-        title = f"The {say.goal}{say.with_constraint} in each workload"
-        lists[title] = [entry(say, standing, say.workload_line(standing)) for standing in shown]
-    if conclusion.operating_points:
-        title = f"Each variant's {say.goal}{say.with_constraint}"
-        lists[title] = [entry(say, one, operating_point(say, one)) for one in conclusion.operating_points]
-    return Wording(headline(say), without_empty(parts), without_empty(lists))
+    return Wording(lead(say), without_empty(parts | sure), list(tables_of(say)))
 
 
-def largest(say: Phrases, shares_a_server: bool) -> Wording:
-    standings, axis = say.conclusion.workloads, say.space.plan.question.largest
-    what = f"The largest {axis} that runs{say.with_constraint}"
-    parts = {"What it costs": list(costs(say)), "How sure": list(certainty(say, shares_a_server))}
-    if len(standings) == 1:
-        return Wording(f"{what}: {boundary(say, standings[0])}", without_empty(parts))
-    found = sorted(one.config[str(axis)] for one in say.conclusion.winners)
-    text = "not found" if not found else " to ".join(map(str, dict.fromkeys([found[0], found[-1]])))
-    lists = {what: [entry(say, one, boundary(say, one)) for one in standings]}
-    return Wording(
-        f"{what}: {text}, in {len(found):,} of {len(standings):,} workloads", without_empty(parts), lists
-    )
+def without_empty(parts: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {title: sentences for title, sentences in parts.items() if sentences}
 
 
-def boundary(say: Phrases, standing: GroupOutcome) -> str:
-    """Return the largest value with its figure, and why the next one is too large."""
-    axis, winner = str(say.space.plan.question.largest), standing.winner
-    if not winner and any(not one.unmet for one in standing.screened):
-        return "not confirmed yet"
-    reasons = {one.result: one.reason for one in standing.disqualified}
-    reasons |= {
-        one: "it runs out of memory" if one.status.lacks_memory else f"its status is {one.status}"
-        for one in (*reasons, *standing.failed)
-        if one.status is not Status.OK
-    }
-    others = [a for a in say.space.plan.varying if a != axis]
-    beyond = [
-        one
-        for one in reasons
-        if one.status is not Status.UNSUPPORTED
-        and (
-            not winner
-            or (
-                one.config[axis] > winner.config[axis]
-                and all(one.config[a] == winner.config[a] for a in others)
-            )
-        )
+def tables_of(say: Phrases) -> Iterator[Table]:
+    conclusion = say.conclusion
+    shown = [choice_in(one) for one in conclusion.workloads if one.winner or not conclusion.where]
+    if len(conclusion.workloads) > 1 and shown:
+        header = ["workload", "use", say.objective.name, "against the baseline", "rivals"]
+        columns = [
+            one for one in zip(header, *(row_of(say, one) for one in shown), strict=True) if any(one[1:])
+        ]
+        header, *rows = map(list, zip(*columns, strict=True))
+        yield Table(header, rows)
+    if points := conclusion.operating_points:
+        rows = [
+            [say.scope(one), say.value(one.winner) + say.at(one.winner) if one.winner else "none qualifies"]
+            for one in points
+        ]
+        yield Table(["variant", f"its {say.goal} that qualifies"], rows)
+    if revisions := say.space.plan.revisions:
+        rows = [[f"{key} ({one.name})" if one.name else key, one.subject] for key, one in revisions.items()]
+        yield Table(["revision", "subject"], rows)
+
+
+def row_of(say: Phrases, choice: Choice) -> list[str]:
+    standing, config = choice.standing, choice.config
+    if not config:
+        if waiting := [one for one in standing.screened if not one.unmet]:
+            sign = -1 if say.conclusion.objective and say.conclusion.objective.maximize else 1
+            best = min(waiting, key=lambda one: sign * (one.number(say.metric) or 0))
+            return [say.scope(standing), f"not confirmed; try {say.variant(best)}", "", "", ""]
+        return [say.scope(standing), "none qualifies" if standing.disqualified else "no result", "", "", ""]
+    against = say.objective.known(choice.gain).removeprefix("is ") if choice.gain else ""
+    if choice.finding is Finding.KEEP:
+        against = "it is the baseline"
+    elif standing.baseline and standing.baseline.status.lacks_memory:
+        against = "which does not fit in memory"
+    name = say.label(config, say.space.variant_names)
+    cheaper = [
+        f"best {say.cost(cost).name}: {say.variant(one)}"
+        for cost, one in standing.cheapest.items()
+        if choice.finding is not Finding.GAIN and one is not config
     ]
-    first = min(beyond, key=lambda one: one.config[axis], default=None)
-    why = f"at {first.config[axis]}, {reasons[first]}" if first else "the grid has no larger one"
-    if not winner:
-        return f"there is none; {why}" if first else "there is none"
-    choices = say.space.by_id[winner.key].label([a for a in others if a not in standing.scope])
-    figure = "" if say.metric == axis else f", where {say.metric} is {say.value_with_interval(winner)}"
-    return f"{winner.config[axis]}{f' with {choices}' if choices else ''}{figure}; {why}"
-
-
-def entry(say: Phrases, standing: GroupOutcome, text: str) -> ListedWinner:
-    return ListedWinner(
-        say.scope(standing), text, say.costs(standing.winner, standing.baseline) if standing.winner else ""
-    )
-
-
-def revision_entry(value: str, revision: Revision) -> ListedWinner:
-    return ListedWinner(f"{value} ({revision.name})" if revision.name else value, revision.subject, "")
-
-
-def without_empty(sections: dict[str, list]) -> dict[str, list]:
-    return {title: lines for title, lines in sections.items() if lines}
+    level = level_with(say, choice)
+    if choice.finding is Finding.KEEP and not level and (rival := choice.rival):
+        level = f"{say.variant(rival)} {say.objective.known(standing.speedups[rival.key])}"
+    rivals = "; ".join(filter(None, [level, *cheaper[:1]]))
+    return [say.scope(standing), name, say.value(config), against, rivals]
 
 
 def without_ranking(run_data: RunData) -> Wording:
@@ -162,150 +137,78 @@ def without_ranking(run_data: RunData) -> Wording:
     return Wording(f"{plural(len(done), 'config')} measured, none ranked", without_empty(parts))
 
 
-def the_standing(conclusion: Conclusion) -> GroupOutcome | None:
-    """Return the one standing that the answer is about, unless it is about several workloads."""
-    if len(conclusion.workloads) == 1:
-        return conclusion.workloads[0]
-    return conclusion.overall
-
-
-def winner(say: Phrases) -> Iterator[str]:
-    standing = the_standing(say.conclusion)
-    if not standing:
-        yield from winners_of_workloads(say)
-        return
-    best = standing.winner
-    if not best:
-        return
-    lead = "The best measured is" if standing.ties and best.role is not RaceRole.WINNER else "The winner is"
-    text = f"{lead} {say.config(best)}, at {say.value_with_interval(best)}"
-    speedup = standing.speedups.get(best.key) or (best.speedup if is_sweeps_own(say) else None)
-    if speedup and speedup.low and speedup.high and not speedup.verdict.is_tie:
-        text += f": {words.span(speedup.low, speedup.high)} than its baseline"
-    yield f"{text}."
-    if standing.ties:
-        yield f"Tied with it: {and_more([say.tie(standing, tie, say.config(tie)) for tie in standing.ties])}."
-    # The headline has named the closest rival of a baseline that won.
-    others = [result for result in standing.beaten if result is not standing.baseline]
-    if others and best is not standing.baseline and best.role is not RaceRole.WINNER:
-        yield f"Next, {say.rival(standing, others[0], say.config(others[0]))}."
-    if standing.dropped:
-        margin = f"{50 * say.conclusion.policy.tolerance:g}%"
-        count = plural(len(standing.dropped), "config")
-        yield f"The race dropped {count} once shown unable to beat the leader by {margin}."
-
-
-def winners_of_workloads(say: Phrases) -> Iterator[str]:
-    standings = say.conclusion.workloads
-    wins = Counter(say.variant(one.outright_winner) for one in standings if one.outright_winner)
-    counts = [f"{name} wins {count:,}" for name, count in wins.most_common()]
-    tallies = [and_more(counts)] if counts else []
-    if tied := sum(bool(one.ties) for one in standings):
-        tallies.append(f"{tied:,} {'has' if tied == 1 else 'have'} a tie at the top")
-    if unopposed := sum(one.is_unopposed for one in standings):
-        tallies.append(f"{unopposed:,} {'has' if unopposed == 1 else 'have'} only one config to rank")
-    if empty := sum(not one.winner for one in standings):
-        tallies.append(f"{empty:,} {'has' if empty == 1 else 'have'} no winner")
-    yield f"Of {len(standings):,} workloads, each ranked on its own: {'; '.join(tallies)}."
-
-
-def operating_point(say: Phrases, standing: GroupOutcome) -> str:
-    if not standing.winner:
-        return "no config meets it"
-    return say.value(standing.winner) + say.at(standing.winner)
-
-
-def costs(say: Phrases) -> Iterator[str]:
-    """State the winner's costs, and which config would be cheaper."""
-    standing = the_standing(say.conclusion) or largest_gain(say.conclusion)
-    if not standing or not standing.winner:
-        return
-    best = standing.winner
-    baseline = say.space.by_id.get(best.workload)
-    if text := say.costs(best, baseline.result if baseline else None):
-        yield f"Costs of {say.config(best)}: {text}."
-    for name, cheaper in standing.cheapest.items():
-        if cheaper is not standing.baseline and cheaper.key in standing.leads:
-            price = say.rival(standing, cheaper, "it")
-            yield f"For {name}, {say.config(cheaper)} is better, at {say.value(cheaper, name)}; {price}."
-
-
-def largest_gain(conclusion: Conclusion) -> GroupOutcome | None:
-    """Return the workload whose winner gains most over its baseline."""
-    decided = [standing for standing in conclusion.workloads if standing.winner]
-    return max(decided, key=lambda one: (one.winner and one.winner.number("speedup")) or 0, default=None)
-
-
-def disqualified(say: Phrases) -> Iterator[str]:
-    found = [one for standing in say.conclusion.standings for one in standing.disqualified]
-    ahead = [one for one in found if one.would_have_won][:MOST_DISQUALIFIED]
-    for one in ahead:
-        yield f"{say.config(one.result)} would have won, at {say.value(one.result)}, but {one.reason}."
-    others = [f"{say.config(one.result)} ({one.reason})" for one in found if one not in ahead]
-    if others:
-        opening, most = ("Also left out", 1) if ahead else ("Left out", MOST_DISQUALIFIED)
-        yield f"{opening}: {and_more(others, most)}."
-
-
-def losses(say: Phrases) -> Iterator[str]:
-    conclusion = say.conclusion
-    if conclusion.sizes and conclusion.overall and conclusion.overall.winner:
-        yield from losses_by_size(say, conclusion.overall.winner)
-    if not is_sweeps_own(say):
-        return
-    slower = effects.slower(result for variant in conclusion.variants for result in variant.compared)
-    if len(slower) > 1 or (slower and len(conclusion.workloads) > 1):
-        worst = slower[0]
-        size = words.change(worst.values["speedup"])
-        count = f"{plural(len(slower), 'config')} {'is' if len(slower) == 1 else 'are'}"
-        yield f"{count} slower than the baseline; the worst is {say.config(worst)}, {size}."
-    failed: list[ConfigResult] = []
-    for standing in conclusion.workloads:
-        if standing.baseline and standing.baseline.status is Status.OK:
-            failed += standing.failed
+def ruled_out(say: Phrases) -> Iterator[str]:
+    """Name the best configs that would have won, and count all that may not."""
+    standings = say.conclusion.standings
+    found = {one.result: one for standing in standings for one in standing.disqualified}
+    failed = list(dict.fromkeys(result for standing in standings for result in standing.failed))
+    named = [one for one in found.values() if one.would_have_won][:MOST_NAMED] or [*found.values()][:1]
+    for result, reason in ((one.result, one.reason) for one in named):
+        if found[result].would_have_won:
+            yield f"{say.config(result)} would have won, at {say.value(result)}, but {reason}."
+        else:
+            yield f"{say.config(result)} is ruled out, as {reason}."
+    if rest := len(found) - len(named):
+        yield f"{rest:,} more {'is' if rest == 1 else 'are'} ruled out."
+    if say.constraint and not found:
+        yield f"A winner must meet {say.constraint}."
     if failed:
-        names = [f"{say.config(result)} ({result.status})" for result in dict.fromkeys(failed)]
-        yield f"No result where the baseline has one: {and_more(names, 2)}."
+        yield f"No result: {and_more([f'{say.config(result)} ({result.status})' for result in failed], 2)}."
 
 
-def losses_by_size(say: Phrases, best: ConfigResult) -> Iterator[str]:
+def not_measured(say: Phrases) -> Iterator[str]:
+    results = [point.result for point in say.space.points]
+    if pending := [say.config(result) for result in results if result.status is Status.PENDING]:
+        yield f"Not finished, and so not ranked: {and_more(pending, 2)}."
+    chosen = [one.config for one in choices(say) if one.config]
+    # A metric with no direction is only stated, and may not apply to all.
+    missing = [
+        say.cost(name).name
+        for name, better in say.conclusion.costs.items()
+        if all(result.values.get(name) is None for result in results)
+        or (better and any(result.values.get(name) is None for result in chosen))
+    ]
+    if missing:
+        yield f"{listed(missing)} {'was' if len(missing) == 1 else 'were'} not measured."
+
+
+def losses_by_size(say: Phrases) -> Iterator[str]:
     """Say at which sizes the overall winner's choices are beaten, or have no result."""
-    space = say.space
-    choices = [axis for axis in space.plan.varying if axis not in space.numeric]
+    space, overall = say.space, say.conclusion.overall
+    if not say.conclusion.sizes or not overall or not (best := overall.winner):
+        return
+    knobs = [axis for axis in space.plan.varying if axis not in space.numeric]
     chosen = space.by_id[best.key]
 
     def has_those_choices(result: ConfigResult) -> bool:
-        return space.by_id[result.key].key(choices) == chosen.key(choices)
+        return space.by_id[result.key].key(knobs) == chosen.key(knobs)
 
     lost, failed = [], []
     for standing in say.conclusion.sizes:
         for own in filter(has_those_choices, standing.beaten):
             assert standing.winner
             values = f"{say.value(standing.winner)} against {say.value(own)}"
-            lost.append(
-                f"{space.by_id[standing.winner.key].label(choices)} at {say.scope(standing)} ({values})"
-            )
+            lost.append(f"{say.label(standing.winner, knobs)} at {say.scope(standing)} ({values})")
         failed += [
             f"{say.scope(standing)} ({own.status})" for own in filter(has_those_choices, standing.failed)
         ]
     if lost:
-        yield f"{chosen.label(choices)} loses to {and_more(lost, 2)}."
+        yield f"{say.label(best, knobs)} loses to {and_more(lost, 2)}."
     if failed:
-        yield f"{chosen.label(choices)} has no result at {and_more(failed, 2)}."
+        yield f"{say.label(best, knobs)} has no result at {and_more(failed, 2)}."
 
 
 def certainty(say: Phrases, shares_a_server: bool) -> Iterator[str]:
-    conclusion = say.conclusion
-    done = [point.result for point in say.space.points if point.status is Status.OK]
-    if not (done := [result for result in done if not result.is_screened]):
+    conclusion, results = say.conclusion, [point.result for point in say.space.points]
+    if not (done := [one for one in results if one.status is Status.OK and not one.is_screened]):
         return
-    pending = [say.config(point.result) for point in say.space.points if point.status is Status.PENDING]
-    if pending:
-        yield f"Not finished, and so not ranked: {and_more(pending, 2)}."
-    each = "Each finished config" if pending else "Each config"
-    if any(point.result.is_screened for point in say.space.points):
+    first, *others = choices(say)
+    if not others and first.config and (level := level_with(say, first)) and len(done) > 2:
+        name = say.variant if first.standing in conclusion.workloads else say.config
+        yield f"{name(first.config)} is {level}."
+    each = "Each finished config" if any(one.status is Status.PENDING for one in results) else "Each config"
+    if any(one.is_screened for one in results):
         each = "Each winner" if say.space.plan.question.largest else "Each finalist"
-    compared = [result for variant in conclusion.variants for result in variant.compared]
     fewest, most = min(result.repeats for result in done), max(result.repeats for result in done)
     if most == 1:
         yield f"{each} ran once, which shows no noise; run at least 3 repeats."
@@ -320,12 +223,15 @@ def certainty(say: Phrases, shares_a_server: bool) -> Iterator[str]:
     if winners and len(done) > 1 and all(one.repeats >= FIRST_REPEATS + FRESH_REPEATS for one in winners):
         bound = "at least " if say.space.plan.benchmarks > 1 else ""  # another case's race may go on
         yield f"A winner's figures are from {bound}{FRESH_REPEATS} more repeats, made after the race."
-    if len(compared) > 1 and is_sweeps_own(say):
+    compared = [one for one in results if one.verdict and say.is_sweeps_own]
+    if len(compared) > 1:
+        counts = Counter(one.verdict for one in compared)
+        tally = ", ".join(f"{counts[one]:,} {say.objective.verdict(one)}" for one in Verdict if counts[one])
         is_strict = conclusion.policy.rule is not VerdictRule.FDR
         promise = "a 5% chance at most that any is false" if is_strict else "at most 5% expected to be false"
-        yield f"Verdicts against the baseline: {effects.tally(compared)}, with {promise}."
-    needed = sorted(result.repeats_needed for result in compared if result.repeats_needed)
-    if needed and is_sweeps_own(say) and not conclusion.policy.race:
+        yield f"Verdicts against the baseline: {tally}, with {promise}."
+    needed = sorted(one.repeats_needed for one in done if one.repeats_needed and say.is_sweeps_own)
+    if needed and not conclusion.policy.race:
         middle = needed[len(needed) // 2]
         settled = sum(count <= middle for count in needed)
         which = "it" if len(compared) == 1 else f"{settled} of the unclear ones"

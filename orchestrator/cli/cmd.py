@@ -54,6 +54,8 @@ def add_options(parser: Parser) -> None:
     text = "state this metric beside the winner, such as kl=lower or accuracy=higher"
     own.add_argument("--costs", metavar="METRIC=BETTER", action="append", default=[], help=text)
     own.add_argument("--units", metavar="METRIC=UNIT", action="append", default=[], help="a metric's unit")
+    text = "plain words for a metric or an axis; {} stands for the axis's value"
+    own.add_argument("--labels", metavar="NAME=WORDS", action="append", default=[], help=text)
     for name, (title, text) in NEEDS.items():
         own.add_argument(f"--{name}", metavar=title, help=text)
     served = parser.add_argument_group("a server, which the command is the client of")
@@ -95,6 +97,7 @@ def command_sweep(line: str, given: dict[str, Any]) -> SweepDefinition:
         maximize=given.pop("maximize"),
         costs=pairs("--costs", given.pop("costs")),
         units=pairs("--units", given.pop("units")),
+        labels=pairs("--labels", given.pop("labels")),
     )
 
 

@@ -30,7 +30,7 @@ KEYS = (
     *("task", "command", "metrics", "check_output", "grid", "zipped", "exclude", "baseline", *GOALS),
     *("server", "load"),
     *("git", "bisect", "build", "fixed", "with", "cold"),
-    *("each", "require", "costs", "units", "limits", "show", "needs_gpu", *NEEDS),
+    *("each", "require", "costs", "units", "labels", "limits", "show", "needs_gpu", *NEEDS),
     *RESULTS,
     *READING,
 )
@@ -166,7 +166,7 @@ def environments(keys: Mapping[str, YamlNode], folder: Path) -> dict[str, Any]:
 
 
 def question(written: Mapping[str, YamlNode]) -> dict[str, Any]:
-    """Return `each`, `require`, `costs` and `units`, where the file has them. Null drops a study's own."""
+    """Return those of the question's keys that the file has. Null drops a study's own."""
     found: dict[str, Any] = {}
     if node := written.get("each"):
         names = (
@@ -180,7 +180,7 @@ def question(written: Mapping[str, YamlNode]) -> dict[str, Any]:
         if clauses:
             with node.blamed():
                 constraint.parse(found["require"], may_name_baseline=True)
-    for key in ("costs", "units"):
+    for key in ("costs", "units", "labels"):
         if node := written.get(key):
             entries = {} if node.is_null else node.mapping(key)
             found[key] = {name: value.text(name) for name, value in entries.items()}

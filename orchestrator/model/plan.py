@@ -95,6 +95,7 @@ class Plan:
     question: Question = field(default_factory=Question)
     policy: RepeatPolicy = RepeatPolicy()
     metrics: dict[str, Metric] = field(default_factory=dict)  # those about which anything is declared
+    labels: dict[str, str] = field(default_factory=dict)  # plain words for metrics and axes
     derives: bool = False  # the sweep has a `derive`, so the journal's derived values apply
     grows: list[str] = field(default_factory=list)
     show: list[str] = field(default_factory=list)

@@ -15,6 +15,7 @@ TIMES = {
     Fraction(3600): "h hour hours",
 }
 TIME_WORDS = ("time", "latency", "duration", "elapsed", "runtime")  # at the end of a name
+RATE = re.compile(r"(/|(^|_| )per(_| ))(s|sec|second)$|(throughput|goodput|flops|(^|_)[fqrt]ps)$")
 DECIMAL = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15}
 BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 PREFIXES = {
@@ -59,6 +60,11 @@ def is_time(metric: str, unit: str | None) -> bool:
     return not is_rate and (
         (can_convert(words[-1], "s") and words[-1] not in ("min", "h")) or words[-1] in TIME_WORDS
     )
+
+
+def is_rate(metric: str, unit: str | None) -> bool:
+    """Return whether a metric is an amount for each second: by its unit, or without one by its name."""
+    return bool(RATE.search((unit or metric).lower()))
 
 
 def can_convert(unit: str, wanted: str) -> bool:

@@ -46,6 +46,7 @@ class SweepDefinition:
     require: str | None = None
     costs: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
     quick: Grid | None = None
     quick_require: str | None = None
     quick_minimize: str | None = None

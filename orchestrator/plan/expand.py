@@ -180,7 +180,11 @@ class Expansion:
             if getattr(self.options, gate) and not baselines:
                 raise BadInput(f"{flag(gate)} needs a baseline to compare with")
         asked, hide = self._question, self._secrets.hide
-        named = {column(name, axes): unit for name, unit in units(sweep).items()}
+        named = {column(name, axes): unit for name, unit in texts("units", sweep.units).items()}
+        labels = {
+            name if name in axes.names else column(name, axes): text
+            for name, text in texts("labels", sweep.labels).items()
+        }
         of_setup = [axis.name for axis in subject.setup.subject.axes] if subject.setup else None
         plan = Plan(
             name=self._name,
@@ -190,6 +194,7 @@ class Expansion:
             baselines=baselines,
             question=replace(asked, require=hide("", asked.require), where=hide("", asked.where)),
             policy=policy(self.options),
+            labels=labels,
             derives=bool(sweep.derive),
             metrics={name: Metric(name, unit) for name, unit in named.items()},
             grows=list(subject.declaration.grows),
@@ -294,10 +299,9 @@ def refuse_missing_baseline(require: str | None, has_baseline: bool, configs: Co
             raise BadInput(f"require has {clause}, and this sweep has no baseline")
 
 
-def units(sweep: SweepDefinition) -> Mapping[str, str]:
-    given = sweep.units
+def texts(argument: str, given: object) -> Mapping[str, str]:
     if not isinstance(given, Mapping) or not all(isinstance(text, str) for text in (*given, *given.values())):
-        raise BadInput(f"units= takes a dict such as {{'latency': 'ms'}}, not {given!r}")
+        raise BadInput(f"{argument}= takes a dict such as {{'latency': 'ms'}}, not {given!r}")
     return given
 
 

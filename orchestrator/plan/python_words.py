@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from orchestrator.errors import BadInput, SweepStopped
 from orchestrator.plan.options import FIELDS, flag
 
-NAMES = {flag(name): name for name in FIELDS} | {f"--{name}": name for name in ("ignore", "units")}
+NAMES = {flag(name): name for name in FIELDS} | {f"--{name}": name for name in ("ignore", "units", "labels")}
 SWITCHES = {name for name, field in FIELDS.items() if field.default is False}
 QUOTED = r"(?<!\w)'[^']*'|`[^`]*`"  # the user's own text, or a command to type
 # A word after a flag is its value if it is no plain word, or if a colon follows.

@@ -2,7 +2,7 @@
 
 import base64
 
-from orchestrator.analysis.caveats import caveats
+from orchestrator.analysis.caveats import all_caveats
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run import Run
 from orchestrator.plan.python_words import with_arguments
@@ -24,7 +24,7 @@ class DisplayedRun(Run):
             is_provisional=not run_data.finished,
             most_listed=MOST_LISTED,
             failures=[f"{one.status}: {run_data.plan.label(one.config)}: {one.error}" for one in failed],
-            notes=map(with_arguments, caveats(run_data)),
+            notes=[with_arguments(str(one)) for one in all_caveats(run_data)],
             title=main and main.title,
             plot=base64.b64encode(plot.encode()).decode(),
             tally=run_data.tally(),

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.environments.locks import no_builds
-from orchestrator.model.columns import GPU_LINKS, LIMIT, PACKAGES, metric_column
+from orchestrator.model.columns import BUSY_CORES, GPU_LINKS, LIMIT, PACKAGES, metric_column
 from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import identity
 from orchestrator.model.needs import Environment
@@ -235,7 +235,7 @@ class Runner:
         warnings += [text for one in self._settings.launchables for text in one.source.warnings]
         warnings += [ending.warning, launcher.keep_outputs()]
         if self._load.is_busy():
-            warnings.append("other work kept its CPU cores busy")
+            warnings.append(BUSY_CORES)
             self._cores.look_again()
         artifacts = self._collect(Path(request["artifacts"]), warnings.append)
         bare = self.bare_trial(block_request, spec, launch.place, status, self.secrets.mask_output(error))

@@ -16,8 +16,6 @@ from orchestrator.terminal import columns, results
 from orchestrator.terminal.table import Column, print_table
 from orchestrator.terminal.text import say, say_wrapped
 
-IN_THE_TABLE = ("What won", "Where it loses")
-
 
 def show(out: Console, run_data: RunData, conclusion: Conclusion) -> None:
     lead = results.lead_metrics(run_data, ())
@@ -33,9 +31,8 @@ def show(out: Console, run_data: RunData, conclusion: Conclusion) -> None:
     described = describe(conclusion, run_data)
     say_wrapped(out, f"{described.headline}.", "bold")
     left_out = [one.result for standing in conclusion.standings for one in standing.disqualified]
-    said = IN_THE_TABLE + ("Disqualified",) * all(result.status.is_failure for result in left_out)
     for title, sentences in described.parts.items():
-        if title not in said:
+        if title != "Ruled out" or not all(result.status.is_failure for result in left_out):  # as said above
             say_wrapped(out, " ".join(sentences))
     for note in all_caveats(run_data):
         say_wrapped(

@@ -1,5 +1,6 @@
 """The columns of a table of configs."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -56,7 +57,13 @@ def config_columns(run_data: RunData, results: Sequence[ConfigResult], lead: Seq
     repeats = Column("repeats", [repeats_cell(result) for result in results])
     is_all_ok = set(statuses.cells) <= {Status.OK.value}
     others = dict.fromkeys([*plan.show, *plan.question.costs]) or run_data.first_metrics(MOST_METRICS, lead)
-    extra = [plain(rows, name) if lead else estimates(rows, name) for name in others if name not in lead]
+    unmet = " ".join({result.unmet for result in results if result.unmet})
+    failed_on = [name for name in run_data.metrics if re.search(rf"(?<!\w){re.escape(name)} is ", unmet)]
+    extra = {
+        name: plain(rows, name) if lead else estimates(rows, name)
+        for name in (*failed_on, *others)
+        if name not in lead
+    }
     named = {*run_data.space.variant_names, *run_data.space.workload_names}
     columns = [
         *(replace(axis(rows, name), is_dull=name not in named) for name in plan.varying),
@@ -65,7 +72,7 @@ def config_columns(run_data: RunData, results: Sequence[ConfigResult], lead: Seq
         *(estimates(rows, name) for name in lead),
         speedups(rows),
         plain(rows, "verdict"),
-        *(replace(column, is_spare=True) for column in extra),
+        *(replace(column, is_spare=name not in failed_on) for name, column in extra.items()),
     ]
     return [replace(column, title=with_unit(column.title, plan.units)) for column in columns]
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from orchestrator.analysis import formats, words
+from orchestrator.analysis import formats
+from orchestrator.analysis.changes import MetricWords
 from orchestrator.analysis.compare import Change, differences
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import and_more, number, plural
@@ -23,7 +24,10 @@ class Comparison:
         self._matched = [change for change in changes if change.old and change.new]
         axes = dict.fromkeys([*old.plan.axes, *new.plan.axes])
         self._axes = [name for name in axes if len({repr(c.shown.get(name)) for c in changes}) > 1]
-        self._title = f"{changes[0].metric}: {old.folder.path} (old) against {new.folder.path} (new)"
+        self._words = MetricWords(new.plan, changes[0].objective)
+        self._title = (
+            f"{changes[0].objective.metric}: {old.folder.path} (old) against {new.folder.path} (new)"
+        )
 
     def show(self, out: Console) -> None:
         say(out, f"{self._title}\n", "bold")
@@ -55,8 +59,8 @@ class Comparison:
 
         return [
             *(columns.axis([change.shown for change in self._matched], name) for name in self._axes),
-            Column("old", [cell(change.old, change.metric) for change in self._matched]),
-            Column("new", [cell(change.new, change.metric) for change in self._matched]),
+            Column("old", [cell(change.old, change.objective.metric) for change in self._matched]),
+            Column("new", [cell(change.new, change.objective.metric) for change in self._matched]),
             columns.speedups(rows),
             columns.plain(rows, "verdict"),
             columns.plain(rows, "speedup__note", "note"),
@@ -92,7 +96,7 @@ class Comparison:
         assert change.old and change.new
         name = label(change.shown, self._axes)
         if change.speedup:
-            return f"{name} is {words.known(change.speedup)}"
+            return f"{name} {self._words.known(change.speedup)}"
         if change.note:
             return f"{name}: {change.note}"
         return f"{name} was {change.old.status}, and is {change.new.status}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from orchestrator.analysis import words
+from orchestrator.analysis.changes import MetricWords
 from orchestrator.analysis.explanation import Region
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.words import number
@@ -19,8 +19,9 @@ MOST_REGIONS = 3
 def show(out: Console, run_data: RunData, result: ConfigResult, regions: Sequence[Region]) -> None:
     plan = run_data.plan
     ours, theirs = differing(plan.shown(result.config), plan.shown(plan.configs[plan.pairs[result.key]]))
-    verdict = words.known(result.speedup) if result.speedup else "without a verdict"
-    say_wrapped(out, f"Against {theirs}, {plan.label(result.config) or ours} is {verdict}.", "bold")
+    change = MetricWords(plan, run_data.objective())
+    verdict = change.known(result.speedup) if result.speedup else "is without a verdict"
+    say_wrapped(out, f"Against {theirs}, {plan.label(result.config) or ours} {verdict}.", "bold")
     for region in regions[:MOST_REGIONS]:
         show_region(out, region)
     if others := [region.name for region in regions[MOST_REGIONS:]]:

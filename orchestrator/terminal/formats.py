@@ -35,18 +35,18 @@ def render(
         return formats.as_csv(rows, run_data.tables.results.column_names)
 
     answer = describe(conclusion, run_data)
-    first, *rest = [" ".join(sentences) for sentences in answer.parts.values()] or [""]
-    for title, entries in answer.lists.items():
-        rest += [f"{title}:", *(f"{name}: {text}. {costs}".strip() for name, text, costs in entries)]
-    rest += [f"Note: {note}" for note in caveats(run_data)]
+    serious, others = ([f"Note: {note}" for note in notes] for notes in caveats(run_data))
     table = columns.config_columns(run_data, shown, results.lead_metrics(run_data, goals))
-    lead = [line for line in (warning, f"{answer.headline}.", first) if line]
-    return comment(lead, [f"{results.title(run_data)}.", *rest], table)
+    lead = [line for line in (warning, f"{answer.headline}.") if line]
+    summary = "".join(f"\n{markdown_table(results.table_columns(*one))}" for one in answer.tables)
+    lines = markdown_paragraphs([*map(" ".join, answer.parts.values()), *serious])
+    body = cut(summary, LONGEST_COMMENT // 4) + cut(lines, LONGEST_COMMENT // 4)
+    return comment(lead, [f"{results.title(run_data)}.", *others], table, body)
 
 
-def comment(lead: Sequence[str], details: Sequence[str], table: Sequence[Column]) -> str:
+def comment(lead: Sequence[str], details: Sequence[str], table: Sequence[Column], body: str = "") -> str:
     """Return Markdown for a pull request: the answer, with all else folded away and cut to fit."""
-    opening = f"**{formats.markdown_text(clean(lead[0]))}**\n{markdown_paragraphs(lead[1:])}"
+    opening = f"**{formats.markdown_text(clean(lead[0]))}**\n{markdown_paragraphs(lead[1:])}{body}"
     room = (LONGEST_COMMENT - len(opening)) // 2
     folded = f"\n{cut(markdown_table(table), room)}{cut(markdown_paragraphs(details), room)}"
     return f"{opening}\n<details>\n<summary>Details</summary>\n{folded}\n</details>\n"

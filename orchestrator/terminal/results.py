@@ -103,7 +103,7 @@ def winners(out: Console, run_data: RunData, conclusion: Conclusion, goals: Sequ
 
 
 def notes(out: Console, run_data: RunData) -> None:
-    if found := caveats(run_data):
+    if found := caveats(run_data)[1]:
         out.print()
         for note in found:
             say_wrapped(out, f"Note: {note}", "yellow")
@@ -158,17 +158,19 @@ def answer(
 ) -> None:
     """Print the conclusion. With `is_cut`, a long list of workloads ends with a pointer to the whole."""
     described, limit = describe(conclusion, run_data), MOST_LISTED if is_cut else None
-    for list_title, lines in described.lists.items():
-        say_wrapped(out, f"\n{list_title}", "bold")
-        for name, text, costs in lines[:limit]:
-            say_wrapped(out, f"{one_line(name)}: {text}", indent=2)
-            if costs:
-                say_wrapped(out, costs, "dim", indent=6)
-        if limit and len(lines) > limit:
-            say(out, f"  … and {len(lines) - limit:,} more; `{show_command(run_data)}` prints all.")
     say_wrapped(out, f"\n{'Provisional: ' if is_provisional else ''}{described.headline}.", "bold")
+    for header, rows in described.tables:
+        print_table(out, table_columns(header, rows[:limit]), longest=None)
+        if limit and len(rows) > limit:
+            say(out, f"… and {len(rows) - limit:,} more; `{show_command(run_data)}` prints all.")
     for sentences in described.parts.values():
         say_wrapped(out, " ".join(sentences))
+    for caveat in caveats(run_data)[0]:
+        say_wrapped(out, f"Note: {caveat}", "yellow")
+
+
+def table_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Column]:
+    return [Column(title, cells) for title, *cells in zip(header, *rows, strict=True)]
 
 
 def preview(out: Console, run_data: RunData, limit: int) -> None:

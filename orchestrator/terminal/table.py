@@ -51,10 +51,15 @@ def piped_room() -> int:
     return int(columns) if columns.isdecimal() else USUAL_WIDTH
 
 
-def print_table(out: Console, columns: Sequence[Column]) -> list[str]:
-    """Print the columns that are not empty, and return the titles of those that did not fit."""
+def print_table(out: Console, columns: Sequence[Column], longest: int | None = LONGEST_CELL) -> list[str]:
+    """Print the columns that are not empty, and return the titles of those that did not fit.
+
+    Without a `longest` cell, no cell is cut and no title is broken.
+    """
     shown = [
-        replace(column, title=one_line(column.title), cells=[one_line(c, LONGEST_CELL) for c in column.cells])
+        replace(
+            column, title=one_line(column.title), cells=[one_line(c, longest or len(c)) for c in column.cells]
+        )
         for column in columns
         if any(column.cells)
     ]
@@ -69,7 +74,7 @@ def print_table(out: Console, columns: Sequence[Column]) -> list[str]:
     if total_width(shown) > out.width:
         shown = with_axes_joined(shown)
 
-    has_room_for_titles = sum(max(len(c.title), c.width) + 2 for c in shown) <= room
+    has_room_for_titles = not longest or sum(max(len(c.title), c.width) + 2 for c in shown) <= room
     headings = [
         c.title if has_room_for_titles or len(c.title) <= c.width else c.title.replace("_", "\n")
         for c in shown

@@ -1,19 +1,27 @@
 """The conclusion, and its wording."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.console import Console
 
 from orchestrator import Sweep, grid, load
 from orchestrator.analysis import words
 from orchestrator.analysis.conclude import conclude
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run import Run
+from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
+from orchestrator.cli.run import load_sweep
+from orchestrator.store import tables
+from orchestrator.store.folder import Folder
+from orchestrator.terminal import results
+from orchestrator.terminal.formats import render
 from tests.kit import ROOT
-from tests.report.kit import run_data_of, study, study_outcome
+from tests.report.kit import run_data_of, state_of, study, study_outcome
 
 BASELINE = {"baseline": {"method": "a"}, "minimize": "ms"}
 
@@ -42,49 +50,62 @@ def methods(results):
 @pytest.mark.parametrize(
     ("times", "how", "headline"),
     [
-        ({"a": [1], "b": [9.2]}, {}, "method=b is 9.2× slower than method=a in ms"),
-        ({"a": [4.48], "b": [4]}, {}, "method=b is 12% faster than method=a in ms"),
         (
-            {"a": [4], "b": [2], "c": [2.01]},
+            {"a": [1], "b": [9.2]},
             {},
-            "method=b is 2.0× faster than method=a in ms, with no clear lead over method=c",
+            "method=b is 9.2× slower than method=a: 9.2 ms against 1 ms. Keep method=a",
         ),
+        ({"a": [5], "b": [4]}, {}, "method=b takes 20% less time than method=a: 4 ms against 5 ms"),
         (
             {"a": [4], "b": [8], "c": [12]},
             {},
-            "method=a stays the best: even method=b is 2.0× slower than method=a in ms",
+            "Keep method=a, at 4 ms. Its closest rival, method=b, is 2.0× slower",
         ),
-        ({"a": [4], "b": [4]}, {}, "method=b is the same as method=a in ms, within 4%"),
+        (
+            {"a": [4], "b": [4]},
+            {},
+            "method=b is the same as method=a, within 4%: 4 ms against 4 ms. Keep method=a",
+        ),
         (
             {"a": [4], "b": [4]},
             {"noise": 0.02},
-            "method=b against method=a is unclear: in ms it is between 9.0% slower and 9.0% faster",
+            "method=b is not shown to differ from method=a (its time is between 8.2% lower and 9.0% higher)",
         ),
         (
             {"a": [4], "b": [1]},
             {"repeats": 1},
-            "method=b against method=a is unclear: in ms it is 4.0× faster, measured once",
+            "method=b is not shown to differ from method=a (measured once, it is 4.0× faster)",
         ),
-        ({"a": ["oom"], "b": [8]}, {}, "method=b has the lowest ms, 8"),
+        (
+            {"a": [4], "b": [4]},
+            {"noise": 0.9},
+            "method=b is not shown to differ from method=a (the repeats are too",
+        ),
+        (
+            {"a": ["oom"], "b": [8]},
+            {},
+            "method=b has the lowest time, 8 ms (7.998 ms to 8.002 ms); method=a does not",
+        ),
         ({"a": ["error"], "b": ["error"]}, {}, "No config gave a result"),
         (
-            {"a": [4, 4], "b": [8, 8]},
+            {"a": [4, 4], "b": [8, 12]},
             {},
-            "Every variant is slower than method=a in ms, in each of 2 workloads",
+            "In both workloads, keep method=a: method=b is 2.0× to 3.0× slower",
         ),
     ],
 )
 def test_the_headline_claims_only_what_is_proven(times, how, headline):
-    assert said(measured(times, **BASELINE, **how))[0] == headline
+    assert said(measured(times, **BASELINE, **how))[0].startswith(headline)
 
 
 def test_over_several_workloads_it_says_where_a_variant_wins_and_loses():
     headline, parts = said(run_data_of(study(), study_outcome))
-    assert headline.startswith(
-        "method=fast is up to 4.0× faster than method=base in ms, in 7 of 10 workloads"
+    assert headline == (
+        "In 7 of 10 workloads, method=fast is 2.0× to 4.0× faster than method=base. "
+        "With batch=1 length=128 or batch=1 length=512, keep method=base: nothing is shown to beat it. "
+        "With batch=16 length=512, no config is shown to have the lowest time, "
+        "and method=base does not fit in memory"
     )
-    assert "but slower in 2" in headline
-    assert "the worst is method=fast at batch=1" in parts["Where it loses"]
     assert "7 faster, 9 unclear, 2 slower" in parts["How sure"]
 
 
@@ -97,21 +118,17 @@ def test_the_answer_names_a_config_that_may_yet_beat_its_winner(question, done):
         return {"ms": 1 + repeat / 100} if repeat < done else None
 
     sweep = Sweep(lambda method: {}, grid(method=["a", "b"]), **question)
-    assert said(run_data_of(sweep, outcome))[1]["How sure"] == (
-        "Not finished, and so not ranked: method=b. Each finished config ran in 3 fresh processes."
-    )
+    assert said(run_data_of(sweep, outcome))[1] == {
+        "Not measured": "Not finished, and so not ranked: method=b.",
+        "How sure": "Each finished config ran in 3 fresh processes.",
+    }
 
 
 def test_a_config_that_is_alone_in_its_workload_wins_nothing():
     run_data = measured({"a": [4, 8]}, **BASELINE)
     answer = describe(conclude(run_data), run_data)
-    assert answer.parts["What won"] == [
-        "Of 2 workloads, each ranked on its own: 2 have only one config to rank."
-    ]
-    (entries,) = answer.lists.values()
-    assert [(entry.name, entry.text) for entry in entries] == [("n=1", "4"), ("n=2", "8")]
-    against_a_failure = measured({"a": [4, 8], "b": ["oom", 2]}, **BASELINE)
-    assert said(against_a_failure)[1]["What won"].endswith("method=a wins 1; method=b wins 1.")
+    assert answer.headline == "In both workloads, there is only one config to rank"
+    assert answer.tables == [(["workload", "time"], [["n=1", "4 ms"], ["n=2", "8 ms"]])]
 
 
 def test_ranking_uses_the_pairing_so_it_never_contradicts_the_verdict():
@@ -126,7 +143,7 @@ def test_ranking_uses_the_pairing_so_it_never_contradicts_the_verdict():
     sweep = Sweep(lambda v: {}, grid(v=["old", "new"]), baseline={"v": "old"}, minimize="ms")
     run_data = run_data_of(sweep, outcome, repeats=5)
     assert [row["v"] for row in Run(run_data).best()] == ["new"]
-    assert said(run_data)[0] == "v=new is 11% faster than v=old in ms"
+    assert said(run_data)[0].startswith("v=new takes 10% less time than v=old")
     # Without a baseline too, since these repeats shared their blocks.
     unnamed = run_data_of(Sweep(lambda v: {}, grid(v=["old", "new"]), minimize="ms"), outcome, repeats=5)
     assert [row["v"] for row in Run(unnamed).best()] == ["new"]
@@ -168,28 +185,28 @@ def test_the_offload_example_compares_nothing_across_workloads(capsys):
         assert len({result.config["workload"] for result in (standing.winner, *standing.ties)}) == 1
     assert main(["show", str(folder)]) == 0
     answer = capsys.readouterr().out.rpartition("\n\n")[2]
-    assert "of 2 workloads" in answer and "peak_mib 4,215" in answer and "is better, at 145" in answer
+    assert "keep method=resident" in answer and "84% to 97% lower peak_mib than method=resident" in answer
     assert main(["show", str(folder), "--minimize", "time_ms"]) == 0
-    assert "lowest time_ms of all workloads" in capsys.readouterr().out
+    assert "lowest time of all workloads" in capsys.readouterr().out
 
 
 def test_a_variant_that_fails_where_the_baseline_runs_has_lost_there():
     _, parts = said(measured({"a": [4, 4], "b": [2, "crashed"]}, **BASELINE))
-    assert "No result where the baseline has one: method=b at n=2 (crashed)" in parts["Where it loses"]
+    assert parts["Ruled out"] == "No result: method=b at n=2 (crashed)."
 
 
 def test_without_a_baseline_all_configs_compete():
     headline, parts = said(measured({"a": [1, 9, "oom"], "b": [2, 3, 4]}, minimize="ms"))
-    assert headline == "method=a n=1 has the lowest ms, 1"
-    assert "method=b n=1 is 2.0× slower" in parts["What won"]
+    assert headline.startswith("method=a n=1 has the lowest time, 1 ms")
+    assert "the next, method=b n=1, is 2.0× slower" in headline
     assert parts["Where it loses"] == (
-        "method=a loses to method=b at n=2 (3 against 9). method=a has no result at n=3 (oom)."
+        "method=a loses to method=b at n=2 (3 ms against 9 ms). method=a has no result at n=3 (oom)."
     )
     level = {"a": [5], "b": [5], "c": [1]}
-    assert said(measured(level, maximize="ms"))[0] == "2 configs share the highest ms, within 4%"
+    assert said(measured(level, maximize="ms"))[0] == "2 configs are tied for the highest time, 5 ms"
     assert (
         said(measured(level, 0.05, maximize="ms"))[0]
-        == "No clear winner: 2 configs could have the highest ms"
+        == "No clear winner: 2 configs could have the highest time, about 5 ms"
     )
 
 
@@ -213,8 +230,8 @@ def test_a_config_that_gave_the_metric_in_one_repeat_of_three_does_not_win(missi
     assert [row["v"] for row in Run(run_data).best()] == ["fast"]
     assert [row["ms__repeats"] for row in Run(run_data).rows()] == [None, None, 1]
     assert (
-        "v=flaky would have won, at 1, but it gave ms in only 1 of 3 repeats."
-        in said(run_data)[1]["Disqualified"]
+        "v=flaky would have won, at 1 ms, but it gave ms in only 1 of 3 repeats."
+        in said(run_data)[1]["Ruled out"]
     )
 
 
@@ -236,8 +253,8 @@ def test_a_late_failure_keeps_the_verdict_and_the_answer_says_that_it_would_have
     assert (row["ms"], row["speedup"]) == (pytest.approx(5.003), pytest.approx(2, rel=1e-3))
     assert [row["method"] for row in run.best()] == ["a"]
     assert (
-        "method=b would have won, at 5.003, but 1 of its 5 repeats failed"
-        in said(run_data)[1]["Disqualified"]
+        "method=b would have won, at 5.003 ms, but 1 of its 5 repeats failed"
+        in said(run_data)[1]["Ruled out"]
     )
 
 
@@ -249,23 +266,53 @@ def test_costs_stand_beside_the_winner_with_the_config_that_is_cheaper():
     question = {"costs": {"mib": "lower", "kl": "lower"}, "units": {"mib": "MiB"}}
     run_data = run_data_of(Sweep(lambda method: {}, grid(method=["a", "b"]), **BASELINE, **question), outcome)
     headline, parts = said(run_data)
-    assert headline.endswith("; kl was not measured")
-    assert parts["What it costs"] == (
-        "Costs of method=a: mib 4000 MiB. For mib, method=b is better, at 150 MiB; it is 3.0× slower."
-    )
+    assert headline.endswith("Keep method=a. method=b has 96% lower mib than method=a, but is 3.0× slower")
+    assert parts["Not measured"] == "kl was not measured."
     assert methods(conclude(run_data).workloads[0].front) == ["a", "b"]
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "text"),
-    [
-        (1 / 1.03, 1.05, "between 3.0% slower and 5.0% faster"),
-        (1.109, 1.114, "between 10.9% and 11.4% faster"),
-        (0.25, 0.8, "between 25% and 4.0× slower"),
-    ],
-)
-def test_an_interval_reads_from_its_worse_end_and_never_collapses(low, high, text):
-    assert words.span(low, high) == text
+def test_a_gains_cost_is_in_the_lead():
+    def outcome(config, repeat):
+        ms, mib = {"a": (30, 100), "b": (10, 130)}[config["method"]]
+        return {"ms": ms + repeat / 1000, "mib": mib}
+
+    labels = {"method": "{}", "mib": "memory"}
+    sweep = Sweep(
+        lambda method: {}, grid(method=["a", "b"]), **BASELINE, costs={"mib": "lower"}, labels=labels
+    )
+    assert said(run_data_of(sweep, outcome))[0] == (
+        "b is 3.0× faster than a: 10 ms against 30 ms. b has 30% higher memory than a"
+    )
+
+
+def test_the_stored_serving_run_reads_plainly_with_its_studys_labels():
+    run_data = RunData.read(Folder(ROOT / "benchmarks" / "kv-serving-h100"))
+    plan = replace(run_data.plan, labels=load_sweep("kv_serving").labels)
+    assert said(replace(run_data, plan=plan))[0] == (
+        "With 256-token answers, fp8(press=snapkv) serves 48% more requests than none (34% to 63%). "
+        "With 32-token answers, keep none: nothing is shown to beat it"
+    )
+
+
+def test_a_column_that_a_config_failed_on_stays_in_a_narrow_table(capsys):
+    def outcome(config, repeat):
+        return {
+            "ms": 1.0,
+            **{f"a_long_name_{n}": 123456.0 for n in range(9)},
+            "cos": float(config["m"] == "a"),
+        }
+
+    run_data = run_data_of(Sweep(lambda m: {}, grid(m=["a", "b"]), minimize="ms", require="cos>0"), outcome)
+    results.details(Console(width=60), run_data)
+    assert " cos " in capsys.readouterr().out
+
+
+def test_a_caveat_that_could_change_the_winner_is_not_folded_away_in_markdown():
+    sweep = Sweep(lambda n: {}, grid(n=range(9)), minimize="ms")
+    state = state_of(sweep, lambda config, repeat: {"ms": 1 + config["n"] + repeat / 99}, sample=3)
+    run_data = RunData(Folder("nowhere"), state.plan, tables.build(state), None)
+    shown, _, folded = render(run_data, "markdown", (), None, conclude(run_data)).partition("<details>")
+    assert "This is a random sample" in shown and "This is a random sample" not in folded
 
 
 def test_a_ratio_never_rounds_a_difference_away():

@@ -54,8 +54,8 @@ def test_terminal_markdown_report_and_run_agree_on_the_winner(tmp_path, capsys, 
         texts.append(capsys.readouterr().out)
     for text in texts:
         assert "impl=good is 2.0× faster than impl=ref" in text
-        assert "impl=wrong would have won, at 1.001, but cos is 0.2, which fails cos" in text
-        assert "impl=silent would have won, at 2.002, but it has no cos" in text
+        assert "impl=wrong would have won, at 1.001 ms, but cos is 0.2, which fails cos" in text
+        assert "impl=silent would have won, at 2.002 ms, but it has no cos" in text
     (standing,) = load(path).conclusion().workloads
     assert standing.winner.config == {"impl": "good"}
     assert status_of(path) == 0
@@ -95,7 +95,7 @@ def test_report_takes_where(tmp_path):
     path = made(tmp_path)
     assert "<h1>impl=wrong is 10.0× faster" in opening(path)
     assert main(["report", str(path), "--where", "cos>0.98"]) == 0
-    assert "<h1>With cos>0.98, impl=good is 2.0× faster" in opening(path)
+    assert "<h1>impl=good is 2.0× faster" in opening(path)
     assert main(["report", str(path), "--where", "coss>0.98"]) == 2
 
 

@@ -56,11 +56,11 @@ def named(rows):
         ([], "backend=a threads=1 has the lowest dollars, 1.001", [("a", 1)]),
         (
             ["backend"],
-            "threads=1 has the lowest dollars in 3 of 3 workloads",
+            "In all 3 workloads, threads=1 has the lowest dollars",
             [("ref", 1), ("a", 1), ("b", 1)],
         ),
-        (["threads"], "is up to", [("a", 1), ("b", 8)]),
-        (None, "is up to", [("a", 1)]),
+        (["threads"], "backend=b has 97% lower dollars", [("a", 1), ("b", 8)]),
+        (None, "backend=a has 75% lower dollars", [("a", 1)]),
     ],
 )
 def test_each_decides_who_competes_and_leaves_the_speedups(tmp_path, capsys, each, headline, best):
@@ -71,7 +71,7 @@ def test_each_decides_who_competes_and_leaves_the_speedups(tmp_path, capsys, eac
     assert [row["speedup"] for row in run.rows("backend==a")] == pytest.approx([4, 19])
     for flags in ([], ["--format", "markdown"]):
         assert main(["show", str(run.path), *flags]) == 0
-        assert ("up to" in capsys.readouterr().out) == (each in (None, ["threads"]))
+        assert ("lower dollars than" in capsys.readouterr().out) == (each in (None, ["threads"]))
 
 
 def test_configs_of_different_baselines_are_not_paired(tmp_path):

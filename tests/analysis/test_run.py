@@ -78,10 +78,8 @@ def test_the_front_is_what_nothing_dominates(points):
 def test_show_prints_the_answer_and_keeps_users_text(run, capsys):
     assert main(["show", str(run.path)]) == 0
     text = capsys.readouterr().out
-    assert (
-        "batch=1: method=b at 5, 2.0× faster than the baseline; tied with method=[red]c (within 4%)" in text
-    )
-    assert "the worst is method=b at batch=2, 2.0× slower" in text
+    assert "With batch=1, method=b is 2.0× faster than method=a" in text
+    assert "tied with method=[red]c" in text
     assert "\x1b" not in text
     assert main(["show", str(run.path), "--minimize", "ms", "--minimize", "gb", "--where", "batch=1"]) == 0
     assert "Pareto front of ms, gb" in capsys.readouterr().out
@@ -104,7 +102,10 @@ def test_compare_says_what_it_could_not_decide_and_can_fail_on_that(tmp_path, ca
 
     runs = folder("old", [10.1, 11.3, 9.2]), folder("new", [10.9, 12.4, 9.9])
     assert main(["compare", *runs]) == 0
-    assert "Could not decide: the only config is between" in capsys.readouterr().out
+    assert (
+        "Could not decide: the only config is not shown to differ (its time is between"
+        in capsys.readouterr().out
+    )
     assert main(["compare", *runs, "--fail-if-unclear", "--format", "json"]) == 3
     (row,) = json.loads(capsys.readouterr().out)
     assert (row["verdict"], row["compare__undecided"], row["compare__regression"]) == ("unclear", True, False)

@@ -89,7 +89,7 @@ def test_a_comment_leads_with_the_answer_and_fits(tmp_path):
     run = made(tmp_path / "run", {"old": 10, "new": 20}, sizes=[1, 2])
     text = render(run, "markdown", (), None, conclude(run), "The check fails.")
     lead, folded = text.split("<details>")
-    assert lead.startswith("**The check fails.**") and "slower" in lead and "|" not in lead
+    assert lead.startswith("**The check fails.**") and "keep kind=old: kind=new is 2.0× slower" in lead
     assert "| kind | size |" in folded and folded.endswith("</details>\n")
     long = comment(["x"], ["a long note"] * 9000, [Column("name", ["a long name"] * 9000)])
     assert len(long) < 65536 and long.endswith("the report has all.\n\n</details>\n")

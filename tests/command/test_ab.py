@@ -99,7 +99,7 @@ def test_the_answer_is_short_and_has_units_and_its_folder_is_not_used_again(tmp_
     printed = capsys.readouterr().out
     assert len(printed.splitlines()) <= 10
     assert "10.01 ms" in printed
-    assert "`sleep 0.02` is 2.0× slower than `sleep 0.01`." in printed
+    assert "`sleep 0.02` is 2.0× slower than `sleep 0.01`" in printed
 
     assert main(["ab", *lines, "--out", str(folder)]) == 2
     assert "measures afresh" in capsys.readouterr().err

@@ -227,7 +227,7 @@ def test_a_race_with_a_constraint_ends_with_its_answer(tmp_path, capsys):
     sweep, flags = sweep_of(tmp_path, body), ["--out", str(tmp_path / "run"), "--best"]
     assert run_sweep(sweep, [*flags, "--where", "cos>0.98"]) == 0
     answer = capsys.readouterr().out.rpartition("\n\n")[2].splitlines()
-    assert answer[0] == "With cos>0.98, impl=good is 2.0× faster than impl=ref in ms." and len(answer) <= 5
+    assert answer[0].startswith("impl=good is 2.0× faster than impl=ref") and len(answer) <= 5
     assert [(row["best__role"], row["repeats"]) for row in load(tmp_path / "run").rows()] == [
         ("dropped", 8),
         ("winner", 8),

@@ -36,7 +36,7 @@ def answer(state):
 @pytest.mark.parametrize(
     ("steps", "broken", "expected"),
     [
-        ({11: 1.2}, (), "First slower commit: 11 Change 11 It is 20% slower (between"),
+        ({11: 1.2}, (), "First slower commit: 11 Change 11 It takes 20% more time than its parent 10 ("),
         ({1: 1.2}, (), "First slower commit: 1 "),
         ({16: 1.2}, (), "First slower commit: 16 "),
         ({11: 1.2}, (7, 8, 9), "First slower commit: 11 "),

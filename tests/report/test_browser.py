@@ -34,7 +34,7 @@ def assert_readable(page):
 
 def test_it_opens_with_the_answer_and_has_every_part(visit, report):
     page = visit(report)
-    assert page.text_content("h1").startswith("method=fast is up to 4.0× faster than method=base in ms, in 7")
+    assert page.text_content("h1").startswith("In 7 of 10 workloads, method=fast is 2.0× to 4.0× faster")
     assert page.locator("#answer").bounding_box()["height"] < 600
     assert page.locator("figure h2").all_text_contents() == [
         "Speedup over the baseline",

@@ -39,7 +39,7 @@ def test_a_run_ends_with_a_report_that_the_folder_alone_rebuilds(tmp_path):
     assert f"Report: {report}" in ran.stdout, ran.stderr
     first = report.read_text()
     for text in (
-        "mode=quick is 2.0× faster than mode=slow in ms",
+        "mode=quick is 2.0× faster than mode=slow",
         "My loss",
         "about to train",
         f"raysweep run {file}",

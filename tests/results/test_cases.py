@@ -151,14 +151,14 @@ def test_without_a_baseline_the_answer_counts_cases(tmp_path):
         tmp_path, sweep_of(["old", "new"], None), lambda i, _: TIMES[i] | {"c": len(TIMES) + (i == "old")}
     )
     headline = describe(run.conclusion(), RunData.read(Folder(tmp_path))).headline
-    assert headline == "impl=new has the lowest time in 2 of 3 cases"
+    assert headline.startswith("With case__name=a or case__name=c, impl=new has the lowest time.")
 
 
 def test_a_case_that_only_one_config_reports_is_no_win(tmp_path):
     cases = {"old": {"a": 2.0, "b": 1.0, "c": 1.0}, "new": {"a": 1.0}}
     run = swept(tmp_path, sweep_of(list(cases), None), lambda impl, _: cases[impl])
     headline = describe(run.conclusion(), RunData.read(Folder(tmp_path))).headline
-    assert headline == "impl=new has the lowest time in 1 of 3 cases"
+    assert headline.endswith("there is only one config to rank") and "a, impl=new has the lowest" in headline
 
 
 def test_one_noisy_case_keeps_its_process_repeating(tmp_path):

@@ -63,8 +63,8 @@ def test_the_searchs_step_is_in_every_interval():
     variant = run.results[1]
     assert (variant.speedup.low, variant.speedup.high) == pytest.approx((2 / STEP, 2 * STEP))
     assert variant.interval("capacity_per_s") == pytest.approx((rung(48), rung(49)))
-    assert (
-        headline(run) == "With ttft_p95_ms<500, slots=4 serves 2.00× [1.92, 2.09] as many requests as slots=1"
+    assert headline(run).startswith(
+        "slots=4 serves 2.0× as many requests as slots=1 (1.9× to 2.1×): 8.175 requests/s"
     )
 
 
