@@ -3,7 +3,7 @@
     python benchmarks/kv_serving.py
 
 With sequences of mixed lengths, a decode step is to be within 1.4× of (weights + cache bytes) / bandwidth.
-Under more users than fit, the GPU is to be busy 90% of the time, as NVML sees it.
+Under more users than fit, the GPU is to be busy 95% of the time, as NVML sees it.
 """
 
 import gc
@@ -31,7 +31,7 @@ from tasks.kv.models.source import Source, locate
 from tasks.kv.serving.batch import Batch, Prefilled
 from tasks.kv.serving.pool import Pool
 
-STEP_TARGET, BUSY_TARGET = 1.4, 0.9
+STEP_TARGET, BUSY_TARGET = 1.4, 0.95
 STEPS, POOL_BYTES = 20, 56 * 2**30
 # Each model's batches, as (sequences, the longest). Lengths are log-uniform from 64 tokens to that.
 MIXES = {

@@ -83,7 +83,7 @@ class Prefill:
         """Return each prompt's last hidden state."""
         rows = chunk_rows(self.prompts.tokens)
         states: list[Tensor] = []
-        with hooked(self.model.attentions, self._after_attention):
+        with hooked(self.model.attentions, self.after_attention):
             for first in range(0, len(self.prompts), rows):
                 chunk = self.prompts[first : first + rows]
                 if warm_up and states and len(states[-1]) == len(chunk):
@@ -97,7 +97,8 @@ class Prefill:
         output = self.model.lm.model(**self.model.inputs(prompts), past_key_values=cache, use_cache=True)
         return output.last_hidden_state[:, -1].clone()  # a view would keep every position alive
 
-    def _after_attention(self, module: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+    def after_attention(self, module: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        """Compress the layer that has just been read, and move it to the store."""
         layer = kwargs["past_key_values"].layers[module.layer_idx]
         size = CacheSize.of([(layer.keys, layer.values)])
         self.original = CacheSize(size.tokens, self.original.bytes + size.bytes)

@@ -1,11 +1,15 @@
-"""Reading one request's prompt with the tuned engine's prefill, and compressing it."""
+"""Reading requests' prompts with the tuned engine's prefill, and compressing them."""
 
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from tasks.kv.config import Config
+from tasks.kv.engines.prefill import Prefill, hooked
+from tasks.kv.engines.store import Store
 from tasks.kv.engines.tuned import TunedEngine
 from tasks.kv.methods.compressor import Compressor, build_compressor, check_supported
 from tasks.kv.methods.table import Trait
@@ -13,6 +17,7 @@ from tasks.kv.models.source import Source
 from tasks.kv.prompts.batch import Prompts, spans_of
 from tasks.kv.prompts.images import IMAGE
 from tasks.kv.serving.batch import Prefilled
+from tasks.kv.serving.together import can_share, run_together
 from tasks.kv.serving.transfer import upload
 
 # Presses refuse a prompt that is shorter than their window, and there would be little to gain.
@@ -29,16 +34,34 @@ class PromptReader:
                 raise ValueError("mlp's networks merge groups of one size, so it takes no kv_budget here")
         self.engine = TunedEngine(source, dtype, device)
         self.engine.check(self.compressor)
+        self.reads_together = can_share(self.engine.model, self.compressor)
 
     def __call__(self, ids: list[int], pixels: Tensor | None = None, may_press: bool = True) -> Prefilled:
         """Queue the prefill of a prompt. Its uncompressed cache exists for one layer at a time."""
         engine, prompts = self.engine, self._prompts(ids, pixels)
         engine.begin(prompts, 0, self._compressor_for(prompts, may_press))
         logits = engine.prefill()
-        engine.exposed.discard()
-        engine.background.discard()
-        position = engine.job.next_position
-        return Prefilled(engine.store.moved(), logits, position, engine.job.press is not None)
+        return self._prefilled(engine.job, logits)
+
+    def together(self, prompts: Sequence[list[int]], may_press: Sequence[bool]) -> list[Prefilled]:
+        """Queue the prefill of several prompts without images, in one pass. It needs `reads_together`."""
+        engine = self.engine
+        jobs = [
+            Prefill(engine, engine.model, one, self._compressor_for(one, may), Store(1, spare=0))
+            for one, may in zip(map(self._prompts, prompts), may_press, strict=True)
+        ]
+        return list(map(self._prefilled, jobs, run_together(engine.model, jobs).split(1)))
+
+    def pausing(self, pause: Callable[[float], None]) -> AbstractContextManager[None]:
+        """Call `pause` after each layer of a prefill, with the layer's work in tokens of a whole prefill."""
+        layers = self.engine.decoder.layers
+        return hooked(layers, lambda *call: pause(call[-1].shape[:2].numel() / len(layers)))
+
+    def _prefilled(self, job: Prefill, logits: Tensor) -> Prefilled:
+        self.engine.exposed.discard()
+        self.engine.background.discard()
+        position = job.next_position
+        return Prefilled(job.store.moved(), logits, position, job.press is not None)
 
     def _prompts(self, ids: list[int], pixels: Tensor | None = None) -> Prompts:
         tokens = torch.tensor([ids])

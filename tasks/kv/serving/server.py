@@ -71,7 +71,7 @@ def build(settings: Settings) -> Parts:
         "dtype_used": str(dtype).removeprefix("torch."),
         "cache_dtype": str(cache_dtype).removeprefix("torch."),
     }
-    scheduler = Scheduler(reader, batch, is_lazy=config.compression_mode == "lazy")
+    scheduler = Scheduler(reader, batch, settings.prefill_chunk, is_lazy=config.compression_mode == "lazy")
     return Parts(source, reader, scheduler, most_tokens, facts)
 
 

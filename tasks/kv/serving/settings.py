@@ -18,6 +18,7 @@ class Settings:
     pool_gib: float | None = None
     max_batch: int = 512
     max_tokens: int | None = None
+    prefill_chunk: int = 768  # about 30 ms of a 7B model on an H100
 
 
 def parse(argv: Sequence[str] | None = None) -> Settings:
@@ -26,11 +27,14 @@ def parse(argv: Sequence[str] | None = None) -> Settings:
     parser.set_defaults(**defaults | {"engine": "tuned", "quality_prompts": 0})
     axes = vars(parser.parse_args(argv))
     own = {name: axes.pop(name) for name in ("port", "pool_gib", "max_batch", "max_tokens")}
+    chunk = axes.pop("prefill_chunk")
     try:
+        if chunk < 0:
+            raise ValueError(f"--prefill-chunk must be at least 0, not {chunk}")
         for name, value in own.items():
             if value is not None and not value > 0:
                 raise ValueError(f"--{name.replace('_', '-')} must be above 0, not {value}")
-        return Settings(Config(**normalize(axes)), **own)
+        return Settings(Config(**normalize(axes)), **own, prefill_chunk=chunk)
     except ValueError as error:
         parser.exit(2, f"error: {error}\n")
 
@@ -47,6 +51,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--max-batch", type=int, default=Settings.max_batch, help="the most requests that decode at once")
     add("--max-tokens", type=int, help="in a prompt and its answer; by default the model's context")
+    add(
+        "--prefill-chunk",
+        type=int,
+        default=Settings.prefill_chunk,
+        help="tokens of prefill between two decode steps, and of short prompts in one pass; 0 turns both off",
+    )
     add = parser.add_argument_group("as the axes of the KV study").add_argument
     add("--model", required=True)
     add("--method")

@@ -11,6 +11,7 @@ from tasks.kv.methods.compressor import build_compressor
 from tasks.kv.prompts.batch import Prompts, Span
 from tasks.kv.serving.batch import padded_size
 from tasks.kv.serving.request import Refused, Request
+from tasks.kv.serving.scheduler import DecodingFailed
 from tasks.kv.serving.server import build
 from tasks.kv.serving.settings import Settings
 
@@ -19,10 +20,18 @@ PAGE_GIB = 2 * 2 * 32 * 16 * 4 / 2**30  # of the tiny Llama in float32
 
 @pytest.fixture
 def server(configure, tiny):
-    def make(family="llama", pages=2000, max_batch=12, **axes):
+    def make(family="llama", pages=2000, max_batch=12, chunk=0, **axes):
         small = {"model": tiny(family), "dtype": "float32", "compression_factor": 3, "quality_prompts": 0}
         config = configure(**small | axes)
-        return build(Settings(config, pool_gib=(pages + 1) * PAGE_GIB, max_batch=max_batch, max_tokens=400))
+        return build(
+            Settings(
+                config,
+                pool_gib=(pages + 1) * PAGE_GIB,
+                max_batch=max_batch,
+                max_tokens=400,
+                prefill_chunk=chunk,
+            )
+        )
 
     return make
 
@@ -116,7 +125,7 @@ def test_requests_wait_for_room_and_compression_makes_more(server, configure, me
 
 @pytest.mark.parametrize(("method", "unpressed"), [("knorm", "none"), ("fp8(press=knorm)", "fp8")])
 def test_lazy_presses_only_while_the_pool_would_run_short(server, configure, method, unpressed):
-    pages = 3 * 6 * 4 // (4 if "fp8" in method else 1)  # layers, pages, requests
+    pages = 3 * 6 * 6 // (4 if "fp8" in method else 1)  # layers, pages, requests
     parts, rng = server(method=method, compression_mode="lazy", pages=pages + 1), random.Random(4)
     scheduler, got = parts.scheduler, {}
 
@@ -152,8 +161,70 @@ def test_lazy_means_nothing_without_a_press(configure):
     assert modes == ["sync", "sync", "lazy"]
 
 
-def test_a_cancelled_request_frees_its_memory_wherever_it_is(server):
-    parts, rng = server(pages=3 * 10), random.Random(2)
+@pytest.mark.parametrize(("chunk", "steps"), [(0, 0), (100, 6), (200, 3), (599, 1)])
+def test_decoding_goes_on_after_each_chunk_of_prefill(server, configure, chunk, steps):
+    parts, rng = server(method="snapkv", chunk=chunk), random.Random(6)
+    scheduler, made = parts.scheduler, []
+    running, *long = requests = [Request(prompt(rng, length), 12) for length in (20, 300, 300)]
+    scheduler.submit(running)
+
+    def follow():
+        if scheduler.admitted == 1 and not made:
+            made.append(running.tokens_made)
+            for request in long:
+                scheduler.submit(request)
+        elif scheduler.admitted == 3 and len(made) == 1:
+            made.append(running.tokens_made)
+
+    got = drain(scheduler, follow)
+    assert made == [1, 1 + steps]  # each of the three layers of a long prompt is 100 tokens of work
+    for request, method in zip(requests, ("none", "snapkv", "snapkv"), strict=True):
+        config = configure(model=parts.source.name, method=method, compression_factor=3)
+        assert got[request] == alone(parts, request.prompt, 12, config)[0]
+
+
+@pytest.mark.parametrize(
+    ("family", "axes", "is_together"),
+    [
+        ("llama", {"method": "none"}, True),
+        ("qwen3", {"method": "fp8(press=snapkv)"}, True),
+        ("mistral", {"method": "key_rerotation(press=expected_attention)", "kv_budget": 70}, True),
+        ("llama", {"method": "observed_attention"}, False),
+        ("llama-longrope", {"method": "none"}, False),
+    ],
+)
+def test_requests_that_come_and_go_get_the_answers_that_they_get_alone(server, family, axes, is_together):
+    answers, passes = [], []
+    for chunk in (0, 500):
+        parts, rng = server(family, chunk=chunk, pages=90, **axes), random.Random(7)
+        rows = []
+        parts.reader.engine.model.lm.model.norm.register_forward_hook(
+            lambda *call, r=rows: r.append(len(call[2]))
+        )
+        requests = [Request(prompt(rng, rng.randint(40, 220)), rng.randint(1, 6)) for _ in range(12)]
+        for request in requests:
+            parts.scheduler.submit(request)
+        got, pool = drain(parts.scheduler), parts.scheduler.batch.pool
+        assert list(got) == requests and pool.free_pages == pool.pages and sum(rows) == 12
+        answers.append(list(got.values()))
+        passes.append(len(rows))
+    assert (
+        answers[0] == answers[1] and passes[0] == 12 and (passes[1] <= 6 if is_together else passes[1] == 12)
+    )
+
+
+def test_a_step_that_fails_during_a_prefill_is_not_blamed_on_the_prompt(server, monkeypatch):
+    scheduler, rng = server(chunk=50).scheduler, random.Random(8)
+    monkeypatch.setattr(scheduler.batch, "step", lambda: 1 / 0)
+    for _ in range(2):
+        scheduler.submit(Request(prompt(rng, 200), 5))
+    with pytest.raises(DecodingFailed, match="ZeroDivisionError"):
+        drain(scheduler)
+
+
+@pytest.mark.parametrize("chunk", [0, 1024])
+def test_a_cancelled_request_frees_its_memory_wherever_it_is(server, chunk):
+    parts, rng = server(pages=3 * 10, chunk=chunk), random.Random(2)
     scheduler, pool = parts.scheduler, parts.scheduler.batch.pool
     running, prefilled, queued, last = requests = [Request(prompt(rng, 100), 200) for _ in range(4)]
     last.max_tokens = 3
@@ -170,8 +241,9 @@ def test_a_cancelled_request_frees_its_memory_wherever_it_is(server):
     assert pool.free_pages == pool.pages == 30
 
 
-def test_a_request_that_cannot_be_served_is_refused_and_the_others_go_on(server):
-    parts, rng = server(method="snapkv(window_size=140)", pages=3 * 3), random.Random(3)
+@pytest.mark.parametrize("chunk", [0, 1024])
+def test_a_request_that_cannot_be_served_is_refused_and_the_others_go_on(server, chunk):
+    parts, rng = server(method="snapkv(window_size=140)", pages=3 * 3, chunk=chunk), random.Random(3)
     too_short, too_large = Request(prompt(rng, 130), 2), Request(prompt(rng, 300), 2)
     unpressed, one_token = Request(prompt(rng, 20), 3), Request(prompt(rng, 200), 1)
     for request in (too_short, too_large, unpressed, one_token):
