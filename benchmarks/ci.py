@@ -6,6 +6,7 @@ python -m benchmarks.ci [gate] [history] [--sweeps N]
 import argparse
 import math
 import random
+from functools import partial
 from statistics import fmean
 
 from benchmarks.simulated_sweeps import Scenario, World, plan_of, run
@@ -14,7 +15,7 @@ from orchestrator.results.summary import config_results
 from orchestrator.stats.between_runs import history_steps
 from orchestrator.stats.verdict import Verdict
 
-SEED, REGRESSION = 2027, math.log(1.1)
+SEED, REGRESSION, LARGE_REGRESSION = 2027, math.log(1.1), math.log(1.5)
 
 
 def gate_fails(scenario: Scenario, rng: random.Random, regression: float) -> bool:
@@ -47,24 +48,29 @@ def gate(sweeps: int) -> None:
         print(f"{workloads:4} {noise:7} {effects:6} {rates[0]:6.1%} {rates[1]:6.1%}", flush=True)
 
 
-def marks(rng: random.Random, runs: int, configs: int, drift: float, step: float) -> list[set[int]]:
-    """Return each config's marked steps. The first config gets a true `step` halfway."""
+def marks(rng: random.Random, runs: int, configs: int, drift: float, step: float, at: int) -> list[set[int]]:
+    """Return each config's marked steps. With a true `step` from the run `at` on, only that config's."""
     found = []
-    for config in range(configs):
-        levels = [rng.gauss(0, drift) + step * (config == 0 and n >= runs // 2) for n in range(runs)]
+    for _ in range(1 if step else configs):
+        levels = [rng.gauss(0, drift) + step * (n >= at) for n in range(runs)]
         moments = [[math.exp(level + rng.gauss(0, 0.02)) for _ in range(3)] for level in levels]
         found.append(set(history_steps(moments, False, configs)))
     return found
 
 
 def history(sweeps: int) -> None:
-    print("runs, configs, drift between runs: flat histories with a step (target 5%); a 10% step found")
-    for runs, configs in ((2, 1), (5, 1), (10, 10), (30, 1), (30, 10)):
+    print(
+        "runs, configs, drift between runs: flat histories with a step (target under 5%); "
+        "a 1.5× step found in the last run (target 99% of three runs); a 10% step halfway found"
+    )
+    for runs, configs in ((2, 1), (3, 1), (3, 10), (4, 1), (5, 1), (10, 10), (30, 1), (30, 10)):
         for drift in (0, 0.02, 0.05):
             rng = random.Random(f"{SEED} {runs} {configs} {drift}")
-            false = fmean(any(marks(rng, runs, configs, drift, 0)) for _ in range(5 * sweeps))
-            found = fmean(bool(marks(rng, runs, configs, drift, REGRESSION)[0]) for _ in range(sweeps))
-            print(f"{runs:4} {configs:4} {drift:4.0%} {false:6.1%} {found:6.1%}", flush=True)
+            draw = partial(marks, rng, runs, configs, drift)
+            false = fmean(any(draw(0, 0)) for _ in range(5 * sweeps))
+            last = fmean(runs - 1 in draw(LARGE_REGRESSION, runs - 1)[0] for _ in range(5 * sweeps))
+            halfway = fmean(bool(draw(REGRESSION, runs // 2)[0]) for _ in range(5 * sweeps))
+            print(f"{runs:4} {configs:4} {drift:4.0%} {false:6.1%} {last:6.1%} {halfway:6.1%}", flush=True)
 
 
 def main() -> None:

@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from operator import mul
 from statistics import fmean
 
 from orchestrator.model.plan import RepeatPolicy, VerdictRule
 from orchestrator.model.values import is_positive
 from orchestrator.stats.difference import Scale, unpaired
-from orchestrator.stats.intervals import ALPHA, Estimate, tail
-from orchestrator.stats.verdict import BetweenRunsBudget, ErrorBudget, Speedup, StrictBudget, Verdict
+from orchestrator.stats.intervals import ALPHA, Estimate
+from orchestrator.stats.verdict import BetweenRunsBudget, ErrorBudget, Speedup, StrictBudget, Verdict, exp
 
 Values = Sequence[float]
-# Runs drift apart by more than their own repeats show. Until a history shows by how much, this is assumed,
-# with the weight of so many points.
-DRIFT, DRIFT_WEIGHT = 0.02, 2
-RATE = 0.6 * ALPHA  # the rest is room for runs that drift by more than is assumed
+# Runs drift apart by more than their own repeats show. Before a history shows by how much, the drift is
+# believed to be log-normal, with this median and this deviation of its logarithm.
+DRIFT, DRIFT_DOUBT = 0.03, 0.5
+RATE = 0.4 * ALPHA  # the rest is room for runs that drift by more than is usual
 SMALLEST_STEP = math.log1p(0.02)
 SHORTEST_STRETCH = 2  # points between two steps; one alone may be a disturbed run
 
@@ -42,49 +42,48 @@ def speedups(
 def history_steps(moments: Sequence[Values], maximize: bool, histories: int) -> dict[int, Speedup]:
     """Return each proven step in one of several histories, by the index of the first moment after it."""
     points = [Scale(values, maximize, 0.0).level(values) for values in moments]
-    found = {}
-    for step in steps(points, histories):
-        gain, half = step.change.mean, step.change.half_width(ALPHA)
-        verdict = Verdict.FASTER if gain > 0 else Verdict.SLOWER
-        found[step.index] = Speedup(math.exp(gain), math.exp(gain - half), math.exp(gain + half), verdict)
-    return found
-
-
-@dataclass(frozen=True)
-class LevelChange:
-    index: int  # of the first point after it
-    change: Estimate  # of the mean, from the stretch before it to the one after
-
-
-def steps(points: Sequence[Estimate], histories: int) -> list[LevelChange]:
-    """Return the proven steps in `points`, which are means of logarithms.
-
-    The chance of any false step in all of the `histories` together is at most `ALPHA`.
-    """
     edges = [0, *sorted(cuts(points, 0, RATE / histories)), len(points)]
     stretches = [[point.mean for point in points[a:b]] for a, b in pairwise(edges)]
     if len(stretches) < 2:
-        return []
+        return {}
     squares = sum((value - fmean(stretch)) ** 2 for stretch in stretches for value in stretch)
-    variance, degrees = noise(squares, len(points) - len(stretches), own_variance(points))
-    found = []
+    reach = RunNoise(points, squares, len(points) - len(stretches)).reach(ALPHA)
+    found = {}
     for index, (before, after) in zip(edges[1:], pairwise(stretches), strict=False):
-        error = math.sqrt(variance * (1 / len(before) + 1 / len(after)))
-        found.append(LevelChange(index, Estimate(fmean(after) - fmean(before), error, degrees)))
+        gain, half = fmean(after) - fmean(before), reach * math.sqrt(1 / len(before) + 1 / len(after))
+        verdict = Verdict.FASTER if gain > 0 else Verdict.SLOWER
+        found[index] = Speedup(exp(gain), exp(gain - half), exp(gain + half), verdict)
     return found
 
 
-def own_variance(points: Sequence[Estimate]) -> float:
-    return fmean(point.error**2 for point in points)
+class RunNoise:
+    """How far one run strays from its level: each possible deviation, weighted by belief and by the history.
 
+    Three runs leave one degree of freedom, which by itself could not prove even a step of 10×.
+    """
 
-def noise(squares: float, degrees: int, own: float) -> tuple[float, int]:
-    """Return the variance of one point, and its degrees of freedom, from the squares about the means."""
-    assumed = DRIFT**2 + own
-    if degrees and squares / degrees > assumed:  # the assumption must not make a noisy history look quiet
-        return squares / degrees, degrees
-    pooled = (squares + DRIFT_WEIGHT * assumed) / (degrees + DRIFT_WEIGHT)
-    return max(own, pooled), degrees + DRIFT_WEIGHT
+    def __init__(self, points: Sequence[Estimate], squares: float, degrees: int) -> None:
+        """`points` are means of logarithms, and `squares` is their sum of squares about their levels."""
+        own = math.sqrt(fmean(point.error**2 for point in points))
+        usual = math.hypot(DRIFT, own)
+        logs = {}
+        for tenths in range(-40, 60):
+            if (deviation := usual * math.exp(tenths / 10)) >= own:
+                belief = -((tenths / 10 / DRIFT_DOUBT) ** 2) / 2
+                logs[deviation] = belief - degrees * math.log(deviation) - squares / deviation**2 / 2
+        likeliest = max(logs.values())
+        self._weights = {deviation: math.exp(log - likeliest) for deviation, log in logs.items()}
+
+    def chance(self, distance: float) -> float:
+        """Return the chance that noise alone carries a run this far, in either direction."""
+        tails = [math.erfc(distance / deviation / math.sqrt(2)) for deviation in self._weights]
+        return sum(map(mul, tails, self._weights.values())) / sum(self._weights.values())
+
+    def reach(self, alpha: float) -> float:
+        """Return the distance that has this chance."""
+        from scipy.optimize import brentq  # here, as it is slow to import
+
+        return float(brentq(lambda distance: self.chance(distance) - alpha, 0, 10 * max(self._weights)))
 
 
 def cuts(points: Sequence[Estimate], offset: int, alpha: float) -> Iterator[int]:
@@ -92,7 +91,7 @@ def cuts(points: Sequence[Estimate], offset: int, alpha: float) -> Iterator[int]
     count = len(points)
     if count < 2:
         return
-    middle, own = fmean(point.mean for point in points), own_variance(points)
+    middle = fmean(point.mean for point in points)
     sums = [0.0, *accumulate(point.mean - middle for point in points)]
     squares = sum((point.mean - middle) ** 2 for point in points)
 
@@ -105,8 +104,8 @@ def cuts(points: Sequence[Estimate], offset: int, alpha: float) -> Iterator[int]
     candidates = []
     for stretches in filter(None, (ends, within)):
         first, last = best = max(stretches, key=explained)
-        variance, degrees = noise(max(0, squares - explained(best)), count - 2, own)
-        p_value = 2 * tail(math.sqrt(explained(best)), math.sqrt(variance), degrees) * 2 * len(stretches)
+        noise = RunNoise(points, max(0, squares - explained(best)), count - 2)
+        p_value = noise.chance(math.sqrt(explained(best))) * len(stretches) * (2 if within else 1)
         size = abs(sums[last] - sums[first]) * count / ((last - first) * (count - last + first))
         if p_value <= alpha and size > SMALLEST_STEP:
             candidates.append((p_value, best))
