@@ -10,14 +10,16 @@ from orchestrator.analysis.space import Point, Space, count, groups, measured, p
 from orchestrator.model import plots
 from orchestrator.model.columns import GB_PER_S, ROOFLINE, TFLOPS
 from orchestrator.model.plots import Plot
-from orchestrator.model.question import Objective
+from orchestrator.model.question import Better, Objective
 from orchestrator.model.ranks import EFFICIENCY, SCALING_AXIS, WEAK_EFFICIENCY, split_rank
+from orchestrator.model.units import can_convert
 from orchestrator.report.charts import serving
 
 Choice = tuple[Plot, list[Point]]
 MEMORY = re.compile(r"(^|_)(mem|memory|peak|vram|rss)(_|$)", re.IGNORECASE)
 NOT_A_SIZE = re.compile(r"bandwidth|per_s|bps|flops|free|saved|clock", re.IGNORECASE)
-MOST_CURVES, MOST_SERIES, MOST_UNRANKED = 2, 6, 3
+MOST_CURVES, MOST_SERIES, MOST_UNRANKED, MOST_FRONTS = 2, 6, 3, 5
+PEAK_NOISE = 1.1  # a process's own size moves by a few percent from noise, which is no trade-off
 FEWEST_TIMINGS = 10
 
 
@@ -55,8 +57,8 @@ def candidates(run_data: RunData, samples: Samples) -> Iterator[Choice]:
     rank_axis = next(filter(None, (result.values.get(SCALING_AXIS) for result in run_data.results)), None)
     if objective and rank_axis:
         yield from by_ranks(space, objective, rank_axis)
-    if objective and measured(points, objective.metric) and (memory := memory_metric(run_data, space)):
-        yield trade_off(space, objective.metric, objective.maximize, memory), points
+    if objective and measured(points, objective.metric):
+        yield from ((trade_off(space, objective, cost), points) for cost in costs(run_data, objective))
     # A recorded series was kept to be looked at. Timings are worth a plot if there are enough to show drift.
     kinds = [k for k in samples.kinds.values() if k.longest >= (FEWEST_TIMINGS if k.timed else 2)]
     kinds = [kind for kind in kinds if split_rank(kind.name)[1] is None]
@@ -144,23 +146,35 @@ def scaling(space: Space, metric: str, sizes: list[str]) -> Iterator[Choice]:
         yield plots.bars(metric, by=lines(space, [])), points
 
 
-def memory_metric(run_data: RunData, space: Space) -> str | None:
-    own = [name for name in run_data.leading_metrics if MEMORY.search(name) and not NOT_A_SIZE.search(name)]
-    names = [*own, "gpu__framework_peak_gb", "gpu__memory_peak_gb", "host__memory_peak_gb"]
-    objective = run_data.plan.question.objective
-    for name in names:
-        values = [value for point in space.points if (value := point.value(name))]
-        # A process's own size moves by a few percent from noise, which is no trade-off.
-        spread = 1 if name in own else 1.1
-        if objective and name != objective.metric and values and max(values) > spread * min(values):
-            return name
-    return None
+def costs(run_data: RunData, objective: Objective) -> list[Objective]:
+    """Return what to weigh the objective against: the sweep's own costs, and failing those its memory."""
+    space, declared = run_data.space, run_data.plan.question.costs
+
+    def differs(name: str, factor: float = 1) -> bool:
+        ends = space.extent(name)
+        return name != objective.metric and bool(ends) and ends[1] > factor * ends[0]
+
+    own = [Objective(name, better is Better.HIGHER) for name, better in declared.items() if better]
+    if found := [cost for cost in own if differs(cost.metric)]:
+        return found[:MOST_FRONTS]
+    sizes = [name for name in run_data.leading_metrics if is_size(name, space) and differs(name)]
+    # A server's process does not tell what its requests take, and the host's memory is not what a GPU lacks.
+    if not own and not space.plan.is_load:
+        on_gpu = ["gpu__framework_peak_gb", "gpu__memory_peak_gb"]
+        peaks = on_gpu if any(map(space.extent, on_gpu)) else ["host__memory_peak_gb"]
+        sizes += [name for name in peaks if differs(name, PEAK_NOISE)]
+    return [Objective(name, False) for name in sizes[:1]]
 
 
-def trade_off(space: Space, metric: str, maximize: bool, memory: str) -> Plot:
-    plot = plots.pareto(minimize=[memory, metric], by=lines(space, []))
-    # Rates compare across workloads. Times do not: the smallest workload would be the whole front.
-    each = [] if (maximize and space.each is None) or not space.variant else space.workload
+def is_size(name: str, space: Space) -> bool:
+    is_shown_in_bytes = name in space.plan.show and can_convert(space.plan.units.get(name, ""), "B")
+    return bool(MEMORY.search(name) or is_shown_in_bytes) and not NOT_A_SIZE.search(name)
+
+
+def trade_off(space: Space, objective: Objective, cost: Objective) -> Plot:
+    """A front for each workload. Among them all, the easiest workload would be the whole front."""
+    plot = plots.pareto(minimize=[cost.metric, objective.metric], by=lines(space, []))
+    each = space.workload if space.variant else []
     if space.plan.benchmarks > 1:  # they measure different things
         each = list(dict.fromkeys([*each, *space.plan.apart]))
-    return replace(plot, maximize=[False, maximize], each=each)
+    return replace(plot, maximize=[cost.maximize, objective.maximize], each=each)

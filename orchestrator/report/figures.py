@@ -87,7 +87,9 @@ class FigureBuilder:
         plan = self.run_data.plan
         if workloads := steps(self.run_data):
             yield self._alone(
-                "The best so far", search.PROGRESS, partial(search.progress, self.run_data, workloads)
+                "The best so far",
+                search.PROGRESS,
+                partial(search.progress, self.run_data, workloads, self._disqualified),
             )
         if len(plan.importance) > 1:
             yield self._alone(

@@ -28,7 +28,8 @@ class CellGrid:
 class Bars:
     title: str
     metric: str
-    rows: list[tuple[str, float, str]]  # a label, a share of the longest bar, and the value
+    # A label, a share of the longest bar, the value, and whether the config is disqualified.
+    rows: list[tuple[str, float, str, bool]]
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ def bars(sheet: Sheet, panel: Panel, longest: float) -> Bars:
     axes, rows = [*sheet.plot.by, *sheet.plot.x, *sheet.in_step], []
     for (point,) in Categories(panel.points, axes).groups:
         value, (low, high) = point.value(sheet.metric), interval(point, sheet.metric)
-        text = value_text(point, sheet.metric)
+        text = value_text(point, sheet)
         if value is not None and low is not None and high is not None and low != high:
             word = factor if sheet.metric == "speedup" else number
             text += f" [{word(low)}, {word(high)}]"
-        rows.append((point.label(axes), (value or 0) / longest, text))
+        rows.append((point.label(axes), (value or 0) / longest, text, point in sheet.disqualified))
     return Bars(panel.title, sheet.titled(sheet.metric), rows)

@@ -1,6 +1,7 @@
 import json
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -16,6 +17,7 @@ from orchestrator.report import figures as figures_module
 from orchestrator.report.figures import figures
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
+from tests.kit import ROOT
 from tests.report.kit import run_data_of, state_of, study, study_outcome
 
 
@@ -203,3 +205,55 @@ def test_efficiency_is_drawn_along_the_axis_that_it_was_judged_on():
     run_data = RunData(Folder("nowhere"), state.plan, tables.build(state))
     figure = titled(run_data)["Scaling efficiency, if x counts the work of all ranks"]
     assert {(mark["x"], mark["y"]) for mark in all_marks(figure)} == {(1, 1), (2, 0.5)}
+
+
+def test_fronts_are_of_the_declared_costs_in_each_workload():
+    def outcome(config, repeat):
+        own = study_outcome(config, repeat)
+        return own if "status" in own else own | {"quality": len(config["method"]), "rate": 1 / own["ms"]}
+
+    sweep = replace(study(costs={"quality": "higher", "absent": "lower"}), minimize=None, maximize="rate")
+    (front,) = [one for title, one in titled(run_data_of(sweep, outcome)).items() if "Pareto" in title]
+    assert (front.title, len(front.pictures)) == ("Pareto front of quality and rate", 10)
+    assert front.pictures[0].label == "batch=1 length=128"
+    assert front.pictures[0].sheets[0].plot.maximize == [True, True]
+
+
+def test_the_serving_report_weighs_the_cache_and_keeps_its_workloads_apart():
+    drawn = titled(RunData.read(Folder(ROOT / "benchmarks" / "kv-serving-h100")))
+    assert [title for title in drawn if "Pareto" in title] == [
+        "Pareto front of cache_mib_per_request and capacity_per_s"
+    ]
+    (picture,) = drawn["ttft_p95_ms against throughput"].pictures
+    panels = picture.spec["hconcat"][0]["concat"]
+    assert [len({mark["line"] for mark in marks(panel)}) for panel in panels] == [3, 3]
+    short, long = (panel["layer"][-1]["encoding"]["x"]["scale"]["domain"] for panel in panels)
+    assert short[1] < long[0]
+
+
+def test_a_disqualified_config_looks_different_in_every_plot():
+    plots = [plot.bars("ms"), plot.heatmap("ms", x="batch", y="method")]
+    drawn = []
+    for require in (None, "method!=fast"):
+        run_data = run_data_of(study(require=require, plots=plots), study_outcome)
+        drawn.append(titled(run_data))
+    assert {one.pictures[0].sheets[0].plot.kind for one in drawn[1].values()} == {
+        *("bars", "heatmap", "curves", "pareto", "series")
+    }
+    for title, figure in drawn[1].items():
+        assert "may not win" in figure.caption and "may not win" not in drawn[0][title].caption
+        for mark in all_marks(figure):
+            if not {"x", "y"} <= mark.keys() or mark.get("text") == "oom":
+                continue
+            tip = mark["tip"]
+            method = tip.split()[0] if isinstance(tip, str) else run_data.space.points[tip].config["method"]
+            looks_out = bool(mark.get("out")) or mark.get("text", "").startswith("(")
+            assert looks_out == (method == "fast"), title
+
+
+def test_tied_points_stand_apart():
+    sweep = Sweep(lambda m, n: {}, grid(m=list("abcdefg"), n=[1, 2]), baseline={"m": "a"}, minimize="ms")
+    drawn = titled(run_data_of(sweep, lambda c, repeat: {"ms": c["n"] + repeat / 99, "peak_gb": c["n"]}))
+    for title in ("ms by n", "Pareto front of peak_gb and ms"):
+        dots = [mark for mark in all_marks(drawn[title]) if "x" in mark]
+        assert len({(dot["x"], dot["dx"], dot["dy"]) for dot in dots}) == len(dots) == 14

@@ -11,7 +11,7 @@ from orchestrator import BadInput, Sweep, grid, load
 from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
 from tests.kit import ROOT
-from tests.report.browsing import IN_CHROMIUM, column, saved_csv
+from tests.report.browsing import IN_CHROMIUM, column, figure, saved_csv
 from tests.report.kit import finished
 
 pytestmark = IN_CHROMIUM
@@ -169,3 +169,42 @@ def test_the_csv_is_that_of_show(visit, tmp_path, capsys):
             assert text == theirs[name] or (kinds[name] is float and float(text) == float(theirs[name]))
     assert {"'=1+1", "x;'@y,\"z\"\n'-é"} < {row["m"] for row in saved}
     assert ([row["seed"] for row in saved[:3]], "'=note" in saved[0]) == (list(map(str, SEEDS)), True)
+
+
+def test_the_filter_takes_what_the_table_shows_and_shows_what_it_tests(visit, tmp_path):
+    def outcome(config, repeat):
+        slowdown = 1 if config["m"] == "a" else (0.7, 1.1, 1.9)[repeat]
+        return {"ms": slowdown * config["n"], "hidden": config["n"] + 1}
+
+    configs = grid(m=["a", "b"], n=[128, 256, 100_000, 131_072])
+    sweep = Sweep(lambda m, n: {}, configs, baseline={"m": "a"}, minimize="ms", show=["ms"])
+    page = visit(finished(tmp_path / "run", sweep, outcome)[0].report)
+    assert set(column(page, "verdict")) == {"", "unclear"}
+    for text, count in {
+        "slower": 4,  # only the speedups' cells say so
+        "100,000": 2,
+        "123,333": 1,
+        "333": 0,
+        "n=100,000": 2,
+        "n=131,072": 2,
+        "n=128,256": 4,
+        "(ms>100,000 and m=a) or ms<1,000.5": 5,
+        "hidden≥100,001": 4,
+    }.items():
+        page.get_by_label("Filter").fill(text)
+        assert len(column(page, "status")) == count, text
+    assert column(page, "hidden") == ["100,001", "131,073"] * 2
+    page.get_by_label("Filter").fill("")
+    assert page.get_by_role("button", name="hidden").count() == 0
+
+
+def test_the_address_keeps_a_menus_picture_and_a_jump_takes_the_keyboard_along(visit, examples):
+    page = visit(examples["kv-h100"])
+    figure(page, "Pareto").get_by_label("Picture", exact=True).select_option("batch_size=8 input_len=2048")
+    sent = visit(examples["kv-h100"], fragment="#" + page.url.partition("#")[2])
+    expect(figure(sent, "Pareto")).to_have_attribute("data-drawn", "3")
+    expect(figure(sent, "Pareto")).to_be_in_viewport()
+    sent.get_by_role("link", name="Table").press("Enter")
+    sent.keyboard.press("Tab")
+    sent.keyboard.type("knorm")
+    assert sent.url.endswith("#plot3=4&filter=knorm")

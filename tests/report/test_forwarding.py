@@ -67,18 +67,31 @@ def test_a_plot_that_cannot_fit_says_so_and_a_wider_window_undoes_the_stack(visi
 def test_paper_has_every_row_and_result_and_the_filter(visit, examples, example, fragment, words, rows, last):
     page = visit(examples[example], fragment=fragment)
     # A print ends by clearing its tables, so they are kept as it begins, and then laid out at its width.
-    keep = "() => window.kept = [...document.querySelector('.printed').children]"
+    keep = "() => window.kept = [...document.querySelector('#table .printed').children]"
     page.evaluate(f"addEventListener('beforeprint', {keep})")
     page.pdf(format="A4")
-    page.evaluate("document.querySelector('.printed').append(...window.kept)")
+    page.evaluate("document.querySelector('#table .printed').append(...window.kept)")
     page.emulate_media(media="print")
     page.set_viewport_size({"width": A4, "height": 1000})
-    printed = page.locator(".printed")
+    printed = page.locator("#table .printed")
     assert printed.locator("p").inner_text() == words
     assert printed.locator("table").first.locator("tbody tr").count() == rows
     assert printed.get_by_text(last, exact=True).is_visible()
     assert printed.locator("button").count() == 0  # a heading that is one is blank on later pages
     assert set(page.locator("html, .printed, .chart").evaluate_all(OVERFLOW)) == {0}
+
+
+def test_paper_has_every_picture_of_a_menu(visit, examples):
+    page = visit(examples["kv-h100"])
+    count = "() => window.atTheEnd = document.querySelectorAll('.picture svg').length"
+    page.evaluate(f"addEventListener('afterprint', {count})")
+    first, second = (page.pdf(format="A4").count(b"/Type /Page\n") for _ in range(2))
+    assert (first, page.evaluate("window.atTheEnd")) == (second, 7)  # the first print had them too
+    front = figure(page, "Pareto")
+    assert front.locator("svg:visible").count() == 1
+    page.emulate_media(media="print")
+    assert front.locator("svg:visible").count() == 7
+    assert front.locator("h3").all_inner_texts() == front.locator("option").all_text_contents()
 
 
 def test_without_javascript_the_main_plot_shows(visit, examples, tmp_path):

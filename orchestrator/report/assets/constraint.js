@@ -11,6 +11,8 @@ const SIGNS = {
 };
 const DIGITS = String.raw`\d+(?:_\d+)*`;
 const DECIMAL = new RegExp(String.raw`^[-+]?(?:${DIGITS}(?:\.(?:${DIGITS})?)?|\.${DIGITS})(?:e[-+]?${DIGITS})?$`, "i");
+const GROUPED = String.raw`[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?`; // as the table writes 100,000
+const THOUSANDS = new RegExp(`^${GROUPED}$`);
 const NOT_FINITE = new Map([["inf", Infinity], ["infinity", Infinity], ["nan", NaN]]);
 
 // A number as Python reads it, or null.
@@ -45,7 +47,8 @@ class FilterReader {
     this.patterns = {
       ...grammar.patterns,
       value: String.raw`${grammar.patterns.value}(?=[\s,)]|$)`, // here a word may follow it
-      word: String.raw`\s*(?!(?:and|or)(?:\s|$))(?:"(?<double>[^"]*)"|(?<bare>(?:(?!${sign})[^\s,"])+))(?=[\s,)]|$)(?!\s*(?:${sign}))`,
+      word: String.raw`\s*(?!(?:and|or)(?:\s|$))(?:"(?<double>[^"]*)"|(?<bare>${GROUPED}|(?:(?!${sign})[^\s,"])+))(?=[\s,)]|$)(?!\s*(?:${sign}))`,
+      thousands: String.raw`(?<bare>${GROUPED})(?=[\s,)]|$)`,
       space: String.raw`\s+(?=[^\s)])`,
     };
   }
@@ -119,7 +122,7 @@ class FilterReader {
 
   clause(match) {
     const [column, sign] = [this.columns.get(match.column), this.grammar.symbols[match.sign] ?? match.sign];
-    const texts = [this.value(match)];
+    const texts = [this.thousands(match, column, sign) ?? this.value(match)];
     while (this.grammar.listSigns.includes(sign)) {
       const more = this.peek("value");
       if (!more || unclosed(more.bare ?? "") > 0) break;
@@ -127,6 +130,18 @@ class FilterReader {
       texts.push(this.value(more));
     }
     return { column, sign, limits: texts.map((text) => this.limit(column, text)) };
+  }
+
+  // Takes a number such as 100,000. After = it could be a list, as 128,256 is, and then the column's values decide.
+  thousands(match, column, sign) {
+    const found = match.bare && this.peek("thousands", match.end - match.bare.length);
+    if (!found || !(isNumeric(column) || column.ranks)) return null;
+    const [plain, parts] = [found.bare.replaceAll(",", ""), found.bare.split(",")];
+    const has = (text) => column.values.some((value) => value !== null && Number(value) === Number(text));
+    const canBeList = this.grammar.listSigns.includes(sign) && !parts.some((part) => part.startsWith("0"));
+    if (canBeList && (parts.some(has) || !has(plain))) return null;
+    this.position = found.end;
+    return plain;
   }
 
   // Takes a value, without the parentheses at its end that close a group.

@@ -70,16 +70,32 @@ async function startFigure(figure, pictures, tooltip) {
     figure.dataset.drawn = chosen();
   }
 
+  function choose(index) {
+    menu.selectedIndex = index;
+    changeAddress({ [addressName(figure)]: index && index + 1 });
+    draw();
+  }
+
+  function followAddress() {
+    const index = Number(addressParts().get(addressName(figure))) - 1;
+    menu.selectedIndex = pictures[index] ? index : 0;
+  }
+
   for (const button of figure.querySelectorAll("[data-save]")) {
     button.onclick = () => save(pictures[chosen()], button.dataset.save);
   }
   for (const button of figure.querySelectorAll("[data-step]")) {
-    button.onclick = () => {
-      menu.selectedIndex = (chosen() + Number(button.dataset.step) + pictures.length) % pictures.length;
-      draw();
-    };
+    button.onclick = () => choose((chosen() + Number(button.dataset.step) + pictures.length) % pictures.length);
   }
-  if (menu) menu.onchange = draw;
+  if (menu) {
+    menu.onchange = () => choose(chosen());
+    followAddress();
+    addEventListener("hashchange", () => {
+      followAddress();
+      draw();
+    });
+    addEventListener("beforeprint", () => printPictures(figure, pictures), { once: true });
+  }
   onNewWidth(draw);
   await draw();
 }

@@ -3,24 +3,40 @@
 const MOST_SUGGESTED = 8;
 
 function hasWord(columns, word, row) {
-  return columns.some((column) => String((column.texts ?? column.values)[row] ?? "").toLowerCase().includes(word));
+  const plain = THOUSANDS.test(word) ? word.replaceAll(",", "") : word;
+  return columns.some((column) => {
+    if (column.axis || !isNumeric(column)) {
+      const text = String((column.texts ?? column.values)[row] ?? "").toLowerCase();
+      return text.includes(word) || text.includes(plain);
+    }
+    // A result is found by the whole of its figure, or else an 8 would be in nearly every row.
+    if (!/\d/.test(word) && column.name !== "speedup" && typeof column.values[row] === "number") return false;
+    const text = shownText(column, row);
+    if (!/^[-+\d.,]+$/.test(word)) return text.includes(word);
+    return text.replaceAll(",", "").split("×")[0] === plain;
+  });
 }
 
-// Words are looked for only in the `shown` columns, so that each row that is kept shows why.
+// What a cell of numbers reads. It is kept, since every key that is typed asks again.
+function shownText(column, row) {
+  column.shownTexts ??= [];
+  return (column.shownTexts[row] ??= cellTexts(column, row)[0].toLowerCase());
+}
+
+// Each row that is kept shows why: words are looked for only in the `shown` columns, and those `tested` join them.
 function filterRows(text, run, shown) {
   const tree = new FilterReader(text, run.byName, run.grammar).whole();
   const every = [...Array(run.rows).keys()];
-  const searched = shown.filter((column) => column.axis || !isNumeric(column));
-  const test = (leaf, row) => ("word" in leaf ? hasWord(searched, leaf.word, row) : meetsClause(leaf, row));
+  const test = (leaf, row) => ("word" in leaf ? hasWord(shown, leaf.word, row) : meetsClause(leaf, row));
   const rows = every.filter((row) => holds(tree, (leaf) => test(leaf, row)));
   const kept = new Set(rows);
   const dropped = every.filter((row) => !kept.has(row));
   const notes = leaves(tree).map((leaf) => {
-    if ("word" in leaf) return aboutWord(leaf.word, every, searched, run);
+    if ("word" in leaf) return aboutWord(leaf.word, every, shown, run);
     return isEquality(leaf) ? aboutAbsentValues(leaf) : null;
   });
   notes.push(aboutEmptyCells(tree, dropped, test));
-  return { rows, notes: [...new Set(notes.filter(Boolean))] };
+  return { rows, tested: leaves(tree).map((leaf) => leaf.column), notes: [...new Set(notes.filter(Boolean))] };
 }
 
 function isEquality(clause) {

@@ -14,7 +14,7 @@ for (const column of run.columns) {
 }
 const tooltip = tooltips(run.columns);
 const table = document.getElementById("table");
-const wasSentAView = addressHasChoices();
+const sentTo = chosenPart();
 startTable(table, run);
 keepAddressOnJumps();
 unfoldInPrint();
@@ -29,5 +29,5 @@ for (const figure of document.querySelectorAll("figure")) {
     console.error(error);
   }
 }
-if (wasSentAView) table.scrollIntoView();
+if (sentTo) jumpTo(sentTo);
 document.body.dataset.ready = "";

@@ -1,4 +1,4 @@
-// The table on paper, where nothing scrolls and no page can be turned.
+// The page on paper, where nothing scrolls, no page can be turned and no menu opens.
 
 const MOST_PRINTED = 500;
 const PRINTED_COLUMNS = 9; // that fit beside the config on A4
@@ -15,6 +15,19 @@ function printedTables({ filter, sorted, descending }, rows, total, shown, axes)
     parts.push(tableOf(rows.slice(0, MOST_PRINTED), results.slice(first, first + each), axes));
   }
   return parts;
+}
+
+// Draws all the pictures of a menu. It waits only for promises, which settle before the browser lays out the paper.
+async function printPictures(figure, pictures) {
+  const [labels, all] = [figure.querySelector("select").options, element("div", "", "printed chart")];
+  for (const [index, picture] of pictures.entries()) {
+    const [part, container] = [element("div", "", "picture"), element("div")];
+    (await makeView(container, picture.spec, { renderer: "svg" })).finalize();
+    part.append(element("h3", labels[index].text), container);
+    all.append(part);
+  }
+  figure.querySelector("figcaption").before(all);
+  figure.classList.add("unfolded");
 }
 
 // A folded list cannot be opened on paper.

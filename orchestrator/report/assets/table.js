@@ -10,15 +10,22 @@ function startTable(section, run) {
   let [choices, rows, first] = [null, [], 0];
   let isCompact = false; // whether one cell, which stays in view, names each row's config
 
-  const shown = () => run.columns.filter((column) => column.main || (choices.everything && column.listed));
+  let tested = []; // the columns that the filter names, and that would not be shown otherwise
+
+  const usual = () => run.columns.filter((column) => column.main || (choices.everything && column.listed));
+  // Right after the axes, where a narrow screen shows them too.
+  const shown = () => [...axes, ...tested, ...usual().filter((column) => !axes.includes(column))];
 
   function select() {
-    let notes;
+    let [notes, named] = [[], []];
     try {
-      ({ rows, notes } = filterRows(choices.filter, run, shown()));
+      ({ rows, notes, tested: named } = filterRows(choices.filter, run, usual()));
     } catch (error) {
       [rows, notes] = [[], [error.message]];
     }
+    const added = run.columns.filter((column) => named.includes(column) && !usual().includes(column));
+    if (added.length !== tested.length) isCompact = false;
+    tested = added;
     [notice.textContent, notice.hidden] = [notes.join(" "), !notes.length];
     if (choices.sorted) sortRows(rows, choices.sorted, choices.descending);
     first = 0;

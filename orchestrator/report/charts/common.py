@@ -7,7 +7,7 @@ looked up in a parameter.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from orchestrator.report.layout import Sheet
 from orchestrator.report.text import factor, short
 
 Spec = dict[str, Any]
-INK, MUTED, BASELINE = "#1c2430", "#667080", "#707a8a"
+INK, MUTED, BASELINE, RED = "#1c2430", "#667080", "#707a8a", "#9c1c28"
 PALETTE = (
     *("#2a6fdb", "#e8820c", "#1a9e77", "#c9408f", "#7b52d1", "#2bb3d1", "#a6761d"),
     *("#d63d32", "#86b32d", "#8fb1ee", "#f3b96e", "#0f5e52", "#e89ac7", "#7a1f3d"),
@@ -28,6 +28,11 @@ FLOOR = 1e-300  # stands for an interval's end at or below zero, which a log sca
 CHARACTER = 5.9  # pixels that a label's letter takes, on average
 # The page takes the text from the mark's `tip`, which holds it or the number of a row to describe.
 TOOLTIP = {"value": "tip"}
+MOST_SPREAD, SPREAD_ROW = 300, 5  # dots in a panel, beyond which they are a cloud; and dots side by side
+# For the marks of dots that `spread` has seen.
+SHIFTED = {"xOffset": {"expr": "datum.dx || 0"}, "yOffset": {"expr": "datum.dy || 0"}}
+SIDE_BY_SIDE = "Points that would cover each other stand side by side."
+CROSSED_OUT, IN_BRACKETS = "A config that is crossed out", "A figure in brackets is of a config that"
 LABELS = {"labelColor": "#3d4654", "labelFontSize": 12, "labelLimit": 600}
 TITLES = {"titleColor": MUTED, "titleFontSize": 12, "titleFontWeight": "normal", "titleLimit": 600}
 THEME = {
@@ -47,7 +52,7 @@ THEME = {
         "color": INK,
         "fontSize": 13,
         "offset": 8,
-        "subtitleColor": "#9c1c28",
+        "subtitleColor": RED,
         "subtitleFontSize": 11,
     },
 }
@@ -183,6 +188,41 @@ def layer(mark: Spec, encoding: Spec, only: str | None = None) -> Spec:
     return ({"transform": [{"filter": only}]} if only else {}) | {"mark": mark, "encoding": encoding}
 
 
+def crosses(encoding: Spec) -> Spec:
+    """A layer that crosses out the dots whose `out` is set."""
+    cross = {"type": "point", "shape": "M-1,-1L1,1M-1,1L1,-1", "size": 220, "opacity": 1, "strokeWidth": 1.5}
+    return layer(cross | SHIFTED, encoding | {"color": {"value": RED}, "tooltip": TOOLTIP}, "datum.out")
+
+
+def may_not_win(sheet: Sheet, look: str) -> Iterator[str]:
+    """Yield the caption that explains how disqualified configs look, if the sheet has any."""
+    if not sheet.disqualified.isdisjoint(sheet.points):
+        yield f"{look} may not win."
+
+
+def spread(dots: Sequence[Spec], x: Spec, y: Spec, size: tuple[float, float], gap: float) -> None:
+    """Give the dots that lie within `gap` pixels of each other a shift, `dx` and `dy`, that parts them."""
+    if len(dots) > MOST_SPREAD:
+        return
+    clumps: dict[tuple[float, float], list[Spec]] = defaultdict(list)
+    for dot in sorted(dots, key=lambda dot: dot["x"]):
+        here = size[0] * share_of(x, dot["x"]), size[1] * share_of(y, dot["y"])
+        clumps[next((first for first in clumps if math.dist(first, here) < gap), here)].append(dot)
+    for clump in (clump for clump in clumps.values() if len(clump) > 1):
+        across = min(len(clump), max(SPREAD_ROW, math.isqrt(len(clump))))
+        rows = math.ceil(len(clump) / across)
+        for index, dot in enumerate(clump):
+            row, column = divmod(index, across)
+            dot |= {"dx": gap * (column - (across - 1) / 2), "dy": gap * (row - (rows - 1) / 2)}
+
+
+def share_of(channel: Spec, value: float) -> float:
+    """Return how far along its scale a value lies."""
+    scale = channel["scale"]
+    low, high, place = map(math.log if scale.get("type") == "log" else float, [*scale["domain"], value])
+    return (place - low) / (high - low or 1)
+
+
 def varied(colour: Spec, options: Sequence[Any]) -> Spec:
     """A second channel for the same lines, so that those which agree do not hide each other."""
     lines = colour["scale"]["domain"]
@@ -238,12 +278,13 @@ def reach(points: Iterable[Point], metric: str, log: bool = False) -> list[float
     return found
 
 
-def value_text(point: Point, metric: str) -> str:
-    """Return a config's value, or what to show in its place."""
-    value = point.value(metric)
+def value_text(point: Point, sheet: Sheet) -> str:
+    """Return a config's value, in brackets if it may not win, or what to show in its place."""
+    value = point.value(sheet.metric)
     if value is None:
-        return why_missing(point, metric)
-    return factor(value) if metric == "speedup" else number(value)
+        return why_missing(point, sheet.metric)
+    text = factor(value) if sheet.metric == "speedup" else number(value)
+    return f"({text})" if point in sheet.disqualified else text
 
 
 def why_missing(point: Point, metric: str) -> str:
@@ -262,7 +303,7 @@ def heading(title: str, missing: Iterable[tuple[str, str]], width: float) -> Spe
     room = int(width / 5.6)
     notes = [
         next((t for n in (3, 2, 1) if len(t := f"{why}: {and_more(names, n)}") <= room), None)
-        or f"{why}: {len(names):,} not drawn"
+        or f"{why}: {len(names):,} configs"
         for why, names in reasons.items()
     ]
     lines = [""]

@@ -7,6 +7,7 @@ from orchestrator.analysis.space import Point, count
 from orchestrator.analysis.words import number
 from orchestrator.model.status import Status
 from orchestrator.report.charts.common import (
+    IN_BRACKETS,
     INK,
     MUTED,
     TOOLTIP,
@@ -15,6 +16,7 @@ from orchestrator.report.charts.common import (
     Spec,
     is_wide,
     layer,
+    may_not_win,
     why_missing,
 )
 from orchestrator.report.layout import Panel, Sheet
@@ -42,10 +44,9 @@ def caption(sheet: Sheet) -> Iterator[str]:
             yield f"It compares {sheet.titled(objective.metric)}."
         yield "Blue is proven faster, orange proven slower, and grey the same."
         yield "A dashed cell with a ? is unclear."
-        if not sheet.disqualified.isdisjoint(sheet.points):
-            yield "A figure in brackets is of a config that may not win."
     else:
         yield f"The mean of {sheet.titled(sheet.metric)} over repeats. A deeper blue is a higher value."
+    yield from may_not_win(sheet, IN_BRACKETS)
     found: set[str] = {point.status for point in sheet.points}
     if sheet.metric == "speedup":
         found |= {
@@ -160,7 +161,10 @@ def amounts(sheet: Sheet) -> Callable[[Point], Spec]:
         if (value := point.value(sheet.metric)) is None:
             return absent(point, sheet.metric)
         text = number(value)
-        return shaded(text if len(text) < 10 else f"{value:.3g}", FASTER, (scale(value) - low) / span)
+        text = text if len(text) < 10 else f"{value:.3g}"
+        if point in sheet.disqualified:
+            return cell(f"({text})", WHITE, MUTED)
+        return shaded(text, FASTER, (scale(value) - low) / span)
 
     return look
 

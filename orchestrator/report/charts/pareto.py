@@ -1,6 +1,5 @@
 """Two metrics against each other, and the configs that nothing beats in both."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -9,17 +8,23 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point, count, label_axes
 from orchestrator.model.question import Objective
 from orchestrator.report.charts.common import (
+    CROSSED_OUT,
     INK,
     MUTED,
+    SHIFTED,
+    SIDE_BY_SIDE,
     TOOLTIP,
     Categories,
     Drawing,
     Spec,
     colouring,
+    crosses,
     interval,
     is_wide,
     layer,
+    may_not_win,
     quantity,
+    spread,
     why_missing,
 )
 from orchestrator.report.layout import MOST_COLOURS, Sheet
@@ -33,9 +38,9 @@ def caption(sheet: Sheet) -> Iterator[str]:
     yield "No config beats a large point in one metric without losing in the other."
     if sheet.space.variant and count(sheet.points, sheet.space.workload) > 1:
         yield "Configs of different workloads compete here."
-    if not sheet.disqualified.isdisjoint(sheet.points):
-        yield "A config that may not win is never on the front."
     yield "Tied configs share the front. The thin lines are 95% intervals."
+    yield SIDE_BY_SIDE
+    yield from may_not_win(sheet, CROSSED_OUT)
 
 
 def draw(sheet: Sheet, drawing: Drawing, run_data: RunData) -> Spec:
@@ -53,7 +58,10 @@ def draw(sheet: Sheet, drawing: Drawing, run_data: RunData) -> Spec:
     width = min(760, drawing.width - 90 - KEY_WIDTH * named)
 
     on_front = set(front)
-    data: list[Spec] = [{"line": lines.of(p), "front": p in on_front, "tip": p.index} for p in points]
+    data: list[Spec] = [
+        {"line": lines.of(p), "front": p in on_front, "out": p in sheet.disqualified, "tip": p.index}
+        for p in points
+    ]
     channels = {}
     for name, goal in zip("xy", goals, strict=True):
         means = [point.result.values[goal.metric] for point in points]
@@ -66,39 +74,23 @@ def draw(sheet: Sheet, drawing: Drawing, run_data: RunData) -> Spec:
                 ends += [high] if log else [low, high]
         channels[name] = quantity(name, sheet.titled(goal.metric), ends, log, zero=False)
         channels[name]["axis"]["title"] += f", {'higher' if goal.maximize else 'lower'} is better"
-        channels[name]["scale"] |= {"padding": 14, "nice": False}
+        channels[name]["scale"] |= {"padding": 36 if name == "x" else 18, "nice": False}
 
     dots = dict(zip(points, data, strict=True))
-    number_front([dots[point] for point in front], channels, width)
+    for place, point in enumerate(front, 1):
+        dots[point]["place"] = place
+    spread(data, channels["x"], channels["y"], (width, HEIGHT), 17 if named else 11)
     every = label_axes(sheet.points, sheet.space.plan.varying)
     missing = [
         (why_missing(point, metric), short(point.label(every), 80)) for point, metric in lacking.items()
     ]
     chart = drawing.panel("", missing, width, HEIGHT, data)
     chart |= {"encoding": channels, "layer": layers(channels, colour, named, goals[0].maximize)}
-    return {"hconcat": [chart, key(front, dots, every, drawing)] if named and front else [chart]}
-
-
-def number_front(front: list[Spec], channels: Spec, width: int) -> None:
-    """Points that cover each other share a number, as two numbers there could not be read."""
-
-    def pixels(dot: Spec, name: str, length: int) -> float:
-        scale = channels[name]["scale"]
-        low, high, value = map(
-            math.log if scale.get("type") == "log" else float, [*scale["domain"], dot[name]]
-        )
-        return length * (value - low) / (high - low)
-
-    place, last = 0, (math.inf, math.inf)
-    for dot in front:
-        if math.dist(here := (pixels(dot, "x", width), pixels(dot, "y", HEIGHT)), last) > 9:
-            place, last = place + 1, here
-            dot["shown"] = place
-        dot["place"] = place
+    return {"hconcat": [chart, key(front, every, drawing)] if named and front else [chart]}
 
 
 def layers(channels: Spec, colour: Spec, named: bool, maximize_x: bool) -> list[Spec]:
-    dot, shown = {"type": "point", "filled": True}, {"color": colour, "tooltip": TOOLTIP}
+    dot, shown = {"type": "point", "filled": True} | SHIFTED, {"color": colour, "tooltip": TOOLTIP}
     # The steps bound what the front's configs achieve. A straight line would promise configs in between.
     steps: Spec = {"type": "line", "color": MUTED, "strokeWidth": 1, "strokeDash": [4, 3]}
     steps["interpolate"] = "step-before" if maximize_x else "step-after"
@@ -108,20 +100,21 @@ def layers(channels: Spec, colour: Spec, named: bool, maximize_x: bool) -> list[
         found.append(
             layer({"type": "rule", "opacity": 0.55}, ends | {"color": colour}, f"datum.{name}_low != null")
         )
-    found.append(layer(dot | {"size": 34, "opacity": 0.55}, shown, "!datum.front"))
+    found.append(layer(dot | {"size": 50, "opacity": 0.6}, shown, "!datum.front"))
+    found.append(crosses({}))
     ring = {"size": 230 if named else 90, "opacity": 1, "stroke": "white" if named else INK, "strokeWidth": 1}
     found.append(layer(dot | ring, shown, "datum.front"))
     if named:
-        text = {"type": "text", "color": "white", "fontSize": 10, "fontWeight": "bold"}
-        found.append(layer(text, {"text": {"field": "place"}, "tooltip": TOOLTIP}, "datum.shown"))
+        text = {"type": "text", "color": "white", "fontSize": 10, "fontWeight": "bold"} | SHIFTED
+        found.append(layer(text, {"text": {"field": "place"}, "tooltip": TOOLTIP}, "datum.place"))
     return found
 
 
-def key(front: Sequence[Point], dots: dict[Point, Spec], axes: Sequence[str], drawing: Drawing) -> Spec:
+def key(front: Sequence[Point], axes: Sequence[str], drawing: Drawing) -> Spec:
     """The front's configs by name, so that a picture without tooltips still answers the question."""
     names = Categories(front, axes, 58)
     rows = [
-        {"y": 21 * place - 12, "text": f"{dots[point]['place']}.  {names.label(point)}", "tip": point.index}
+        {"y": 21 * place - 12, "text": f"{place}.  {names.label(point)}", "tip": point.index}
         for place, point in enumerate(front, 1)
     ]
     shared = front[0].label([axis for axis in axes if count(front, [axis]) == 1]) if len(front) > 1 else ""

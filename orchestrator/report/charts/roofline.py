@@ -10,15 +10,20 @@ from orchestrator.model.columns import TFLOPS
 from orchestrator.model.roofline import WORK, Work, figure
 from orchestrator.model.status import Status
 from orchestrator.report.charts.common import (
+    CROSSED_OUT,
     INK,
+    SHIFTED,
+    SIDE_BY_SIDE,
     TOOLTIP,
     Categories,
     Drawing,
     Spec,
     colouring,
+    crosses,
     interval,
     layer,
     quantity,
+    spread,
     why_missing,
 )
 from orchestrator.report.layout import MOST_COLOURS, Sheet
@@ -26,15 +31,17 @@ from orchestrator.report.text import short
 from orchestrator.store import schema
 
 HEIGHT = 380
-RED = "#9c1c28"
 Roof = tuple[str, float, float]  # its label, its TFLOP/s, and its memory's TB/s
 
 
 def caption(sheet: Sheet) -> Iterator[str]:
     yield "The lines are the peaks that this run measured, of the memory and of each dtype in use."
     yield "A cache, or a faster dtype inside the function, can lift a point above them."
-    if any(point.status is Status.WRONG for point in sheet.points):
-        yield "A config that is crossed out is wrong."
+    yield SIDE_BY_SIDE
+    reasons = ["is wrong"] * any(point.status is Status.WRONG for point in sheet.points)
+    reasons += ["may not win"] * (not sheet.disqualified.isdisjoint(sheet.points))
+    if reasons:
+        yield f"{CROSSED_OUT} {' or '.join(reasons)}."
 
 
 def roofs(run_data: RunData, name: str, keys: set[str]) -> list[Roof]:
@@ -74,7 +81,8 @@ def draw(sheet: Sheet, drawing: Drawing, run_data: RunData) -> Spec:
             continue
         low, high = interval(point, tflops, log=True)
         dot = {"x": 1e3 * rate / moved, "y": rate, "low": low, "high": high, "line": lines.of(point)}
-        dots.append(dot | {"wrong": point.status is Status.WRONG, "tip": point.index})
+        is_out = point.status is Status.WRONG or point in sheet.disqualified
+        dots.append(dot | {"out": is_out, "tip": point.index})
 
     above = roofs(run_data, tflops.removesuffix(TFLOPS), {point.result.key for point in sheet.points})
     across = [dot["x"] for dot in dots] + [peak / slope for _, peak, slope in above] or [1]
@@ -89,7 +97,9 @@ def draw(sheet: Sheet, drawing: Drawing, run_data: RunData) -> Spec:
     y = quantity("y", "TFLOP/s", [min(heights) / 1.2, max(heights) * 1.4], log=True)
     shown = {"color": colour, "tooltip": TOOLTIP}
     ends = {"y": y | {"field": "low"}, "y2": {"field": "high"}, "color": colour}
-    cross = {"type": "point", "shape": "M-1,-1L1,1M-1,1L1,-1", "size": 260, "stroke": RED, "opacity": 1}
+    width = min(760, drawing.width - 90)
+    spread(dots, x, y, (width, HEIGHT), 10)
+    circle = {"type": "point", "filled": True, "size": 70, "opacity": 0.9} | SHIFTED
     text = {"type": "text", "color": INK, "fontSize": 12}
     layers = [
         layer(
@@ -100,11 +110,11 @@ def draw(sheet: Sheet, drawing: Drawing, run_data: RunData) -> Spec:
         layer(text | {"align": "right", "dy": -8}, {"text": {"field": "peak"}}, "datum.peak"),
         layer(text | {"align": "left", "dx": 14, "dy": 4}, {"text": {"field": "slope"}}, "datum.slope"),
         layer({"type": "rule", "opacity": 0.55}, ends, "datum.low != null"),
-        layer({"type": "point", "filled": True, "size": 70, "opacity": 0.9}, shown, "datum.tip != null"),
-        layer(cross, {"tooltip": TOOLTIP}, "datum.wrong"),
+        layer(circle, shown, "datum.tip != null"),
+        crosses({}),
     ]
     marks = dots + corners + labels(above, left, right, max(heights) / min(heights))
-    chart = drawing.panel("", missing, min(760, drawing.width - 90), HEIGHT, marks)
+    chart = drawing.panel("", missing, width, HEIGHT, marks)
     return {"hconcat": [chart | {"encoding": {"x": x, "y": y}, "layer": layers}]}
 
 

@@ -2,19 +2,36 @@
 
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.search import Step
+from orchestrator.analysis.space import Point
 from orchestrator.model.units import with_unit
-from orchestrator.report.charts.common import INK, PALETTE, TOOLTIP, Drawing, Spec, is_wide, layer, quantity
+from orchestrator.report.charts.common import (
+    INK,
+    PALETTE,
+    TOOLTIP,
+    Drawing,
+    Spec,
+    crosses,
+    is_wide,
+    layer,
+    quantity,
+)
 from orchestrator.report.text import short
 
 PROGRESS = (
     "A dot is a config's first screening, and the line is the best so far. These figures are rough, and only "
-    "chose the finalists. Configs that failed or miss a limit are left out."
+    "chose the finalists. Configs that failed or miss a limit are left out, and any other that may not "
+    "win is crossed out."
 )
-IMPORTANCE = "Each axis's share in how far the search's model moves when that axis alone changes."
+IMPORTANCE = (
+    "How much the result changes when one axis alone changes, as a share of all such changes. "
+    "It is estimated from the configs that the search tried."
+)
 MOST_WORKLOADS = 12
 
 
-def progress(run_data: RunData, workloads: dict[str, list[Step]], drawing: Drawing) -> Spec:
+def progress(
+    run_data: RunData, workloads: dict[str, list[Step]], disqualified: frozenset[Point], drawing: Drawing
+) -> Spec:
     title = with_unit(run_data.objective().metric, run_data.plan.units)
     end = max(own[-1].seconds for own in workloads.values())
     x = quantity("x", "seconds since the start", [0, end], log=False)
@@ -28,6 +45,7 @@ def progress(run_data: RunData, workloads: dict[str, list[Step]], drawing: Drawi
                 "x": one.seconds,
                 "y": one.value,
                 "best": one.best,
+                "out": run_data.space.by_id[one.result.key] in disqualified,
                 "tip": run_data.space.by_id[one.result.key].index,
             }
             for one in own
@@ -36,6 +54,7 @@ def progress(run_data: RunData, workloads: dict[str, list[Step]], drawing: Drawi
         dot = {"type": "point", "filled": True, "size": 30, "color": PALETTE[0], "opacity": 0.45}
         line = {"type": "line", "interpolate": "step-after", "color": INK, "strokeWidth": 2}
         layers = [layer(dot, {"y": y, "tooltip": TOOLTIP}), layer(line, {"y": y | {"field": "best"}})]
+        layers.append(crosses({"y": y}))
         panels.append(drawing.panel(name, [], width, 250, data) | {"encoding": {"x": x}, "layer": layers})
     return {"concat": panels, "columns": columns}
 

@@ -13,6 +13,7 @@ from orchestrator.report.charts.common import (
     Spec,
     colouring,
     layer,
+    may_not_win,
     quantity,
     scale_is_log,
     varied,
@@ -27,6 +28,7 @@ FEW_STEPS = 12
 
 def caption(sheet: Sheet) -> Iterator[str]:
     yield "A line is the median of the repeats that reached each step, and its band is their range."
+    yield from may_not_win(sheet, "A config whose line is faint")
 
 
 def channels(sheet: Sheet, kind: Kind, series: SampleSeries) -> tuple[Spec, Spec]:
@@ -47,6 +49,7 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: SampleSeries) -> Sp
     if colour["legend"]:
         colour["legend"] |= {"symbolType": "stroke", "symbolSize": 500, "symbolStrokeWidth": 2}
     stroke: Spec = {"strokeDash": varied(colour, DASHES), "strokeWidth": {"value": 1.8}}
+    stroke["opacity"] = {"condition": {"test": "datum.out", "value": 0.3}, "value": 1}
     if not kind.timed:
         stroke["strokeWidth"]["condition"] = {"test": "datum.line == 0", "value": 3.5}
     columns, width = drawing.grid(len(sheet.panels), 340)
@@ -62,11 +65,14 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: SampleSeries) -> Sp
                 missing.append(("no samples" if status is Status.OK else str(status), name))
                 continue
             faults: list[float] = []
+            if is_out := point in sheet.disqualified:
+                missing.append(("may not win", name))
             for step in series.line(key):
                 if step.median is None:
                     faults.append(step.step)
                     continue
                 values = {"x": step.step, "y": step.median, "low": step.low, "high": step.high}
+                values |= {"out": True} if is_out else {}
                 tip = f"{name}\nstep {step.step:g}: {number(step.median)}".strip()
                 data.append(values | {"line": lines.of(point), "segment": len(faults), "tip": tip})
             if faults:
@@ -75,7 +81,7 @@ def draw(sheet: Sheet, drawing: Drawing, kind: Kind, series: SampleSeries) -> Sp
         dot = {"type": "point", "filled": True, "size": 36, "opacity": int(kind.longest <= FEW_STEPS)}
         band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
         layers = [
-            layer({"type": "area", "opacity": 0.14}, band | SEGMENT),
+            layer({"type": "area", "opacity": 0.14}, band | SEGMENT, "!datum.out"),
             layer({"type": "line"}, {"y": y} | SEGMENT | stroke),
             layer(dot, {"y": y, "tooltip": TOOLTIP}),
         ]

@@ -26,15 +26,19 @@ from orchestrator.model.serving import (
 from orchestrator.model.status import Status
 from orchestrator.model.values import is_number, is_positive
 from orchestrator.report.charts.common import (
+    CROSSED_OUT,
     INK,
+    SHIFTED,
     TOOLTIP,
     Categories,
     Drawing,
     Spec,
     colouring,
+    crosses,
     is_wide,
     layer,
     quantity,
+    spread,
     why_missing,
 )
 from orchestrator.report.charts.curves import SEGMENT
@@ -145,15 +149,24 @@ class Loads:
 
 
 def under_load(space: Space) -> Iterator[Plot]:
-    """Each limited latency against throughput, the two speeds, and the price. Each server is a line."""
+    """Each limited latency against throughput, the two speeds, and the price.
+
+    Each variant is a line, and each workload a panel. Where there are no variants, each server is a line.
+    """
     plan = space.plan
     x = [axis for axis in space.numeric if axis == plan.load_axis]
-    by = [a for a in plan.varying if a in (*(plan.setup_axes or ()), *space.variant) and a not in x]
+    servers = [axis for axis in plan.varying if axis in (plan.setup_axes or ()) and axis not in x]
+    by = [axis for axis in space.variant if axis not in x] or servers
     for metric in latency_limits(plan.question.require) or ["latency_p95_ms"]:
         yield Plot(LATENCY, f"{metric} against throughput", metrics=[metric], x=x, by=by)
     yield Plot(SPEEDS, "Tokens a second, per user against per GPU", metrics=["tpot_p50_ms"], x=x, by=by)
     if measured(space.points, PRICE):
         yield Plot(PRICES, "Price against tokens a second per user", metrics=["tpot_p50_ms"], x=x, by=by)
+
+
+def is_crossed_out(point: Point, sheet: Sheet) -> bool:
+    """Return whether a config may not win, and its points would not show that by being hollow."""
+    return point in sheet.disqualified and (not point.result.unmet or bool(point.value(CAPACITY)))
 
 
 def caption(sheet: Sheet) -> Iterator[str]:
@@ -162,6 +175,10 @@ def caption(sheet: Sheet) -> Iterator[str]:
     else:
         yield f"Each point is a load, labelled with its {sheet.plot.x[0]}. The thin lines are 95% intervals."
     yield "A hollow point fails the requirement, had failed requests, or fell behind in a search."
+    if any(is_crossed_out(point, sheet) for point in sheet.points):
+        yield f"{CROSSED_OUT} may not win."
+    if len(sheet.panels) > 1:
+        yield "Each panel has scales of its own."
     if sheet.plot.kind != LATENCY:
         yield f"A user's speed is 1000 / {sheet.metric}."
     if sheet.plot.kind == PRICES:
@@ -174,10 +191,12 @@ def draw(sheet: Sheet, drawing: Drawing, loads: Loads) -> Spec:
     columns, width = drawing.grid(len(sheet.panels), 440)
     limits = loads.limits.get(sheet.metric, []) if sheet.plot.kind == LATENCY else []
     rules = [{"y": clause.limit(float, {}), "text": str(clause)} for clause in limits]
-    contents = [marks(panel, sheet, lines, loads) for panel in sheet.panels]
-    x, y = channels(sheet, [mark for data, _ in contents for mark in data], rules, any(loads.gpus.values()))
     panels = []
-    for panel, (data, missing) in zip(sheet.panels, contents, strict=True):
+    for panel in sheet.panels:
+        data, missing = marks(panel, sheet, lines, loads)
+        # One workload may give ten times the tokens of another, which would be a clump on its scale.
+        x, y = channels(sheet, data, rules, any(loads.gpus.values()))
+        spread(data, x, y, (width, 300), 9)
         layers = [*limit_layers(rules, y), *load_layers(x, y, colour, len(data) <= MOST_LABELS)]
         panels.append(drawing.panel(panel.title, missing, width, 300, data) | {"layer": layers})
     return {"concat": panels, "columns": columns}
@@ -196,6 +215,7 @@ def marks(
         for dot in loads.dots(point, sheet):
             if place := loads.place(dot, sheet):
                 style = {"line": lines.of(point), "segment": segment, "within": dot.is_within_limits}
+                style["out"] = is_crossed_out(point, sheet)
                 data.append(place | style | {"order": len(data), "label": dot.label, "tip": dot.tip})
         if len(data) == drawn_before:
             missing.append((why_missing(point, sheet.metric), point.label([*sheet.plot.by, *sheet.plot.x])))
@@ -212,13 +232,13 @@ def channels(sheet: Sheet, data: list[Spec], rules: list[Spec], has_gpus: bool) 
     for name, title in zip("xy", titles, strict=True):
         means = [mark[name] for mark in (*data, *rules) if name in mark]
         ends = [mark[end] for mark in data for end in (f"{name}__low", f"{name}__high") if end in mark]
-        found.append(quantity(name, title, means + ends, log=is_wide(means)))
+        found.append(quantity(name, title, means + ends, log=is_wide(means), zero=name == "y"))
     return found[0], found[1]
 
 
 def limit_layers(rules: list[Spec], y: Spec) -> list[Spec]:
     line = {"type": "rule", "color": INK, "strokeDash": [5, 4]}
-    text = {"type": "text", "color": INK, "align": "left", "baseline": "bottom", "x": 6, "dy": -3}
+    text = {"type": "text", "color": INK, "align": "right", "baseline": "bottom", "x": "width", "dy": -3}
     layers = [
         {"data": {"values": rules}, "mark": line, "encoding": {"y": y}},
         {"data": {"values": rules}, "mark": text, "encoding": {"y": y, "text": {"field": "text"}}},
@@ -235,9 +255,10 @@ def load_layers(x: Spec, y: Spec, colour: Spec, labelled: bool) -> list[Spec]:
         layers.append(layer({"type": "rule", "opacity": 0.55}, place | ends, has_ends))
     path = SEGMENT | {"order": {"field": "order", "type": "quantitative"}}
     layers.append(layer({"type": "line", "strokeWidth": 1.6}, place | path))
-    dot = {"type": "point", "size": 70, "opacity": 1, "strokeWidth": 1.8}
+    dot = {"type": "point", "size": 70, "opacity": 1, "strokeWidth": 1.8} | SHIFTED
     for test, style in (("datum.within", {"filled": True}), ("!datum.within", {"fill": "white"})):
         layers.append(layer(dot | style, place | {"tooltip": TOOLTIP}, test))
+    layers.append(crosses(place))
     if labelled:
         text = {"type": "text", "align": "left", "dx": 7, "dy": -8, "fontSize": 10}
         layers.append(layer(text, place | {"text": {"field": "label"}}))
