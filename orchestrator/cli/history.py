@@ -8,7 +8,9 @@ from orchestrator.files import local_path
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = Parser("raysweep history", "Plot each config over runs or commits, and mark its proven steps.")
+    parser = Parser(
+        "raysweep history", "Follow each config over runs or commits: what broke, and its proven steps."
+    )
     parser.add_argument("folders", metavar="DIR", nargs="+")
     for flag in ("--minimize", "--maximize"):
         parser.add_argument(flag, metavar="METRIC", help="follow this metric in place of the sweep's own")
@@ -33,7 +35,7 @@ def main(argv: Sequence[str]) -> int:
     except OSError as error:
         raise BadInput(f"cannot write {target}: {error.strerror}; --out names another file") from None
     for timeline in found.timelines:
-        if events := timeline.events():
+        if events := timeline.events(found.say):
             say_wrapped(out, f"{timeline.name}: {' '.join(events)}")
     say(out, f"Page: {target}")
     say_wrapped(out, f"\n{found.headline}.", "bold")

@@ -1,80 +1,76 @@
-"""history.html: a chart for each config. It has no script, so it reads the same in a mail's preview."""
+"""history.html: a chart for each config. It has no script, so it reads the same in a mail's preview.
 
-import base64
+A chart's places are percentages of its width, so that it fits a phone while its text keeps its size.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.analysis import words
-from orchestrator.analysis.history import Timeline, Timelines
-from orchestrator.model.units import with_unit
-from orchestrator.report import export, page
-from orchestrator.report.charts.common import MUTED, PALETTE, THEME, Drawing, Spec, layer, quantity
-from orchestrator.report.text import short
-from orchestrator.stats.verdict import Verdict
+from orchestrator.analysis.history import Moment, Timeline, Timelines
+from orchestrator.report import page
 from orchestrator.store.folder import replacing
 
-WIDTH, HEIGHT = 900, 180
-MOST_CHARTS, MOST_LABELS = 200, 30
-COLOURS = {Verdict.FASTER: "#1a9e77", Verdict.SLOWER: "#d63d32"}
+TOP, BOTTOM = 26, 146  # pixels, between which the values lie
+MOST_CHARTS, MOST_DATES = 200, 3
+LEAST_SPAN = 0.1  # of a scale, as a share of its values, so that noise does not look like a step
+
+
+@dataclass(frozen=True)
+class Dot:
+    moment: Moment
+    x: float
+    text: str  # its value, or why it has none
+    heights: tuple[float, ...] = ()  # of its value and its interval's ends, if it has a value
+
+
+@dataclass(frozen=True)
+class Chart:
+    timeline: Timeline
+    dots: list[Dot]
+    lines: list[tuple[Dot, Dot]]
+    rules: list[tuple[float, str]]  # each change's place, and its class
+    levels: list[tuple[float, str]]  # each grid line's height, and its label
+    dated: list[Dot]
 
 
 def write(history: Timelines, path: Path) -> None:
-    charts = []
-    for timeline in history.timelines[:MOST_CHARTS]:
-        svg = export.svg(chart(history, timeline))
-        charts.append((timeline, base64.b64encode(svg.encode()).decode()))
+    charts = [chart(history, timeline) for timeline in history.timelines[:MOST_CHARTS]]
     html = page.template("history.html").render(
-        history=history,
-        charts=charts,
-        left_out=len(history.timelines) - len(charts),
+        history=history, charts=charts, left_out=len(history.timelines) - len(charts), bottom=BOTTOM
     )
     with replacing(path, locked=False) as part:
         part.write_text(html, "utf-8")
 
 
-def chart(history: Timelines, timeline: Timeline) -> Spec:
+def chart(history: Timelines, timeline: Timeline) -> Chart:
     metric, moments = history.objective.metric, timeline.moments
-    dots: list[Spec] = []
-    marks: list[Spec] = []
-    for index, moment in enumerate(moments):
-        if moment.values:
-            value = moment.result.number(metric)
-            low, high = moment.result.interval(metric) or (value, value)
-            era = sum(index >= change for change in timeline.new_hardware)
-            dots.append({"x": index, "y": value, "low": low, "high": high, "era": era})
-        else:
-            marks.append({"x": index, "text": str(moment.result.status), "colour": MUTED, "rule": 0})
-    for index, step in timeline.steps.items():
-        marks.append(
-            {"x": index - 0.5, "text": words.known(step), "colour": COLOURS[step.verdict], "rule": 1}
-        )
-    for index in timeline.new_hardware:
-        marks.append(
-            {"x": index - 0.5, "text": short(moments[index].result.hardware, 30), "colour": MUTED, "rule": 1}
-        )
+    means = {n: mean for n, one in enumerate(moments) if one.values and (mean := one.result.number(metric))}
+    low, high = min(means.values(), default=1), max(means.values(), default=1)
+    margin = max(0, LEAST_SPAN * high - (high - low)) / 2
+    low, high = low - margin, high + margin
 
-    drawing = Drawing(WIDTH, {})
-    ticks = list(range(len(moments)))[:: 1 + len(moments) // MOST_LABELS]
-    names = drawing.lookup(short(moment.name, 32) for moment in moments)
-    axis = {"values": ticks, "labelExpr": names, "labelAngle": -35, "labelOverlap": False}
-    x: Spec = {"field": "x", "type": "quantitative", "axis": axis | {"title": None, "grid": False}}
-    x["scale"] = {"domain": [-0.5, len(moments) - 0.5], "nice": False}
-    title = with_unit(metric, {metric: history.unit or ""})
-    y = quantity("y", title, [dot[end] for dot in dots for end in ("low", "high")], log=False, zero=False)
-    colour = {"field": "colour", "type": "nominal", "scale": None}
-    point = {"type": "line", "point": {"color": PALETTE[0]}, "color": PALETTE[0]}
-    bar = {"type": "rule", "color": PALETTE[0], "opacity": 0.4}
-    rule = {"type": "rule", "strokeDash": [5, 3], "strokeWidth": 1.5}
-    layers = [
-        (dots, layer(bar, {"y": y | {"field": "low"}, "y2": {"field": "high"}})),
-        (dots, layer(point, {"y": y, "detail": {"field": "era"}})),
-        ([mark for mark in marks if mark["rule"]], layer(rule, {"color": colour})),
-        (marks, layer({"type": "text", "y": -8}, {"text": {"field": "text"}, "color": colour})),
-    ]
-    return {
-        "width": WIDTH,
-        "height": HEIGHT,
-        "params": [{"name": name, "value": list(texts)} for texts, name in drawing.labels.items()],
-        "config": THEME,
-        "encoding": {"x": x},
-        "layer": [{"data": {"values": values}} | drawn for values, drawn in layers],
-    }
+    def height(value: float) -> float:
+        """An interval may reach a little beyond the scale, and is cut there."""
+        return round(BOTTOM - (BOTTOM - TOP) * min(1.1, max(-0.1, (value - low) / (high - low))), 1)
+
+    def place(index: float) -> float:
+        return round(100 * (index + 0.5) / len(moments), 2)
+
+    dots = []
+    for index, moment in enumerate(moments):
+        if mean := means.get(index):
+            heights = tuple(map(height, (mean, *(moment.result.interval(metric) or (mean, mean)))))
+            dots.append(Dot(moment, place(index), history.say.value(mean), heights))
+        else:
+            dots.append(Dot(moment, place(index), str(moment.result.status) if moment.fault else "no value"))
+    joined = [n for n in means if n - 1 in means and n not in timeline.new_hardware]
+    rules = [(place(index - 0.5), str(step.speedup.verdict)) for index, step in timeline.steps.items()]
+    rules += [(place(index - 0.5), "hardware") for index in timeline.new_hardware]
+    ends = {min(means.values()), max(means.values())} if means else set()
+    if margin and means:  # the two would be too close to label
+        ends = {low, high}
+    dated = dict.fromkeys(round(n * (len(dots) - 1) / (MOST_DATES - 1)) for n in range(MOST_DATES))
+    levels = [(height(value), history.say.value(value)) for value in sorted(ends)]
+    return Chart(
+        timeline, dots, [(dots[n - 1], dots[n]) for n in joined], rules, levels, [dots[n] for n in dated]
+    )

@@ -1,6 +1,5 @@
 """Gating a pull request, its comment, and the history of runs."""
 
-import base64
 import random
 import re
 import shutil
@@ -37,8 +36,8 @@ def made(path, times, sizes=(1,), day=0, gpu="A100", **options):
         work, grid(kind=list(times), size=sizes), baseline={"kind": next(iter(times))}, minimize="ms"
     )
     plan, folder = expand(sweep, Options.checked(repeats=3, **options), "made"), Folder(path)
-    path.mkdir()
-    folder.write_plan(replace(plan, commit=None))
+    path.mkdir(parents=True)
+    folder.write_plan(replace(plan, commit=f"{day:x}" * 40, is_dirty=False))
     with closing(Journal(folder.journal, 0)) as journal:
         for key, config in plan.configs.items():
             for repeat in range(3):
@@ -131,16 +130,60 @@ def test_the_workflow_passes_actionlint():
     subprocess.run(["actionlint", ROOT / "examples" / "ci" / "benchmark.yml"], check=True)
 
 
+def history_of(tmp_path, capsys):
+    """What `history` prints of all the runs under a folder, and its page."""
+    runs = [str(path.parent) for path in tmp_path.rglob("run.json")]
+    assert main(["history", *runs, "--out", str(tmp_path / "h.html")]) == 0
+    return capsys.readouterr().out, (tmp_path / "h.html").read_text()
+
+
 def test_history_marks_a_step_and_compares_nothing_across_new_hardware(tmp_path, capsys):
     days = [(10, "A100")] * 5 + [(13, "A100")] * 4 + [("oom", "A100")] + [(4, "H100")] * 2
     for day, (ms, gpu) in enumerate(days):
         made(tmp_path / f"run{day}", {"old": 10 if gpu == "A100" else 3, "<b>new": ms}, day=day, gpu=gpu)
-    assert main(["history", *sorted(map(str, tmp_path.iterdir())), "--out", str(tmp_path / "h.html")]) == 0
-    printed, page = capsys.readouterr().out, (tmp_path / "h.html").read_text()
-    assert "kind=<b>new: At run5 it became 30% slower. At run10 it now ran on H100." in printed
-    assert "kind=old: At run10 it now ran on H100." in printed and "step in 1 of 2 configs" in printed
-    svg = base64.b64decode(re.search(r"base64,([^\"]+)", page)[1]).decode()
-    assert all(f">{text}<" in svg for text in ("30% slower", "H100", "oom", "run11")) and "<b>" not in page
+    printed, page = history_of(tmp_path, capsys)
+    step = (
+        r"Since run5 \(1970-01-07, 55555555\) it takes 30% more time \(.*\): it went from 10[.\d]* ms to 13"
+    )
+    assert re.search(step, printed) and re.search(step, page) and "<b>" not in page
+    assert "kind=old: Since run10 (1970-01-12, aaaaaaaa) it runs on H100, and no longer on A100.\n" in printed
+    assert "It broke at run9" in printed and "It works since run10" in printed
+    assert printed.splitlines()[-1] == (
+        "kind=<b>new takes 30% more time since run5 (1970-01-07, 55555555). "
+        "There is a proven step of time in 1 of 2 configs."
+    )
+
+
+def test_history_leads_with_what_broke_and_tells_runs_of_one_name_apart(tmp_path, capsys):
+    for day, name in enumerate(["mon", "tue", "wed"]):
+        times = {"steady": 10, "gains": 10, "loses": 10, "breaks": 10, "never ran": "oom"}
+        times |= {"gains": 1, "loses": 15, "breaks": "error"} if name == "wed" else {}
+        made(tmp_path / name / "bench", times, day=day)
+    printed, page = history_of(tmp_path, capsys)
+    assert re.findall("<h2>kind=(.*)</h2>", page) == ["breaks", "loses", "gains", "steady", "never ran"]
+    assert "<h1>kind=breaks broke at wed/bench (1970-01-04, 22222222). " in page
+    assert "mon/bench" in page and "1970-01-02 00:00" in page and "A100" in page
+    assert "kind=gains: Since wed/bench (1970-01-04, 22222222) it is 10.0× faster" in printed
+
+
+def test_history_refuses_a_run_that_shares_no_config(tmp_path, capsys):
+    for day, sizes in enumerate([[1], [1, 2], [2], [3]]):
+        made(tmp_path / f"run{day}", {"a": 1, "b": 2}, sizes, day=day)
+    *linked, stranger = sorted(map(str, tmp_path.iterdir()))
+    assert main(["history", *linked, "--out", str(tmp_path / "h.html")]) == 0
+    assert main(["history", *linked, stranger, "--out", str(tmp_path / "h.html")]) == 2
+    assert "run3 shares no config with" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("last", "least", "most"), [(1, 0, 10), (1.5, 198, 200), (10, 200, 200)])
+@pytest.mark.parametrize("drift", [0, 0.02, 0.05])
+def test_the_last_of_three_runs_shows_a_step(drift, last, least, most):
+    found = 0
+    for rng in map(random.Random, range(200)):
+        runs = [level * rng.lognormvariate(0, drift) for level in (1, 1, last)]
+        steps = history_steps([[ms * rng.lognormvariate(0, 0.02) for _ in range(3)] for ms in runs], False, 1)
+        found += bool(steps) if last == 1 else 2 in steps
+    assert least <= found <= most
 
 
 @pytest.mark.parametrize(
