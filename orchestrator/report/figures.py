@@ -15,6 +15,7 @@ from orchestrator.analysis.space import Point, count, groups, measured, varies
 from orchestrator.analysis.words import and_more
 from orchestrator.errors import BadInput, unknown
 from orchestrator.model.columns import metric_column
+from orchestrator.model.plan import Plan
 from orchestrator.model.plots import Plot
 from orchestrator.model.ranks import EFFICIENCY, WEAK_EFFICIENCY
 from orchestrator.model.status import Status
@@ -22,7 +23,8 @@ from orchestrator.report import automatic, provenance
 from orchestrator.report.charts import bars, curves, heatmap, pareto, roofline, search, series, serving
 from orchestrator.report.charts.common import HEADING, THEME, Drawing, Spec
 from orchestrator.report.layout import SCATTERED, Sheet, sheets
-from orchestrator.report.text import short
+from orchestrator.report.text import short, verdict_word
+from orchestrator.stats.verdict import Verdict
 
 CHARTS = {"heatmap": heatmap, "curves": curves, "bars": bars, "pareto": pareto, "series": series}
 CHARTS |= dict.fromkeys(serving.KINDS, serving) | {"roofline": roofline}
@@ -112,7 +114,7 @@ class FigureBuilder:
         return stored if stored in self.run_data.numeric and metric != "speedup" else metric
 
     def figure(self, plot: Plot, points: Sequence[Point]) -> Figure:
-        title, points = short(title_of(plot), 160), among_only(plot, points)
+        title, points = short(title_of(plot, self.space.plan), 160), among_only(plot, points)
         try:
             parts = [self._resolved(part, points) for part in plot.parts or [plot]]
         except BadInput as error:
@@ -247,14 +249,15 @@ def allowed(plot: Plot, points: Sequence[Point]) -> list[Point]:
     return [point for point in points if plot.kind != "curves" or point.position(plot.x[0]) is not None]
 
 
-def title_of(plot: Plot) -> str:
+def title_of(plot: Plot, plan: Plan) -> str:
     if plot.title:
         return plot.title
     if plot.parts:
-        return " and ".join(map(title_of, plot.parts))
+        return " and ".join(title_of(part, plan) for part in plot.parts)
     if plot.kind == "pareto":
         return f"Pareto front of {' and '.join(plot.metrics)}"
     if plot.kind == "heatmap" and plot.metrics == ["speedup"]:
-        return "Speedup over the baseline"
+        is_speed = verdict_word(Verdict.FASTER, plan) == Verdict.FASTER
+        return f"{'Speedup' if is_speed else 'Gain'} over the baseline"
     along = {"series": ["step"], "curves": plot.x, "bars": plot.by[:1], "heatmap": plot.by + plot.x}
     return plot.metrics[0] + (f" by {' and '.join(along[plot.kind])}" if along[plot.kind] else "")

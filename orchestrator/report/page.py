@@ -21,7 +21,7 @@ from orchestrator.model.status import Status
 from orchestrator.report import export, failures, files, provenance, table
 from orchestrator.report.figures import Figure
 from orchestrator.report.still import still
-from orchestrator.report.text import factor, printable, short
+from orchestrator.report.text import factor, printable, short, verdict_word
 from orchestrator.store import explanations
 from orchestrator.store.folder import replacing
 from orchestrator.version import VERSION
@@ -50,7 +50,7 @@ def template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
-    templates.filters |= {"factor": factor, "plural": words.plural}
+    templates.filters |= {"factor": factor, "worded": verdict_word, "plural": words.plural}
     return templates.get_template(name, globals={"style": Markup((ASSETS / "page.css").read_text("utf-8"))})
 
 
@@ -64,6 +64,7 @@ def render(run_data: RunData, conclusion: Conclusion, figures: Sequence[Figure],
     main_figure = next((figure for figure in figures if figure.pictures), None)
     return template("page.html").render(
         name=run_data.plan.name,
+        plan=run_data.plan,
         tally=run_data.tally(),
         hardware=provenance.hardware(run_data),
         finished=run_data.finished and all(p.status is not Status.PENDING for p in run_data.space.points),

@@ -6,6 +6,7 @@ second, so it draws only what they cannot show.
 
 import base64
 from dataclasses import dataclass, field
+from functools import partial
 
 from orchestrator.analysis.words import number
 from orchestrator.report import export
@@ -63,7 +64,7 @@ def bars(sheet: Sheet, panel: Panel, longest: float) -> Bars:
         value, (low, high) = point.value(sheet.metric), interval(point, sheet.metric)
         text = value_text(point, sheet)
         if value is not None and low is not None and high is not None and low != high:
-            word = factor if sheet.metric == "speedup" else number
+            word = partial(factor, plan=sheet.space.plan) if sheet.metric == "speedup" else number
             text += f" [{word(low)}, {word(high)}]"
         rows.append((point.label(axes), (value or 0) / longest, text, point in sheet.disqualified))
     return Bars(panel.title, sheet.titled(sheet.metric), rows)

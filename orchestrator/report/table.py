@@ -9,6 +9,8 @@ from orchestrator.analysis.formats import FORMULA
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model import constraint
 from orchestrator.model.units import unit_to_print
+from orchestrator.report.text import verdict_word
+from orchestrator.stats.verdict import Verdict
 
 MOST_METRICS = 5
 UNLISTED = ("config__id", "config__baseline")
@@ -58,7 +60,7 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
         stored = results[name]
         is_empty = stored.null_count == results.num_rows
         is_listed = not (is_empty or name in UNLISTED or name.endswith(("__low", "__high")))
-        column = {
+        column: dict[str, Any] = {
             "name": name,
             "kind": "int" if pa.types.is_integer(stored.type) else run_data.kinds[name].__name__,
             "unit": unit_to_print(name, plan.units),
@@ -69,6 +71,10 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
         if name in plan.axes:  # as they were written, and with enums by name
             values = [point.config[name] for point in run_data.space.points]
             column |= {"axis": True, "texts": [None if value is None else str(value) for value in values]}
+        if name in ("speedup", "verdict"):
+            column["words"] = {verdict: verdict_word(verdict, plan) for verdict in Verdict}
+        if name == "verdict":
+            column["texts"] = list(map(column["words"].get, column["values"]))
         if name in run_data.space.numeric and run_data.kinds[name] is str:  # it sorts by its numbers
             column["ranks"] = [
                 None if p.config[name] is None else p.ranks[name] for p in run_data.space.points

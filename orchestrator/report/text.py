@@ -2,8 +2,11 @@
 
 import re
 
+from orchestrator.analysis.changes import MetricWords
 from orchestrator.analysis.words import ratio
+from orchestrator.model.plan import Plan
 from orchestrator.model.values import COLOURS
+from orchestrator.stats.verdict import Verdict
 
 # XML has no way to write these, so one of them would spoil an exported SVG.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -19,9 +22,15 @@ def short(text: object, limit: int) -> str:
     return line if len(line) <= limit else f"{line[: limit // 2]}…{line[-(limit - limit // 2 - 1) :]}"
 
 
-def factor(speedup: float) -> str:
-    """Return a speedup as the answer gives it: "1.23×", but "5.57× slower" and not "0.18×"."""
-    return f"{ratio(1 / speedup)} slower" if 0 < speedup < 1 else ratio(speedup)
+def verdict_word(verdict: Verdict, plan: Plan) -> str:
+    """Return "slower" or "faster" only if the sweep's metric is a time or a rate."""
+    objective = plan.question.objective
+    return MetricWords(plan, objective).verdict(verdict) if objective else str(verdict)
+
+
+def factor(speedup: float, plan: Plan) -> str:
+    """Return a speedup to be read: "1.23×", but "5.57× slower" or "5.57× worse", and not "0.18×"."""
+    return f"{ratio(1 / speedup)} {verdict_word(Verdict.SLOWER, plan)}" if 0 < speedup < 1 else ratio(speedup)
 
 
 def as_on_a_terminal(output: str) -> str:

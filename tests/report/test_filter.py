@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import random
+import re
 
 from playwright.sync_api import expect
 
@@ -208,3 +209,16 @@ def test_the_address_keeps_a_menus_picture_and_a_jump_takes_the_keyboard_along(v
     sent.keyboard.press("Tab")
     sent.keyboard.type("knorm")
     assert sent.url.endswith("#plot3=4&filter=knorm")
+
+
+def test_a_price_is_never_slower(visit, tmp_path):
+    sweep = Sweep(lambda m, n: {}, grid(m=["a", "b", "c"], n=[1, 2]), baseline={"m": "a"}, minimize="dollars")
+    prices = {"a": 2, "b": 4, "c": 1}
+    folder, _ = finished(
+        tmp_path / "run", sweep, lambda c, repeat: {"dollars": prices[c["m"]] + repeat / 1e4}
+    )
+    page = visit(folder.report)
+    shown = page.inner_text("#plots") + page.inner_text("#table")
+    assert "2.00× worse" in shown and "2 better" in shown and not re.search("slower|faster", shown)
+    page.get_by_label("Filter").fill("verdict=worse")
+    assert column(page, "verdict") == ["worse"] * 2

@@ -156,6 +156,8 @@ class FilterReader {
   }
 
   limit(column, text) {
+    const stored = Object.keys(column.words ?? {}).find((verdict) => column.words[verdict] === text.toLowerCase());
+    if (stored && column.kind === "str") return stored; // the table may say "worse" for the verdict `slower`
     if (column.kind === "str") return this.grammar.caseless.includes(column.name) ? text.toLowerCase() : text;
     const truth = ["false", "true"].indexOf(text.toLowerCase());
     const limit = column.kind !== "bool" ? readNumber(text, column.kind) : truth < 0 ? null : truth > 0;

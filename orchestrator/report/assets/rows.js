@@ -28,7 +28,7 @@ function valueCell(column, row) {
   const [text, interval] = cellTexts(column, row);
   const cell = element("td", "", isNumeric(column) ? "number" : "");
   const tagged = text && (column.name === "status" || column.name === "verdict");
-  cell.append(tagged ? element("span", text, `tag ${text}`) : text);
+  cell.append(tagged ? element("span", text, `tag ${column.values[row]}`) : text);
   if (interval) cell.append(element("small", interval));
   if (text.length > 40) cell.title = text;
   return cell;

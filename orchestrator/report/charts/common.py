@@ -283,7 +283,7 @@ def value_text(point: Point, sheet: Sheet) -> str:
     value = point.value(sheet.metric)
     if value is None:
         return why_missing(point, sheet.metric)
-    text = factor(value) if sheet.metric == "speedup" else number(value)
+    text = factor(value, sheet.space.plan) if sheet.metric == "speedup" else number(value)
     return f"({text})" if point in sheet.disqualified else text
 
 

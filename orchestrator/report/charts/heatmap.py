@@ -20,7 +20,7 @@ from orchestrator.report.charts.common import (
     why_missing,
 )
 from orchestrator.report.layout import Panel, Sheet
-from orchestrator.report.text import factor
+from orchestrator.report.text import factor, verdict_word
 from orchestrator.stats.verdict import Verdict
 
 FASTER, SLOWER = ("#d7e6fb", "#1450b0"), ("#fde3cb", "#b8480a")
@@ -42,7 +42,8 @@ def caption(sheet: Sheet) -> Iterator[str]:
     if sheet.metric == "speedup":
         if objective := sheet.space.plan.question.objective:
             yield f"It compares {sheet.titled(objective.metric)}."
-        yield "Blue is proven faster, orange proven slower, and grey the same."
+        better, worse = (verdict_word(one, sheet.space.plan) for one in (Verdict.FASTER, Verdict.SLOWER))
+        yield f"Blue is proven {better}, orange proven {worse}, and grey the same."
         yield "A dashed cell with a ? is unclear."
     else:
         yield f"The mean of {sheet.titled(sheet.metric)} over repeats. A deeper blue is a higher value."
@@ -119,10 +120,13 @@ def speedups(sheet: Sheet) -> Callable[[Point], Spec]:
     sizes = (abs(math.log(value)) for value in sheet.space.extent("speedup") if value)
     full = min(max([math.log(2), *sizes]), math.log(8))
 
+    def in_lines(speedup: float) -> str:
+        return factor(speedup, sheet.space.plan).replace(" ", "\n")
+
     def look(point: Point) -> Spec:
-        if point in sheet.disqualified and point.value("speedup"):
-            return cell(f"({in_lines(point.result.values['speedup'])})", WHITE, MUTED)
         value, verdict = point.value("speedup"), point.result.verdict
+        if point in sheet.disqualified:
+            return cell(f"({in_lines(value) if value else no_speedup(sheet, point)})", WHITE, MUTED)
         if point.status is not Status.OK:
             return absent(point, "speedup")
         if point.is_baseline:
@@ -139,10 +143,6 @@ def speedups(sheet: Sheet) -> Callable[[Point], Spec]:
         )
 
     return look
-
-
-def in_lines(speedup: float) -> str:
-    return factor(speedup).replace(" ", "\n")
 
 
 def no_speedup(sheet: Sheet, point: Point) -> str:
