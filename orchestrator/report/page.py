@@ -17,6 +17,7 @@ from orchestrator.analysis.caveats import all_caveats
 from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.study_summary import blocks
 from orchestrator.model.status import Status
 from orchestrator.report import export, failures, files, provenance, table
 from orchestrator.report.figures import Figure
@@ -74,7 +75,7 @@ def render(run_data: RunData, conclusion: Conclusion, figures: Sequence[Figure],
         caveats=all_caveats(run_data),
         variants=variants[:MOST_VARIANTS] if any(len(one.compared) > 1 for one in variants) else [],
         more_variants=max(0, len(variants) - MOST_VARIANTS),
-        summary=run_data.summary,
+        summary=blocks(run_data.summary or ""),
         explanations=explanations.read(run_data.folder),
         figures=figures,
         main_figure=main_figure,

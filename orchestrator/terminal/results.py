@@ -11,6 +11,7 @@ from orchestrator.analysis.caveats import caveats
 from orchestrator.analysis.conclusion import Conclusion
 from orchestrator.analysis.describe import describe
 from orchestrator.analysis.run_data import RunData
+from orchestrator.analysis.study_summary import blocks
 from orchestrator.analysis.words import plural
 from orchestrator.model.config import grouped
 from orchestrator.model.question import Objective
@@ -79,8 +80,15 @@ def details(
         print_table(out, [*axes, *(columns.estimates(rows, name) for name in lead)])
     failures(out, run_data, results, MOST_CAUSES if limit else None)
     if run_data.summary and not where:
-        say(out, f"\n{run_data.summary}")
+        study_summary(out, run_data.summary)
     notes(out, run_data)
+
+
+def study_summary(out: Console, summary: str) -> None:
+    for block in blocks(summary):
+        (say if block.is_aligned else say_wrapped)(out, f"\n{block.text}", "bold" if block.header else None)
+        if block.header:
+            print_table(out, table_columns(block.header, block.rows))
 
 
 def best_first(run_data: RunData, results: Sequence[ConfigResult]) -> list[ConfigResult]:

@@ -7,56 +7,40 @@ from typing import Any
 
 from tasks.cinn.comparison import MEASURED, Row, against_eager
 from tasks.cinn.config import Config
+from tasks.common.tables import figure, paragraphs, table, varying
 
 MODES = ("eager", "static", "cinn")
-HEADINGS = ("mode", "step ms", "speedup", "verdict", "compile s", "pays at step", "CINN kernels", "loss gap")
 
 
 def summary(run: Any) -> str:
     rows = [row | against_eager(row, run) for row in run.rows()]
-    axes = [f.name for f in fields(Config) if f.name != "mode" and len({row[f.name] for row in rows}) > 1]
+    axes = varying(rows, (field.name for field in fields(Config) if field.name not in ("mode", "model")))
     groups = defaultdict(list)
     for row in rows:
-        groups[" ".join([row["model"], *(f"{a}={row[a]}" for a in axes if a != "model")])].append(row)
-    cells: list[Sequence[str] | str] = [HEADINGS]
-    notes: list[str] = []
+        groups[" ".join([row["model"], *(f"{axis}={row[axis]}" for axis in axes)])].append(row)
+    tables, notes = [], []
     for name, group in groups.items():
         group.sort(key=lambda row: MODES.index(row["mode"]))
-        cells += [name, *map(_cells, group)]
-        notes += _notes(name, group)
-    return "\n".join([*_aligned(cells), *([""] if notes else []), *notes])
+        tables.append(table(name, list(map(_cells, group))))
+        notes += list(_notes(name, group))
+    return paragraphs([*tables, *notes])
 
 
-def _cells(row: Row) -> Sequence[str]:
+def _cells(row: Row) -> dict[str, Any]:
     if row["status"] not in MEASURED:
-        return [row["mode"], "", "", row["status"], "", "", "", ""]
+        return {"mode": row["mode"], "step ms": None, "speedup": None, "verdict": row["status"]}
     compiled = row["mode"] != "eager"
-    pays = row["break_even_step"] or {"slower": "never", "same": "unclear", "unclear": "unclear"}.get(
-        row["verdict"], ""
-    )
-    return [
-        row["mode"],
-        f"{row['mean_ms']:.2f}",
-        "" if row["speedup"] is None else f"{row['speedup']:.2f}×",
-        "wrong" if row["status"] == "wrong" else row["verdict"] or "",
-        f"{row['compile_s']:.1f}" if compiled else "",
-        str(pays),
-        f"{row['cinn_kernels']:g}" if compiled else "",
-        "" if row["loss_gap"] is None else f"{row['loss_gap']:.2g}",
-    ]
-
-
-def _aligned(lines: Sequence[Sequence[str] | str]) -> Iterator[str]:
-    """A line that is one text is a heading."""
-    widths = [
-        max(map(len, column)) for column in zip(*(x for x in lines if not isinstance(x, str)), strict=True)
-    ]
-    for line in lines:
-        if isinstance(line, str):
-            yield line
-        else:
-            rest = (cell.rjust(width) for cell, width in zip(line[1:], widths[1:], strict=True))
-            yield "  ".join(["", line[0].ljust(widths[0]), *rest]).rstrip()
+    never = {"slower": "never", "same": "unclear", "unclear": "unclear"}.get(row["verdict"])
+    return {
+        "mode": row["mode"],
+        "step ms": f"{row['mean_ms']:.2f}",
+        "speedup": None if row["speedup"] is None else f"{row['speedup']:.2f}×",
+        "verdict": "wrong" if row["status"] == "wrong" else row["verdict"],
+        "compile s": f"{row['compile_s']:.1f}" if compiled else None,
+        "pays at step": row["break_even_step"] or never,
+        "CINN kernels": f"{row['cinn_kernels']:g}" if compiled else None,
+        "loss gap": figure(row["loss_gap"], ".2g"),
+    }
 
 
 def _notes(name: str, group: Sequence[Row]) -> Iterator[str]:

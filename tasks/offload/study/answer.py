@@ -1,13 +1,13 @@
 """What each way of offloading saved and cost, against the resident run of the same workload."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
-Row = Mapping[str, Any]
+from tasks.common.tables import Row, figure, paragraphs, table
+
 _WORKLOAD = ("workload", "in_features", "out_features", "seq_len", "batch_size", "dtype")
 _METHOD = ("method", "transfers", "only")
-_WAY = ("method", "transfers", "chunk_size", "pool_tensors", "pool_mib", "only")
+_WAY = ("transfers", "chunk_size", "pool_tensors", "pool_mib", "only")
 
 
 def summary(run: Any) -> str:
@@ -21,28 +21,29 @@ def summary(run: Any) -> str:
 
     rows = run.rows("status==ok")
     residents = {_axes(row, _WORKLOAD): row for row in rows if row["method"] == "resident"}
-    lines = []
+    parts = []
     for workload in residents | picked:
         resident = residents.get(workload)
-        lines.append(
-            workload + (f": resident takes {_cost(resident, None)}" if resident else ": no resident run")
-        )
-        lines += [f"  {_axes(row, _WAY)}: {_cost(row, resident)}" for row in picked[workload]]
+        shown = [resident, *picked[workload]] if resident else picked[workload]
+        title = workload if resident else f"{workload}, with no resident run"
+        parts.append(table(title, [_cells(row, resident) for row in shown]))
     if all(row["peak_mib"] is None for row in rows):
-        lines.append("This ran on a CPU, where nothing overlaps and there is no GPU memory to save.")
-    return "\n".join(lines)
+        parts.append("This ran on a CPU, where nothing overlaps and there is no GPU memory to save.")
+    return paragraphs(parts)
 
 
-def _cost(row: Row, resident: Row | None) -> str:
-    text = f"{row['time_ms']:,.1f} ms"
-    if row.get("verdict"):
-        text += f" ({1 / row['speedup']:.2f}× the time: {row['verdict']})"
-    if row["peak_mib"] is not None:
-        text += f", {row['peak_mib']:,.0f} MiB"
-        if resident:
-            saved = 1 - row["peak_mib"] / resident["peak_mib"]
-            text += f" ({abs(saved):.1%} {'less' if saved >= 0 else 'more'})"
-    return text
+def _cells(row: Row, resident: Row | None) -> Row:
+    cells = {
+        "method": f"{row['method']} {_axes(row, _WAY)}".strip(),
+        "ms": f"{row['time_ms']:,.1f}",
+        "time": f"{1 / row['speedup']:.2f}×" if row.get("verdict") else None,
+        "verdict": row.get("verdict"),
+        "peak MiB": figure(row["peak_mib"], ",.0f"),
+    }
+    if resident and row is not resident and row["peak_mib"] is not None:
+        saved = 1 - row["peak_mib"] / resident["peak_mib"]
+        cells["memory"] = f"{abs(saved):.1%} {'less' if saved >= 0 else 'more'}"
+    return cells
 
 
 def _axes(row: Row, names: tuple[str, ...]) -> str:

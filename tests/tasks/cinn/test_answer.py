@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import Sweep, Unsupported, grid, load
+from orchestrator.analysis.study_summary import blocks
 from orchestrator.driver.job import expand
 from orchestrator.model.output import Output
 from orchestrator.model.trial import Exclusion
@@ -51,9 +52,9 @@ def compared(run):
 
 def test_the_table_has_each_mode_of_each_model(made):
     run = made(model=["random:bert-base-uncased", "random:gpt2-medium-en"])
-    lines = [line.split() for line in summary(run).splitlines()]
-    assert (len(lines), lines[1], lines[5]) == (9, ["random:bert-base-uncased"], ["random:gpt2-medium-en"])
-    assert lines[2:5] == [
+    first, second = blocks(summary(run))
+    assert (first.text, second.text) == ("random:bert-base-uncased", "random:gpt2-medium-en")
+    assert [list(filter(None, row)) for row in first.rows] == [
         ["eager", "20.00", "1.00×", "0"],
         ["static", "25.00", "0.80×", "slower", "1.0", "never", "0", "0"],
         ["cinn", "10.00", "2.00×", "faster", "30.0", "3110", "120", "0"],
@@ -88,7 +89,7 @@ def test_a_wrong_mode_keeps_its_numbers_and_never_pays(made):
             trial.outputs["loss"] = Output("", "", fault="it is off")
 
     run = made(spoil)
-    assert summary(run).splitlines()[-1].split() == ["cinn", "10.00", "2.00×", "wrong", "30.0", "120", "0.1"]
+    assert blocks(summary(run))[0].rows[-1] == ("cinn", "10.00", "2.00×", "wrong", "30.0", "", "120", "0.1")
     assert compared(run)["cinn"]["losses_agree"] is False
 
 

@@ -22,7 +22,8 @@ def test_the_quick_preset_ends_with_advice(tmp_path):
         ("ok", "pretrained", "fork")
     ]
     best = max(rows, key=lambda row: row["tokens_per_s"])
-    assert summary(run).startswith(f"Best for seq_len=32: batch_size={best['batch_size']} (")
+    assert summary(run).startswith("What to deploy for seq_len=32:\n| choice | batch_size |")
+    assert f"| best | {best['batch_size']} |" in summary(run)
 
 
 def test_the_driver_loads_no_torch():

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import BadInput, SweepStopped, grid, load
+from orchestrator.analysis.study_summary import blocks
 from orchestrator.cli.run import load_sweep
 from orchestrator.driver.job import expand
 from orchestrator.driver.session import open_session
@@ -48,8 +49,9 @@ def made(path, metrics, study=sweep, **axes):
 
 
 def section(text, title):
-    lines = text.partition(title)[2].partition("\n\n")[0].splitlines()[1:]
-    return " ".join(" ".join(lines).split())
+    """The rows of the table with these words in its title, each as one text."""
+    (found,) = [block for block in blocks(text) if block.header and title in block.text]
+    return [" ".join(filter(None, row)) for row in found.rows]
 
 
 @given(first=st.integers(1, 500), per_token=st.integers(1, 7))
@@ -66,7 +68,8 @@ def test_break_even_claims_nothing_from_noise(tmp_path):
         return {"time_per_token_ms": per_token[config["method"]], "time_to_first_token_ms": first}
 
     run = made(tmp_path, metrics, method=list(per_token))
-    assert section(summary(run), "breaks even") == "1 × 256 knorm never; random unclear; streaming_llm 4"
+    assert "| knorm | random | streaming_llm |" in summary(run)
+    assert section(summary(run), "breaks even") == ["1 × 256 never unclear 4"]
 
 
 def test_one_workload_gets_each_methods_trade(tmp_path):
@@ -75,7 +78,7 @@ def test_one_workload_gets_each_methods_trade(tmp_path):
         tmp_path, lambda config: knorm if config["method"] == "knorm" else {}, method=["none", "knorm"]
     )
     said = section(summary(run), "speed by overall_throughput")
-    assert said == "knorm: 1.50× the speed (faster), 25% of the cache, 50% of the right answers"
+    assert said == ["knorm 1.50× faster 25% 50%"]
 
 
 def test_the_quick_preset_is_the_example_file(tmp_path):
@@ -98,17 +101,19 @@ def test_the_front_needs_an_advantage_beyond_noise(tmp_path):
         "mlp": {"overall_throughput": 900},
     }
     run = made(tmp_path, lambda config: methods[config["method"]], method=list(methods))
-    assert re.findall(r"(\w+) \(", section(summary(run), "Front of")) == ["knorm", "none", "streaming_llm"]
+    assert [row.split()[3] for row in section(summary(run), "Front of")] == ["knorm", "none", "streaming_llm"]
 
 
 def test_the_studys_front_is_the_engines_in_every_workload_of_the_example():
     run = load(ROOT / "examples" / "kv-h100")
-    parts = re.split(r"(\d+) × (\d+)", section(summary(run), "Front of"))[1:]
-    assert len(parts) == 3 * 7
-    for batch, length, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+    fronts = {}
+    for batch, _, length, method, *_ in map(str.split, section(summary(run), "Front of")):
+        fronts.setdefault((batch, length), set()).add(method)
+    assert len(fronts) == 7
+    for (batch, length), methods in fronts.items():
         where = f"batch_size=={batch} and input_len=={length}"
         engines = run.pareto(where, maximize="overall_throughput", minimize="memory_peak_gb")
-        assert set(re.findall(r"(\w+) \(", text)) == {row["method"] for row in engines}
+        assert methods == {row["method"] for row in engines}
 
 
 def test_the_reports_opening_says_what_compression_cost_in_quality(tmp_path):
@@ -171,8 +176,8 @@ def test_what_fits_only_with_compression_is_listed_and_wins_only_within_the_limi
 
     run = made(tmp_path, metrics, method=["none", "knorm"], batch_size=[8, 32])
     assert [bool(standing.winner) for standing in run.conclusion().workloads] == [True, False]
-    assert section(summary(run), "Fits only") == "8 × 256 knorm 10.0 GiB 32 × 256 knorm 10.0 GiB"
-    assert "32 ×" not in section(summary(run), "Front of")
+    assert section(summary(run), "Fits only") == [f"{n} × 256 knorm 10.0 out of memory" for n in (8, 32)]
+    assert [row[:7] for row in section(summary(run), "Front of")] == ["8 × 256"]
 
 
 def test_the_summary_gives_each_score_its_interval_and_names_a_failed_task(tmp_path):
@@ -185,11 +190,12 @@ def test_the_summary_gives_each_score_its_interval_and_names_a_failed_task(tmp_p
         return found | {"model_weights": "pretrained", "retrieval_cases": 16}
 
     run = made(tmp_path, metrics, method=["none", "knorm"], batch_size=[1, 2])
-    assert section(summary(run), "Retrieval, with 95% intervals from 16 cases") == (
-        "the uncompressed model fails variable_tracking, which is not scored "
-        "none: multi_key 100% (81–100), multi_value 75% (51–90) "
-        "knorm: multi_key 50% (28–72), multi_value 0% (0–19)"
-    )
+    assert section(summary(run), "Retrieval, with 95% intervals from 16 cases") == [
+        "none 100% (81–100) 75% (51–90)",
+        "knorm 50% (28–72) 0% (0–19)",
+    ]
+    assert "| method | multi_key | multi_value |" in summary(run)
+    assert "the uncompressed model fails variable_tracking, which is not scored" in summary(run)
 
 
 def test_the_long_preset_ends_at_mistrals_last_position():
@@ -213,9 +219,10 @@ def test_the_summary_says_what_fits_only_with_compression(tmp_path):
 
     configs = grid(method=["none", "knorm"], batch_size=[1, 8, 32, 64])
     folder, _ = finished(tmp_path, replace(sweep, grid=configs), outcome)
-    assert section(folder.summary.read_text(), "Fits only") == (
-        "32 × 256 knorm 32.0 GiB 64 × 256 (inferred from a smaller baseline) knorm 64.0 GiB"
-    )
+    assert section(folder.summary.read_text(), "Fits only") == [
+        "32 × 256 knorm 32.0 out of memory",
+        "64 × 256 knorm 64.0 out of memory at a smaller size",
+    ]
 
 
 @pytest.mark.slow  # starts Ray, and a launcher that imports torch and transformers

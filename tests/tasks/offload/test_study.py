@@ -35,7 +35,7 @@ def test_the_quick_preset_runs_every_config_and_keeps_traces(tmp_path):
     assert all(row["relative_error"] < 1e-5 for row in rows)
     (pool,) = run.rows("method==pool")
     assert pool["pool_peak_gpu_bytes"] <= 28 * 2**20 and pool["pool_loads"] > 270
-    assert f"method=pool transfers=async pool_mib=28.0: {pool['time_ms']:,.1f} ms" in summary(run)
+    assert f"| pool transfers=async pool_mib=28.0 | {pool['time_ms']:,.1f} |" in summary(run)
     traces = list(run.path.rglob("*trace.json.gz"))
     assert len(traces) == 5 and json.loads(gzip.decompress(traces[0].read_bytes()))["traceEvents"]
 
