@@ -83,16 +83,14 @@ class Timeline:
         for index, (last, moment) in enumerate(pairwise(self.moments), 1):
             if index in self.new_hardware:
                 old = next(one for one in reversed(self.moments[:index]) if one.values).result.hardware
-                found.append(
-                    f"Since {moment.name} it runs on {moment.result.hardware}, and no longer on {old}."
-                )
+                found.append(f"At {moment.name} it runs on {moment.result.hardware}, and no longer on {old}.")
             if step := self.steps.get(index):
                 levels = f"from {say.value(step.before)} to {say.value(step.after)}"
-                found.append(f"Since {moment.name} it {say.known(step.speedup)}: it went {levels}.")
+                found.append(f"At {moment.name} it {say.known(step.speedup)}: it went {levels}.")
             if moment.fault and not last.fault:
                 found.append(f"It broke at {moment.name}: {moment.fault}.")
             elif last.fault and not moment.fault:
-                found.append(f"It works since {moment.name}.")
+                found.append(f"At {moment.name} it works.")
         return found[::-1]
 
 
@@ -107,7 +105,7 @@ class Timelines:
         """The worst news, and then how many configs have such news."""
         first, configs = self.timelines[0], words.plural(len(self.timelines), "config")
         stepped = sum(bool(timeline.steps) for timeline in self.timelines)
-        tally = f"There is a proven step of {self.say.name} in {stepped or 'none'} of {configs}"
+        tally = f"A step in {self.say.name} is proven for {stepped or 'none'} of {configs}"
         if moment := first.broke_at:
             others = sum(bool(timeline.broke_at) for timeline in self.timelines) - 1
             more = f", and {words.plural(others, 'more config')} broke too" if others else ""

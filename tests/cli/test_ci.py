@@ -142,15 +142,13 @@ def test_history_marks_a_step_and_compares_nothing_across_new_hardware(tmp_path,
     for day, (ms, gpu) in enumerate(days):
         made(tmp_path / f"run{day}", {"old": 10 if gpu == "A100" else 3, "<b>new": ms}, day=day, gpu=gpu)
     printed, page = history_of(tmp_path, capsys)
-    step = (
-        r"Since run5 \(1970-01-07, 55555555\) it takes 30% more time \(.*\): it went from 10[.\d]* ms to 13"
-    )
+    step = r"At run5 \(1970-01-07, 55555555\) it takes 30% more time \(.*\): it went from 10[.\d]* ms to 13"
     assert re.search(step, printed) and re.search(step, page) and "<b>" not in page
-    assert "kind=old: Since run10 (1970-01-12, aaaaaaaa) it runs on H100, and no longer on A100.\n" in printed
-    assert "It broke at run9" in printed and "It works since run10" in printed
+    assert "kind=old: At run10 (1970-01-12, aaaaaaaa) it runs on H100, and no longer on A100.\n" in printed
+    assert "It broke at run9" in printed and "At run10 (1970-01-12, aaaaaaaa) it works" in printed
     assert printed.splitlines()[-1] == (
         "kind=<b>new takes 30% more time since run5 (1970-01-07, 55555555). "
-        "There is a proven step of time in 1 of 2 configs."
+        "A step in time is proven for 1 of 2 configs."
     )
 
 
@@ -163,7 +161,7 @@ def test_history_leads_with_what_broke_and_tells_runs_of_one_name_apart(tmp_path
     assert re.findall("<h2>kind=(.*)</h2>", page) == ["breaks", "loses", "gains", "steady", "never ran"]
     assert "<h1>kind=breaks broke at wed/bench (1970-01-04, 22222222). " in page
     assert "mon/bench" in page and "1970-01-02 00:00" in page and "A100" in page
-    assert "kind=gains: Since wed/bench (1970-01-04, 22222222) it is 10.0× faster" in printed
+    assert "kind=gains: At wed/bench (1970-01-04, 22222222) it is 10.0× faster" in printed
 
 
 def test_history_refuses_a_run_that_shares_no_config(tmp_path, capsys):
