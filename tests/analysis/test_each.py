@@ -91,7 +91,7 @@ def test_configs_of_different_baselines_are_not_paired(tmp_path):
 def test_the_report_leads_with_the_metric_and_json_ranks_within_workloads(tmp_path, capsys):
     run_data = read(tmp_path, priced(["backend"]))
     titles = [figure.title for figure in figures(run_data, conclude(run_data)) if figure.pictures]
-    assert titles[0].startswith("dollars by") and "Speedup over the baseline" in titles
+    assert titles[0].startswith("dollars by") and "Gain over the baseline" in titles
     main(["show", str(run_data.folder.path), "--minimize", "dollars", "--format", "json"])
     assert named(json.loads(capsys.readouterr().out)) == list(DOLLARS)
 

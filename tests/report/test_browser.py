@@ -128,7 +128,7 @@ def test_users_text_is_text_everywhere(visit, tmp_path):
         assert MARKUP in page.text_content(part), part
     drawn = page.locator(".chart svg text").all_text_contents()
     assert {MARKUP, "__proto__ (baseline)", "'] + x + ['\\", "{{ 7*7 }}", ODD_METRIC} <= set(drawn)
-    figure(page, "Speedup").get_by_text("2.00×").first.hover(force=True)
+    figure(page, "Gain").get_by_text("2.00×").first.hover(force=True)
     expect(page.locator("#tooltip")).to_contain_text(MARKUP)
     assert (page.locator("img").count(), page.evaluate("window.ran")) == (0, None)
 

@@ -3,6 +3,7 @@
 import random
 from contextlib import closing
 from dataclasses import replace
+from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -250,3 +251,15 @@ def test_following_a_run_gives_what_reading_it_afresh_does(steps):
         followed, fresh = view.current(), by_case(state)
         assert followed.plan == fresh.plan
         assert all(followed.counted(key) == fresh.counted(key) for key in fresh.plan.configs)
+
+
+def test_a_process_that_broke_is_in_the_history_of_each_of_its_cases(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("orchestrator.analysis.history.began", lambda run: days[run.folder.path.name])
+    days = {"first": datetime(2027, 1, 1), "second": datetime(2027, 1, 2)}
+    sweep = sweep_of(["old", "new"])
+    swept(tmp_path / "first", sweep, lambda impl, repeat: {"sort": 1, "scan": 2}, repeats=2)
+    swept(tmp_path / "second", sweep, lambda impl, repeat: {}, repeats=2)
+    assert main(["history", *(str(tmp_path / day) for day in days), "--out", str(tmp_path / "h.html")]) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("It broke at second (2027-01-02") == 4 and "3 more configs broke too" in printed
+    assert printed.count("=scan: ") == 2
