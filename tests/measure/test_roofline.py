@@ -243,7 +243,7 @@ def test_the_report_draws_roofs_and_points():
     (picture,) = drawn_run()["Roofline of t"].pictures
     marks = picture.spec["hconcat"][0]["hconcat"][0]["data"]["values"]
     dots = [mark for mark in marks if "tip" in mark]
-    assert len(dots) == 18 and {round(dot["x"]) for dot in dots if dot["wrong"]} == {341, 2731}
+    assert len(dots) == 18 and {round(dot["x"]) for dot in dots if dot["out"]} == {341, 2731}
     assert {round(dot["x"]) for dot in dots} == {round(n / k) for n in (128, 1024, 8192) for k in (3, 6)}
     svg = export.svg(picture.spec)
     assert all(text in svg for text in ("float32: 50 TFLOP/s", "bfloat16: 800 TFLOP/s", "memory: 3,000 GB/s"))
