@@ -47,8 +47,14 @@ class Sheet:
         return [*self.points, *self.beside]
 
     def titled(self, metric: str) -> str:
-        """Return a metric's name with its unit."""
-        return with_unit(metric, self.space.plan.units)
+        """Return a metric's label or name, with its unit."""
+        plan = self.space.plan
+        label = plan.labels.get(metric, metric)
+        return (
+            with_unit(metric, plan.units)
+            if label == metric
+            else with_unit(label, {label: plan.units.get(metric, "")})
+        )
 
 
 def sheets(plot: Plot, space: Space, points: Sequence[Point]) -> list[Sheet]:

@@ -257,3 +257,8 @@ def test_tied_points_stand_apart():
     for title in ("ms by n", "Pareto front of peak_gb and ms"):
         dots = [mark for mark in all_marks(drawn[title]) if "x" in mark]
         assert len({(dot["x"], dot["dx"], dot["dy"]) for dot in dots}) == len(dots) == 14
+
+
+def test_an_axis_has_the_metrics_label():
+    run_data = run_data_of(study(labels={"ms": "step time"}, units={"ms": "ms"}), study_outcome)
+    assert '"title": "step time (ms)"' in json.dumps(titled(run_data)["ms by batch"].pictures[0].spec)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,9 +14,11 @@ from playwright.sync_api import expect
 
 from orchestrator import Sweep, grid, plot
 from orchestrator.analysis.conclude import conclude
+from orchestrator.cli.main import main
 from orchestrator.driver.finish import finish
 from orchestrator.report.figures import figures
 from orchestrator.store.folder import Folder
+from orchestrator.store.journal import Journal
 from orchestrator.trial import versions
 from tests.kit import state_with
 from tests.report.browsing import EXAMPLES, IN_CHROMIUM, column, drawn_texts, figure
@@ -187,3 +190,28 @@ def test_a_unit_stands_in_the_answer_the_table_and_the_plots(visit, tmp_path):
     assert page.locator("#table th small").all_text_contents() == ["CPU ms"]
     assert " CPU ms" in page.text_content("#answer")
     assert any(text.startswith("ms (CPU ms)") for text in drawn_texts(page))
+
+
+def test_a_history_fits_a_phone_and_its_text_keeps_its_size(visit, tmp_path):
+    def run(day, ms):
+        sweep = replace(study(), grid=grid(method=["base"], batch=[1], length=[1]))
+        state, folder = (
+            state_of(sweep, lambda c, r: {"ms": ms}),
+            Folder(tmp_path / f"a-long-name-{day}" / "run"),
+        )
+        for trial in state.history.trials.values():
+            trial.columns["trial__started"] = 86400.0 * day
+        folder.path.mkdir(parents=True)
+        folder.write_plan(state.plan)
+        with closing(Journal(folder.journal, 0)) as journal:
+            for trial in state.history.trials.values():
+                journal.add(trial)
+        return str(folder.path)
+
+    assert main(["history", *map(run, (1, 2, 3), (10, 10, 20)), "--out", str(tmp_path / "h.html")]) == 0
+    page = visit(tmp_path / "h.html", PHONE, scripts=False)
+    assert page.locator("html").evaluate_all(OVERFLOW) == [0]
+    boxes = [text.bounding_box() for text in page.locator("svg text").all()]
+    assert len(boxes) == 5 and all(
+        box["height"] >= 12 and 0 < box["x"] < PHONE - box["width"] for box in boxes
+    )
