@@ -5,7 +5,7 @@
 #   ./run ray submit cluster.yaml sweeps/kv.py
 #
 # Each machine needs sshd, rsync, Python 3.10 to 3.13 (the same on all) with venv, and an NVIDIA driver.
-# See docs/clusters.md.
+# See docs/guides/clusters.md.
 cluster_name: raysweep
 
 provider:

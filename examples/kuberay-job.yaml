@@ -1,5 +1,5 @@
 # A sweep as a KubeRay RayJob. GPU pods come and go with the work, and the results stay on a volume.
-# NOT RUN: this file has not been applied to a cluster. See docs/clusters.md.
+# NOT RUN: this file has not been applied to a cluster. See docs/guides/clusters.md.
 #
 #   kubectl apply -f examples/kuberay-volume.yaml
 #   kubectl delete -f examples/kuberay-job.yaml --ignore-not-found --cascade=foreground

@@ -1,4 +1,4 @@
-"""Rewrites docs/run-folder.schema.json from the types that a run folder stores."""
+"""Rewrites docs/reference/run-folder.schema.json from the types that a run folder stores."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from orchestrator.store.schema import JournalLine, RunManifest
 
-FILE = Path(__file__).parents[1] / "docs" / "run-folder.schema.json"
+FILE = Path(__file__).parents[1] / "docs" / "reference" / "run-folder.schema.json"
 
 
 def text() -> str:

@@ -1,4 +1,4 @@
-"""How much faster does Paddle train with CINN, and does it learn the same? See docs/cinn.md."""
+"""How much faster does Paddle train with CINN, and does it learn the same? See docs/studies/cinn.md."""
 
 from orchestrator import Sweep, grid, plot
 from tasks.cinn import against_eager, summary, train

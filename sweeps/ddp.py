@@ -1,4 +1,4 @@
-"""DDP against FSDP, by world size and bucket size. See docs/ranks.md."""
+"""DDP against FSDP, by world size and bucket size. See docs/guides/ranks.md."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Which batch size, precision and compile mode should I deploy? See docs/encoder.md."""
+"""Which batch size, precision and compile mode should I deploy? See docs/studies/encoder.md."""
 
 from orchestrator import Sweep, grid, plot
 from tasks.encoder import encoder, summary

@@ -1,4 +1,4 @@
-"""When does compressing the KV cache pay, and when does it hurt? See docs/kv.md."""
+"""When does compressing the KV cache pay, and when does it hurt? See docs/studies/kv.md."""
 
 from orchestrator import Sweep, grid, plot
 from tasks.kv import derive, kv, summary

@@ -1,4 +1,4 @@
-"""What does compressing the KV cache gain and lose at a model's whole context? See docs/kv.md."""
+"""What does compressing the KV cache gain and lose at a model's whole context? See docs/studies/kv.md."""
 
 from orchestrator import Sweep, grid, plot
 from tasks.kv import derive, kv, summary

@@ -1,4 +1,4 @@
-"""What does offloading really save, and cost? See docs/offload-study.md."""
+"""What does offloading really save, and cost? See docs/studies/offload.md."""
 
 from orchestrator import Sweep, grid, plot
 from tasks.offload.study import applies, offload, summary

@@ -14,7 +14,7 @@ from benchmarks.local_cluster import LocalCluster
 from tests.kit import ROOT
 from tests.manual import blocks_of, commands_of, exit_status, lines_of
 
-README, MANUAL = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
+README, MANUAL = ROOT / "README.md", sorted(ROOT.glob("docs/*/*.md"))
 PAGES = [README, *MANUAL]
 # .ci/run, tests/cluster, test_package.py and the studies' tests run these. The last needs a GPU's results.
 ELSEWHERE = re.compile(
@@ -30,7 +30,7 @@ MORE_REPEATS = "attention.py --max-repeats"  # on a busy machine the tutorial's 
 # How many examples a page runs, and some of what they print.
 EXPECTED = {
     "README.md": (5, ["fails quality_kept>=0.9", "mode=cuda_graph is 4.1× faster"]),
-    "offload.md": (3, ["overflows=0"]),
+    "offload-library.md": (3, ["overflows=0"]),
     "revisions.md": (4, ["slower than", "Split at punctuation"]),
     "tutorial.md": (8, ["how=fused is", "windowed at tokens=1024 would have won", "softmax", "fused 1024"]),
 }

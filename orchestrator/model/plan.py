@@ -24,7 +24,7 @@ SEED_STEP = 1_327_217_885
 
 
 class VerdictRule(TextEnum):
-    """How a run is judged. docs/statistics.md describes each."""
+    """How a run is judged. docs/reference/statistics.md describes each."""
 
     FDR = "fdr"  # the default: it limits the share of verdicts that are false
     STRICT = "strict"  # it limits the chance that any verdict is false

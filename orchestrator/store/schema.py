@@ -1,7 +1,7 @@
 """The format of run.json and of the journal's lines: the model's dataclasses, as pydantic spells them.
 
-docs/run-folder.schema.json has their JSON Schema, and a test fails when the two differ. Once a format is
-released, a change to one of these types needs the next format, and a step in `migrate`.
+docs/reference/run-folder.schema.json has their JSON Schema, and a test fails when the two differ. Once a
+format is released, a change to one of these types needs the next format, and a step in `migrate`.
 """
 
 import json

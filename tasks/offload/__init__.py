@@ -1,4 +1,4 @@
-"""Keep tensors in host memory, and compute with them on the GPU. See docs/offload.md."""
+"""Keep tensors in host memory, and compute with them on the GPU. See docs/reference/offload-library.md."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -15,7 +15,7 @@ from tasks.offload.streams import Streams
 
 @dataclass(frozen=True)
 class OffloadStats:
-    """docs/offload.md defines each field."""
+    """docs/reference/offload-library.md defines each field."""
 
     dispatches: int = 0
     hits: int = 0

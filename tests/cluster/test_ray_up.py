@@ -1,4 +1,4 @@
-"""The commands of docs/clusters.md, from a laptop, against a head and two workers that share no folder."""
+"""The commands of docs/guides/clusters.md, from a laptop, on three nodes that share no folder."""
 
 import json
 import os
@@ -23,7 +23,7 @@ pytestmark = [
     ),
     pytest.mark.timeout(600),
 ]
-PAGE = ROOT / "docs" / "clusters.md"
+PAGE = ROOT / "docs" / "guides" / "clusters.md"
 SECRET = "hf_" + "q3" * 12
 OWN = """
     import socket

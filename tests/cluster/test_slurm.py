@@ -50,7 +50,8 @@ def submit(slurm, folder, options, arguments):
     """Submit the manual's file, with a small sweep in place of the study."""
     folder.mkdir()
     write_sweep(folder, SWEEP, "sweep")
-    script = re.search(r"^#!/bin/bash\n.*?(?=```)", (ROOT / "docs/slurm.md").read_text(), re.S | re.M)[0]
+    page = (ROOT / "docs/guides/slurm.md").read_text()
+    script = re.search(r"^#!/bin/bash\n.*?(?=```)", page, re.S | re.M)[0]
     script = re.sub(r" --gpus-per-node=\d+| --cpus-per-task=\d+|source .*", "", script)
     command = f"python sweep.py --repeats 1 --out run {arguments}"
     (folder / "job.sh").write_text(re.sub(r"exec .*", f"exec {command}", script))

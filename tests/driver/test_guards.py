@@ -89,7 +89,7 @@ def driver_of(tmp_path):
 
 
 class WarmUp(Guard):
-    """The example of docs/architecture.md."""
+    """The example of docs/reference/architecture.md."""
 
     def arriving(self, trial):
         if trial.metrics.get("compiled"):

@@ -20,7 +20,7 @@ from tests.steer.made_up import ended, results_of, sweep_of
 
 
 class FiveTimes(Strategy):
-    """The example of docs/architecture.md."""
+    """The example of docs/reference/architecture.md."""
 
     forgives_failures = True
 

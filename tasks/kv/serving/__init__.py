@@ -1,1 +1,1 @@
-"""The tuned engine as a server, with continuous batching. See docs/kv-serving.md."""
+"""The tuned engine as a server, with continuous batching. See docs/studies/kv-serving.md."""

@@ -1,4 +1,4 @@
-"""What does offloading really save, and cost? See docs/offload-study.md."""
+"""What does offloading really save, and cost? See docs/studies/offload.md."""
 
 from tasks.offload.study.answer import summary
 from tasks.offload.study.config import applies
