@@ -4,6 +4,9 @@
 
 With sequences of mixed lengths, a decode step is to be within 1.4× of (weights + cache bytes) / bandwidth.
 Under more users than fit, the GPU is to be busy 95% of the time, as NVML sees it.
+
+The step misses its target for 250 sequences of Mistral with an FP8 cache. Attention over FP8 takes about 1.4×
+its own floor there, and so many rows make arithmetic slow the matrix products.
 """
 
 import gc

@@ -6,6 +6,7 @@ Targets, for a prefill of the Qwen2.5-0.5B shape in fp16 at each length: at most
 resident model's logits, and its peak with two layers in place of all weights. The three take turns, since
 two of them are bound by Python. The exit status is 1 if a target is missed. A fourth, `bare`, is the
 resident model with the same copies and waits and no bookkeeping: the best that a pool of two layers can do.
+Such a pool cannot fetch the 260 MiB head early, so the pass ends by waiting for it.
 
 --peers adds a blocking manager, and accelerate's cpu_offload, than which it must be 1.5× as fast.
 --profile shows where the time goes.

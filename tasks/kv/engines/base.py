@@ -53,7 +53,10 @@ class Engine(ABC):
 
     @abstractmethod
     def prefill(self) -> Tensor:
-        """Read and compress the prompts. Returns the last position's logits, (batch, vocabulary)."""
+        """Read and compress the prompts. Returns the last position's logits, (batch, vocabulary).
+
+        Compression that makes the model wait goes inside `with self.exposed.running():`.
+        """
 
     def ready(self) -> None:  # noqa: B027 - most engines have nothing to do here
         """One-off work that needs a filled cache, such as capturing a CUDA graph."""
