@@ -214,7 +214,10 @@ def trades_in(choice: Choice) -> Iterator[Trade]:
 
 
 def trade(say: Phrases, found: Sequence[Choice]) -> Iterator[str]:
-    """Yield the main cost of a gain, and the main saving: those in most workloads, and then the largest."""
+    """Yield the main saving and the main cost of a gain: those in most workloads, and then the largest.
+
+    A gain's other costs are named too.
+    """
 
     def gains(own: Sequence[Trade]) -> list[float]:
         """Return the speedups in the cost, or none unless it is positive throughout."""
@@ -244,6 +247,9 @@ def trade(say: Phrases, found: Sequence[Choice]) -> Iterator[str]:
         leads = [one.choice.standing.leads[one.config.key].inverse for one in own if not is_chosen]
         if leads and (loss := shown_loss(say, leads)):
             text += f", but {loss}"
+        also = [c for c in first.choice.standing.worse_costs if c != first.cost] if is_loss else []
+        if also := [c for c in also if all(c in one.choice.standing.worse_costs for one in own)]:
+            text += f", and a worse {words.listed([say.cost(c).name for c in also])}"
         opening = f"{where(say, [one.choice for one in own], len(found))}, " if len(found) > 1 else ""
         yield f"{opening}{name} {text}"
 

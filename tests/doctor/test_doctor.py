@@ -70,7 +70,7 @@ def test_the_governor(tmp_path):
 
 
 def test_an_extra_includes_those_that_it_names():
-    expected = {"torch", "transformers", "kvpress", "pillow"}
+    expected = {"torch", "transformers", "kvpress"}
     if sys.version_info >= (3, 13):
         expected.add("standard-pipes")
     assert sorted(wanted.name for wanted in software.requirements("kv")) == sorted(expected)

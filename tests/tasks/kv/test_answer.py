@@ -124,12 +124,12 @@ def test_the_reports_opening_says_what_compression_cost_in_quality(tmp_path):
             return {"overall_throughput": 120} | quality
 
         run = made(tmp_path / name, metrics, method=["none", "random"])
-        return re.search("<h1>(.*)</h1>", (run.path / "report.html").read_text())[1]
+        return re.search("<h1>(.*?)</section>", (run.path / "report.html").read_text(), re.S)[1]
 
     unknown = opening("unknown", {})
-    assert unknown.endswith("; quality_kept, kl_divergence and passkey_accuracy were not measured")
+    assert "quality_kept, kl_divergence and passkey_accuracy were not measured" in unknown
     worse = opening("worse", real(0.92) | {"kl_divergence": 5.0, "passkey_accuracy": 0})
-    assert worse.endswith(", at a cost in quality_kept, kl_divergence and passkey_accuracy")
+    assert "8.0% lower quality_kept than method=none, and a worse kl_divergence and passkey_accuracy" in worse
 
 
 def real(kept):
