@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from orchestrator.analysis.changes import extent
 from orchestrator.analysis.run_data import RunData
 from orchestrator.analysis.space import Point
-from orchestrator.analysis.words import MOST_NAMED, and_more, plural, size
+from orchestrator.analysis.words import MOST_NAMED, and_more, plural
 from orchestrator.model.columns import BUSY_CORES, Row
 from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import grouped
@@ -179,7 +180,9 @@ def about_drift(run_data: RunData) -> Iterator[str]:
         return
     drift = find_drift(plan, run_data.repeats.values(plan.question.objective.metric))
     if drift.trends:
-        names = [f"{plan.label(plan.configs[key])} (by {size(moved)})" for key, moved in drift.trends.items()]
+        names = [
+            f"{plan.label(plan.configs[key])} (by {extent(moved)})" for key, moved in drift.trends.items()
+        ]
         yield f"Do not trust a speedup that drifted steadily over its repeats: {and_more(names)}."
     elif drift.is_widespread:
         yield "Configs drift apart from their baselines over time, so verdicts are less sure than they look."

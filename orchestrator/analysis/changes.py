@@ -119,7 +119,10 @@ def percent(share: float, digits: int = 0) -> str:
     return f"{min(size, 99.99) if 0 < share < 1 else size:.{digits}f}%"
 
 
+def extent(share: float) -> str:
+    return factor(share) if share >= FEWEST_TIMES else percent(share)
+
+
 def shift(share: float) -> str:
     """Return "9.0% lower" or "2.3× higher"."""
-    size = factor(share) if share >= FEWEST_TIMES else percent(share)
-    return f"{size} {'higher' if share >= 1 else 'lower'}"
+    return f"{extent(share)} {'higher' if share >= 1 else 'lower'}"
