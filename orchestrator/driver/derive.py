@@ -1,4 +1,9 @@
-"""Calling the sweep's `derive`: on the whole run, on a race's first repeats, and on each repeat alone."""
+"""Calling the sweep's `derive`: on the whole run, on a race's first repeats, and on each repeat alone.
+
+A row of one repeat has no intervals, and has a `speedup` only if the objective is measured. A derived
+objective or cost is the mean of what those rows give. If `derive` takes the run, or fails on such a row, each
+config gets one value, and no difference in it is proven.
+"""
 
 import inspect
 from collections import defaultdict

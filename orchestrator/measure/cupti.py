@@ -1,4 +1,7 @@
-"""Reading from CUPTI, NVIDIA's profiling library, when each kernel and copy ran on the GPU."""
+"""Reading from CUPTI, NVIDIA's profiling library, when each kernel and copy ran on the GPU.
+
+CUPTI reports the body of a CUDA graph's WHILE node only once, if it attaches after the graph was made.
+"""
 
 import ctypes
 import os

@@ -123,6 +123,10 @@ class CallSampler(Sampler):
         return True
 
     def is_mostly_launch(self, call_ms: float) -> bool:
+        """Without a probe, only very short calls can be told.
+
+        There is none with a `warmup` under 3, or if the function waits for the GPU itself.
+        """
         if not self._driver:
             return False
         if self._gpu_ms is not None:

@@ -25,7 +25,11 @@ class Watched:
 
 
 class Collisions(Guard):
-    """Runs trials again if they may have written one file side by side, and keeps them apart if they did."""
+    """Runs trials again if they may have written one file side by side, and keeps them apart if they did.
+
+    If two configs write the file, the rest of the sweep runs one trial at a time. If one config writes it and
+    reads it back, only that config's repeats take turns.
+    """
 
     def __post_init__(self) -> None:
         self._recent: deque[Watched] = deque(maxlen=REMEMBERED)
