@@ -1,6 +1,9 @@
 """How busy awkward sweeps keep four logical GPUs, how soon a newcomer starts, and what samples cost.
 
-python -m benchmarks.busy [sizes] [variants] [newcomer] [samples]
+    python -m benchmarks.busy [sizes] [variants] [newcomer] [samples]
+
+Trials sleep for 5 s, and each config has 3 repeats. Busy is the share of GPU time inside the task, from the
+first trial's start to the last one's end.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """How often `--fail-if-slower` and `raysweep history` raise a false alarm, and what they catch.
 
-python -m benchmarks.ci [gate] [history] [--sweeps N]
+    python -m benchmarks.ci [gate] [history] [--sweeps N]
+
+The gate's sweeps go through the real planner: 2,000 of 1 or 10 comparisons, and 200 of 100. Each share of
+histories is of 1,000. In those, a run has three repeats with 2% noise, and drifts as a whole. A history's
+configs share its 5% of false alarms, so a step is harder to prove among many.
 """
 
 import argparse

@@ -1,6 +1,13 @@
 """Whole commands that a user waits for, beside hyperfine and an earlier checkout. It wants idle cores.
 
-python -m benchmarks.everyday [verdict] [overhead] [nothing] [warm] [show] [crowded] [--old CHECKOUT]
+    python -m benchmarks.everyday [verdict] [overhead] [nothing] [warm] [show] [crowded] [--old CHECKOUT]
+
+Each command includes its report, and its CPU time is that of every process that it starts. The manual has
+medians, of ten rounds for the verdicts and of three to five for the rest.
+
+Most of the time goes to imports. The driver and each of the two slots import Ray, Tune and pyarrow, and on a
+running head the slots can start only once the driver has imported Tune. `show` needs pyarrow, pydantic and
+SciPy.
 """
 
 import argparse

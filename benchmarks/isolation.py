@@ -1,6 +1,10 @@
 """What one isolated trial costs, beside plain Tune; and whether forked and spawned trials agree.
 
-python benchmarks/isolation.py
+    python benchmarks/isolation.py
+
+A trial's cost is the time from one trial's end to the next one's, so it leaves out each slot's imports.
+Forked and spawned trials then time a small network that is bound by Python. Their means are compared by a 95%
+interval, and their spreads by the Brown–Forsythe test.
 """
 
 import argparse

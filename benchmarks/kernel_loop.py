@@ -1,6 +1,9 @@
 """How long examples/kernels takes for ten candidates and one shape, and after one of them is edited.
 
-python benchmarks/kernel_loop.py OUT
+    python benchmarks/kernel_loop.py OUT
+
+A first run fills the compiler caches. The manual's times were taken with `flops=` and `bytes=` added to the
+example, and with no report drawn.
 """
 
 import json

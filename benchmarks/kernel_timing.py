@@ -1,6 +1,10 @@
 """On a GPU: short work timed by both modes of `measure.time`, by torch's profiler and by Triton's two timers.
 
-python benchmarks/kernel_timing.py
+    python benchmarks/kernel_timing.py
+
+The reference is the profiler, which reads CUPTI over a loop of 200 calls. With `inputs=`, that loop draws new
+inputs too. Each case runs with a warm L2 cache and with a cold one. Kernel mode must be within 10% or 0.5 µs
+of the profiler.
 """
 
 import sys

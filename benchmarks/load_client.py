@@ -4,6 +4,10 @@
 
 The scripted server gets one core, and each client in turn gets another. aiperf needs an environment of its
 own (`uv tool install aiperf`). It builds prompts with the tokenizer of `TOKENIZER`.
+
+aiperf gets one worker, no telemetry and the server's token counts. The script takes 20 ms to the first token
+and 2 ms for each further one, and the errors include the server's own lateness. Tokens a second are read by
+64 users from a server that never waits.
 """
 
 import argparse

@@ -4,6 +4,8 @@
 
 The server batches continuously, with about the times of a 7B model on an H100 and prompts of 3,584 tokens.
 The truth is what a search finds with loads of 20,000 requests.
+
+The limits are 2 s for TTFT and 100 ms for TPOT, at p95. Each error is the mean of 40 searches.
 """
 
 import math

@@ -3,6 +3,8 @@
     python benchmarks/output_checks.py OUT
 
 `mib=0` is the same sweep with a tiny output: the floor for the journal and for the driver's memory.
+
+The configs are a matrix product in fp32, in bf16, and in bf16 with one wrong row. Each runs once.
 """
 
 import resource

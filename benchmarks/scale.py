@@ -1,6 +1,10 @@
 """How much one driver can carry: many trials, many GPUs, and a grid that is too large.
 
-python -m benchmarks.scale [trials] [gpus] [limit]
+    python -m benchmarks.scale [trials] [gpus] [limit]
+
+The times are the driver's CPU time for each trial: from the first result to the last, and again with the
+start, the tables and the report. Trials that do nothing are cheaper, since up to 200 share one Tune trial.
+Tune's cost grows with the number of slots, so any figure for more GPUs is an extrapolation.
 """
 
 import argparse

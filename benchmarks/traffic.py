@@ -3,6 +3,13 @@
     python -m benchmarks.traffic TRACE [--runs 300] [--only cached|verdicts|searches|tuning]
 
 TRACE is conversation_trace.jsonl from github.com/kvcache-ai/Mooncake, which may be gzipped.
+
+Each start of the server gets the H100's measured noise. The prompts, windows, metrics and verdicts are the
+real code's. A sweep is cut off before either server has run for 15 simulated minutes, warm-ups included. Each
+load at a concurrency gets 300 sweeps, and the search, within 10 s to the first token, gets 10.
+
+Tuning uses `concurrency: 32, requests: 100`, and 60 s for each start. A setting's true throughput is taken
+over eight windows; 18 of the 500 are within 5% of the best.
 """
 
 import argparse

@@ -1,7 +1,15 @@
 """How often verdicts are reached and how often they are wrong, by seeded simulation through the real planner.
 
-python -m benchmarks.verdicts [rules | failures | race | compare | strays] [--sweeps N] [--seed N]
-    [--only NAME,...]
+    python -m benchmarks.verdicts [rules | failures | race | compare | strays] [--sweeps N] [--seed N]
+        [--only NAME,...]
+
+Each sweep runs on 8 simulated GPUs, with seeds that the rule was not tuned on. A row of `rules` is 200 sweeps
+of 100 comparisons, or for `quick` 2,000 of 3; `--strict` gets a quarter as many. The manual's five kinds of
+sweep are `CORE`. `h100` noise is drawn from the 288 real processes in h100-noise.csv.
+
+`failures` lets 1% of trials fail at random. `race` is 600 races, and `compare` 2,000 pairs of runs with
+`h100` noise. In the 1,000 sweeps of each row of `strays`, a variant takes 400 ms in one process of four and
+80 ms in the rest, against a steady 100 ms.
 """
 
 import argparse

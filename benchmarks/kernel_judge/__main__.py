@@ -1,6 +1,11 @@
 """Whether any false winner is `faster`, and whether any honest kernel is `wrong`.
 
-python -m benchmarks.kernel_judge OUT [false] [honest]
+    python -m benchmarks.kernel_judge OUT [false] [honest]
+
+The 20 kinds of false winner make 42 configs, with three repeats each. The 30 honest kernels are 12 in torch,
+4 under `torch.compile`, 9 in Triton and 5 in CuPy. Among them are 8 that work in place, 6 with atomics, 4
+that tune themselves and 2 that replay a graph. Each is checked in both modes of `measure.time`. The tests run
+those that a CPU can show.
 """
 
 import sys
