@@ -99,7 +99,7 @@ def row_of(say: Phrases, choice: Choice) -> list[str]:
     if choice.finding is Finding.KEEP:
         against = "it is the baseline"
     elif standing.baseline and standing.baseline.status.lacks_memory:
-        against = "which does not fit in memory"
+        against = "the baseline does not fit in memory"
     name = say.label(config, say.space.variant_names)
     cheaper = [
         f"best {say.cost(cost).name}: {say.variant(one)}"

@@ -61,7 +61,7 @@ def test_a_search_closes_in_on_the_best_and_resumes(tmp_path, capsys):
     """
     command = ["run", str(write_sweep(tmp_path, body)), "--out", str(tmp_path / "run"), "--repeats", "2"]
     assert main([*command, "--search", "50"]) == 0
-    assert "A search chose 50 configs of a grid of 100,000,000" in capsys.readouterr().out
+    assert "The search saw 50 of 100,000,000 configs" in capsys.readouterr().out
     first = load(tmp_path / "run")
     assert main([*command, "--search", "70"]) == 0
     run = load(tmp_path / "run")
@@ -84,7 +84,8 @@ def test_a_search_keeps_to_the_budget_and_to_a_small_grid(tmp_path):
     sweep = sweep_of(tmp_path, body)
     run = sweep.run(tmp_path / "timed", search=5000, budget=6)
     assert 5 <= len(run.rows()) < 100
-    assert min(row["repeats"] for row in run.rows()) >= 3
+    [winner] = run.winners()
+    assert winner["repeats"] >= 3 and winner["n"] == min(row["n"] for row in run.rows() if row["repeats"])
     assert len(sweep.run(tmp_path / "small", search=20, repeats=1, overrides={"n": range(7)}).rows()) == 7
 
 

@@ -52,7 +52,7 @@ def test_only_new_and_edited_candidates_run_again(tmp_path):
             "skips_the_mean": "wrong",
             "triton_rows": "unsupported",
         }
-        assert "SyntaxError" in rows["broken"]["error"] and "result[" in rows["skips_the_mean"]["error"]
+        assert "SyntaxError" in rows["broken"]["error"] and "in timed call" in rows["skips_the_mean"]["error"]
         assert rows["built_in"]["speedup"] > 0
 
         for name in ("broken", "skips_the_mean", "added"):

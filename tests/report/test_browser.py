@@ -35,7 +35,8 @@ def assert_readable(page):
 def test_it_opens_with_the_answer_and_has_every_part(visit, report):
     page = visit(report)
     assert page.text_content("h1").startswith("In 7 of 10 workloads, method=fast is 2.0× to 4.0× faster")
-    assert page.locator("#answer").bounding_box()["height"] < 600
+    answer, table = (page.locator(part).bounding_box()["height"] for part in ("#answer", "#answer table"))
+    assert answer - table < 400  # the table has a row for each workload
     assert page.locator("figure h2").all_text_contents() == [
         "Speedup over the baseline",
         "Own",

@@ -119,7 +119,7 @@ def test_the_kv_study_has_one_scale_and_its_export_stands_alone(visit, examples)
     page = visit(examples["kv-h100"])
     texts = drawn_texts(page)
     assert texts.count("overall_throughput") == texts.count("35,000") == 2  # one scale for both
-    assert "22.11" in page.text_content("#answer")
+    assert "5.5% to 54% lower memory_peak_gb" in page.text_content("#answer")
     with page.expect_download() as download:
         figure(page, "Speedup").get_by_role("button", name="SVG").click()
     exported = " ".join(ElementTree.parse(download.value.path()).getroot().itertext())
