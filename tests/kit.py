@@ -14,7 +14,7 @@ import psutil
 
 from orchestrator import Sweep, grid
 from orchestrator.cli.run import load_sweep
-from orchestrator.driver.dispatcher import pairings
+from orchestrator.driver.dispatcher import pairings, screening_of
 from orchestrator.driver.job import compile_sweep, expand
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import OutputCheck
@@ -24,7 +24,7 @@ from orchestrator.plan.definition import Origin
 from orchestrator.plan.options import Options
 from orchestrator.results.state import RunState
 from orchestrator.slot.events import Finished
-from orchestrator.slot.settings import BlockRequest
+from orchestrator.slot.settings import MOST_LANES, BlockRequest
 from orchestrator.slot.slot import Slot
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
@@ -96,6 +96,7 @@ class Bench:
             hardware=None,
             set_aside=[],
             ranks={key: need.resources.ranks for key, need in self.job.needs.items()},
+            screening=screening_of(self.plan, list(self.plan.configs), MOST_LANES) if repeat < 0 else None,
         )
         for event in self.slot.run(block_request, "here"):
             if isinstance(event, Finished):

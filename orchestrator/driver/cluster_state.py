@@ -26,14 +26,23 @@ class AssignedBlock:
     block: Block
     started: bool = False
     parked_at: str | None = None  # a closed place, which it holds so that Ray gives it to no other block
-    done: int = 0  # how many of its trials have ended
+    ended: set[TrialSpec] = field(default_factory=set)  # or were passed over
     gives_way: bool = False  # its slot is being ended, for another sweep's sake
     could_start: float = field(default_factory=time.monotonic)  # the last time that hardware came free for it
 
     @property
+    def done(self) -> int:
+        return len(self.ended)
+
+    @property
     def current(self) -> TrialSpec | None:
         """The trial that it is at."""
-        return self.block.specs[self.done] if self.done < len(self.block.specs) else None
+        return next((spec for spec in self.block.specs if spec not in self.ended), None)
+
+    def count(self, spec: TrialSpec) -> None:
+        """Take note that a trial has ended. Only screenings end in any order."""
+        specs = self.block.specs
+        self.ended.update([spec] if spec.is_screening else specs[: specs.index(spec) + 1])
 
 
 class ClusterState:

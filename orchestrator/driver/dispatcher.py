@@ -20,11 +20,13 @@ from orchestrator.driver.guards.guard import (
 from orchestrator.driver.job import Job
 from orchestrator.driver.neighbours import Neighbours
 from orchestrator.driver.run_writer import RunWriter
+from orchestrator.model.columns import LANES
 from orchestrator.model.output import OutputCheck, Pairing
+from orchestrator.model.plan import Plan
 from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
 from orchestrator.results.state import RunState, good
 from orchestrator.slot.events import ArtifactPart, Disturbed, Event, Finished, Refusal, SlotLoss
-from orchestrator.slot.settings import BlockRequest
+from orchestrator.slot.settings import MOST_LANES, BlockRequest, Screening
 from orchestrator.steer.forecast import Forecast
 from orchestrator.terminal.progress import Progress, Remaining
 
@@ -39,7 +41,7 @@ class Dispatcher:
         self._cluster, self._progress, self._guards = cluster, progress, guards
         self._planner, self._forecast = job.planner(writer.state), Forecast(writer.state, job.guesses)
         self._neighbours = Neighbours(cluster, progress.notice)
-        self._is_stopped = False
+        self._is_stopped, self._most_lanes = False, MOST_LANES
         work = (one for trial in writer.state.history.trials.values() for one in trial.work)
         self._peaks = {one.peaks.hardware: one.peaks for one in work if one.peaks}
 
@@ -65,9 +67,15 @@ class Dispatcher:
             set_aside=cluster.closed,
             ranks={key: self._job.needs[key].resources.ranks for key in keys},
             peaks=dict(self._peaks),
+            screening=self._screening(keys) if block.specs[0].is_screening else None,
             repeats_take_turns=cluster.repeats_take_turns,
             ray_cpus=tuple(map(cluster.capacity.ray_cpus, cluster.reserved[block.resources].on_nodes())),
         )
+
+    def _screening(self, keys: list[str]) -> Screening:
+        # Configs that write one file, or that the user has limited, must not run at the same time.
+        is_limited = self._cluster.limit or self._cluster.repeats_take_turns
+        return screening_of(self._state.plan, keys, 1 if is_limited else self._most_lanes)
 
     def started(self, block: str) -> None:
         self._cluster.assignments[block].started = True
@@ -134,12 +142,12 @@ class Dispatcher:
         return False
 
     def _add_configs(self) -> None:
-        """Add configs until one needs a trial. One may have its trials already, or be too large to run."""
+        """Add a slot's worth of configs, and more until one needs a trial: it may be too large to run."""
         strategy, state, planner = self._job.strategy, self._state, self._planner
         strategy.slots = min(map(self._cluster.slots, self._cluster.reserved)) or 1
         while strategy.configs_left() and not planner.has_first_trials:
             before = state.plan
-            planner.add(self._job.demands(strategy.grow(self._job.admit)))
+            planner.add(self._job.demands(strategy.grow(planner.batch, self._job.admit)))
             if not strategy.configs_left():
                 planner.reconsider(state.plan.configs)
             if state.plan is before:
@@ -153,7 +161,7 @@ class Dispatcher:
         exclusion = self._ask(lambda guard: guard.arriving(trial), trial) or finished.exclusion
         trial = self._writer.add(trial, exclusion, finished.log, finished.artifacts)
         seconds = trial.columns.get("trial__wall_s") or 0.0
-        self._planner.observe(seconds)
+        self._planner.observe(seconds, trial.columns.get(LANES))
         self._progress.finished(trial, exclusion)
         if not exclusion:
             if not assignment.done:
@@ -162,11 +170,13 @@ class Dispatcher:
             self._cluster.note_hardware([trial])
             self._ask(lambda guard: guard.counted(trial))
         if not finished.exclusion or finished.exclusion.gave_up:  # or else its slot tries it again
-            assignment.done = assignment.block.specs.index(TrialSpec(trial.key, trial.repeat)) + 1
+            assignment.count(TrialSpec(trial.key, trial.repeat))
         return replace(finished, trial=trial, exclusion=exclusion)
 
     def _release(self, assignment: AssignedBlock, loss: SlotLoss | None) -> None:
         """Take note that a block runs no further. What it has left undone is wanted again."""
+        if loss and assignment.started and assignment.current and assignment.current.is_screening:
+            self._most_lanes = max(1, self._most_lanes // 2)  # together they may have taken too much memory
         self._ask(lambda guard: guard.ended(assignment, loss))
         self._planner.release(assignment.block)
 
@@ -222,6 +232,11 @@ class Dispatcher:
         return Remaining(
             done, len(keys) + unchosen, seconds, not policy.repeats or self._forecast.is_lower_bound(keys)
         )
+
+
+def screening_of(plan: Plan, keys: list[str], most_lanes: int) -> Screening:
+    rivalries = {key: plan.rivalry_of(key) for key in keys if key not in plan.baselines_in_use}
+    return Screening(most_lanes, plan.question.judged, rivalries)
 
 
 def pairings(state: RunState, specs: Iterable[TrialSpec]) -> dict[TrialSpec, Pairing]:

@@ -169,7 +169,7 @@ def compile_sweep(
         cwd=os.getcwd(),
         driver_on_gpus={uuid: {os.getpid()} for uuid in gpus.used_by_this_process()},
         timeout=options.timeout,
-        setup_timeout=options.timeout if "timeout" in options.given else None,
+        is_timeout_given="timeout" in options.given,
         screening_timeout=screening_timeout(options),
         grows=plan.grows if plan.policy.skip_larger else [],
         keep_contaminated=options.keep_contaminated,

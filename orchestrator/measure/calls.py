@@ -12,7 +12,6 @@ from orchestrator.measure.checked_calls import Arguments, CallLog
 from orchestrator.measure.poison import Allocation, allocations, poison
 from orchestrator.measure.recorder import recorder
 from orchestrator.measure.roofline import ArrayFacts, first_array
-from orchestrator.outputs.calls import CHECKED
 
 NEAR_THE_END = 0.05  # of the timed calls
 
@@ -73,7 +72,7 @@ class FreshCalls(Calls):
         self._place = -1  # of the latest call, among those that count
         self._late_ms = 0.0
         if log:
-            self.checked = CHECKED
+            self.checked = len(log.seeds)
             # Ranks must have the same inputs and places, and no function may know them beforehand.
             others, secret = team.current(), secrets.randbits(48)
             self._secret = random.Random(others.most(secret) if others else secret)
@@ -130,8 +129,9 @@ class FreshCalls(Calls):
         """One is near the end, and each of the others is in its own stretch of the calls before that."""
         if not self._log:
             return
-        last = count - 1 - self._secret.randrange(min(count - CHECKED, max(2, int(NEAR_THE_END * count))) + 1)
-        bounds = [stretch * last // (CHECKED - 1) for stretch in range(CHECKED)]
+        checked = self.checked
+        last = count - 1 - self._secret.randrange(min(count - checked, max(2, int(NEAR_THE_END * count))) + 1)
+        bounds = [stretch * last // max(1, checked - 1) for stretch in range(checked)]
         places = [*map(self._secret.randrange, bounds, bounds[1:]), last]
         self._seeds, self._place = dict(zip(places, self._log.seeds, strict=True)), -1
 

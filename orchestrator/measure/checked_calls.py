@@ -19,7 +19,7 @@ from orchestrator.outputs.call_writers import (
     ResultWriter,
     SampleWriter,
 )
-from orchestrator.outputs.calls import CHECKED, CheckedCall, CheckedCalls, Given, argument_name, part_name
+from orchestrator.outputs.calls import CheckedCall, CheckedCalls, Given, argument_name, part_name
 from orchestrator.outputs.saved import Saved
 from orchestrator.outputs.writing import write
 
@@ -30,12 +30,12 @@ NO_INPUTS = tuple  # as `inputs`, it has a function without arguments checked, w
 class CallLog:
     """The inputs are read before any call and made again for it, so nothing marks a call that is checked."""
 
-    def __init__(self, name: str, maker: str, trial_seed: int, limits: outputs.Tolerance) -> None:
+    def __init__(self, name: str, maker: str, trial_seed: int, limits: outputs.Tolerance, count: int) -> None:
         self._name, self._limits = outputs.unused_name(f"the timed calls of {name}"), limits
         self._saved = outputs.begin(self._name, limits.check)
         seeds = random.Random(f"{trial_seed} {self._name}")
         self.seeds, self.seed_afterwards = (
-            [seeds.getrandbits(32) for _ in range(CHECKED)],
+            [seeds.getrandbits(32) for _ in range(count)],
             seeds.getrandbits(32),
         )
         self._record = CheckedCalls(maker, [])

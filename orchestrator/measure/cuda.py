@@ -4,12 +4,19 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from itertools import pairwise
+from time import perf_counter
 
 from orchestrator.measure.libraries import cuda_driver
 
 L2_CACHE_SIZE = 38  # CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
 COMPUTE_CAPABILITY_MAJOR = 75
+EMPTY_KERNEL = (
+    b".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry nothing() { ret; }\n"  # in PTX
+)
 INVALID_CONTEXT, NOT_READY = 201, 600
+
+_empty_kernels: dict[int, c_void_p] = {}  # by GPU
 
 
 class Driver:
@@ -79,6 +86,20 @@ class Driver:
             self.call("cuMemsetD8_v2", buffer, 0, size)
             self.call("cuCtxSynchronize")
             self.call("cuMemFree_v2", buffer)
+
+    def longest_wait_s(self, device: int, seconds: float) -> float:
+        """Run empty kernels on a GPU for so long, and return the most time that one took to be done."""
+        with self._on(device):
+            if device not in _empty_kernels:
+                module, _empty_kernels[device] = c_void_p(), c_void_p()
+                self.call("cuModuleLoadData", byref(module), EMPTY_KERNEL)
+                self.call("cuModuleGetFunction", byref(_empty_kernels[device]), module, b"nothing")
+            done: list[float] = []  # when each was. The first also waits for the switch to this context
+            while len(done) < 2 or done[-1] - done[0] < seconds:
+                self.call("cuLaunchKernel", _empty_kernels[device], 1, 1, 1, 1, 1, 1, 0, None, None, None)
+                self.call("cuCtxSynchronize")
+                done.append(perf_counter())
+        return max(later - earlier for earlier, later in pairwise(done))
 
     def flush_l2(self) -> None:
         """Overwrite the L2 cache of each GPU in use, and wait for that. `free` returns the memory."""

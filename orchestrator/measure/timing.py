@@ -7,12 +7,13 @@ from contextlib import closing
 from statistics import median
 from typing import Any, Literal
 
-from orchestrator.measure import cuda, cupti, outputs, profiling, roofline, tails, team
+from orchestrator.measure import cuda, cupti, outputs, profiling, roofline, screening, tails, team
 from orchestrator.measure.calls import Calls, FreshCalls
 from orchestrator.measure.checked_calls import CallLog
 from orchestrator.measure.rank_sampler import RankSampler
 from orchestrator.measure.recorder import recorder
 from orchestrator.measure.samplers import CallSampler, KernelSampler, Sampler
+from orchestrator.outputs.calls import CHECKED
 
 WINDOW_CALLS, WINDOW_S = 5, 0.025
 SETTLED = 0.03  # two warm-up windows in a row agree this well
@@ -72,8 +73,12 @@ def time(
         )
     roofline.validate(flops, bytes)
     with profiling.timing() as wants_profile:
-        calls = calls_of(fn, inputs, name, limits)
-        ms = sample(calls, name, mode, precision, max_seconds, flush_l2, warmup, samples)
+        is_rough = warmup != 0 and screening.is_beside_others()
+        calls = calls_of(fn, inputs, name, limits, 1 if is_rough else CHECKED)
+        if is_rough:
+            ms = sample_roughly(calls, name, mode, flush_l2)
+        else:
+            ms = sample(calls, name, mode, precision, max_seconds, flush_l2, warmup, samples)
         if wants_profile:
             profiling.profile_calls(name, calls, ms)
         calls.close()
@@ -98,11 +103,12 @@ def calls_of(
     inputs: Callable[[], tuple[Any, ...]] | None,
     name: str,
     limits: outputs.Tolerance,
+    checked: int,
 ) -> Calls:
     trial = recorder.trial
     if inputs and trial and trial.shared_seed is not None and trial.pid == os.getpid():
         maker = getattr(inputs, "__name__", type(inputs).__name__).strip("<>")
-        return FreshCalls(fn, inputs, CallLog(name, maker, trial.shared_seed, limits))
+        return FreshCalls(fn, inputs, CallLog(name, maker, trial.shared_seed, limits, checked))
     if inputs and trial and trial.shared_seed is not None:
         recorder.warn(f"{name}: the timed calls were not checked, as they ran in a child process")
     if not inputs:
@@ -144,13 +150,29 @@ def sample(
             calls.check_among(count)
             values = [sampler() for _ in range(count)]
 
-    if isinstance(own, KernelSampler) and not any(values):
-        raise ValueError(f'{name}: mode="kernel" found nothing to time, as the function does no GPU work')
     if mode == "call" and len(values) >= FEWEST and sampler.is_mostly_launch(median(values)):
         recorder.warn(
             f'{name}: most of the call is launch overhead. measure.time(..., mode="kernel") gives the '
             "GPU's own time"
         )
+    return kept(sampler, name, values)
+
+
+def sample_roughly(calls: Calls, name: str, mode: str, flush_l2: bool | None) -> float:
+    """Time a screening that runs beside others. Its checked call follows its turn, to keep that short."""
+    calls.call()
+    with closing(choose_sampler(calls, name, mode, flush_l2)) as sampler:
+        values = screening.in_turn(sampler)
+    if calls.checked:
+        calls.check_among(1)
+        calls.call()
+    return kept(sampler, name, values)
+
+
+def kept(sampler: Sampler, name: str, values: list[float]) -> float:
+    """Record the samples, and return their median."""
+    if sampler.method == KernelSampler.method and not any(values):
+        raise ValueError(f'{name}: mode="kernel" found nothing to time, as the function does no GPU work')
     sampler.record(name, values)
     return median(values)
 

@@ -12,6 +12,7 @@ PACKAGES = "trial__packages"  # what was installed for the config
 GPU_LINKS = "gpu__links"  # what joined the GPUs of a trial that had several on a node
 UNCHECKED_TIMINGS = "trial__unchecked_timings"  # the names of its `measure.time`s that had no inputs
 BUSY_CORES = "other work kept its CPU cores busy"  # one of a trial's warnings
+LANES = "trial__lanes"  # how many processes shared the slot, with a screening that ran side by side
 LIMIT = "trial__limit_s"  # of a screening, if `--tune` has lowered it
 ELAPSED = "trial__elapsed_s"  # how long the sweep had run when the trial ended, over all its starts
 PROVENANCE = ("trial__device", "trial__start", "gpu__name", "cpu__name")  # where a config ran

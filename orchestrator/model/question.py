@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.errors import BadInput
+from orchestrator.model import constraint
 from orchestrator.model.status import TextEnum
 
 
@@ -50,6 +51,15 @@ class Question:
     def ranked(self) -> list[str]:
         """The metrics that configs are compared by: the objective and the costs."""
         return [*([self.objective.metric] if self.objective else []), *self.costs]
+
+    @property
+    def judged(self) -> list[str]:
+        """The columns that decide who wins: the objective, and those of `require` and `where`."""
+        limits = [
+            constraint.parse(text, may_name_baseline=True) for text in (self.require, self.where) if text
+        ]
+        names = [clause.column for limit in limits for clause in limit.clauses]
+        return [*([self.objective.metric] if self.objective else []), *names]
 
 
 def directions(costs: Mapping[str, str]) -> dict[str, Better | None]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator.model.columns import SETUP_WAIT
+from orchestrator.model.columns import LANES, SETUP_WAIT
 from orchestrator.model.config import Config
 from orchestrator.model.needs import Resources
 from orchestrator.model.output import OutputCheck, Outputs
@@ -15,7 +15,7 @@ from orchestrator.model.roofline import Peaks, Work, rates
 from orchestrator.model.status import Status
 
 # A screening is a trial that only helps to choose configs. Its repeat is negative: -1, then -2, and so on.
-FIRST_SCREENING = -1
+FIRST_SCREENING, LONE_SCREENING = -1, -9  # the latter never runs beside others
 SCREENED = "a screening, which only chose among the configs"  # why a good one is in no estimate
 
 
@@ -38,7 +38,7 @@ class TrialSpec:
 
 @dataclass(frozen=True)
 class Block:
-    """Trials that run one after another on one slot. It is one Tune trial."""
+    """Trials that run on one slot: one after another, or screenings side by side. It is one Tune trial."""
 
     id: str
     resources: Resources
@@ -81,8 +81,9 @@ class Trial:
 
     @property
     def slot_s(self) -> float:
-        """How long it took its slot, with the start of a server that it waited for."""
-        return float(self.columns.get("trial__wall_s") or 0) + float(self.columns.get(SETUP_WAIT) or 0)
+        """Its share of a slot's time, with the start of a server that it waited for."""
+        own = float(self.columns.get("trial__wall_s") or 0) / int(self.columns.get(LANES, 1))
+        return own + float(self.columns.get(SETUP_WAIT) or 0)
 
     def value(self, column: str) -> Any:
         """Return a metric or one of the engine's columns, or None if the trial has neither."""

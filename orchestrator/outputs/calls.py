@@ -67,7 +67,7 @@ def compare_calls(variant: Saved, baseline: Saved) -> dict[str, Any]:
         return unlike_inputs(ours, f"{count} arguments, and its baseline {len(theirs.calls[0].given)}")
     # numpy lets the threads run side by side. A task's own test may not be ready for that.
     with ThreadPoolExecutor(1 if variant.check.exists() else len(os.sched_getaffinity(0))) as threads:
-        differences = list(threads.map(pair.difference, range(CHECKED)))
+        differences = list(threads.map(pair.difference, range(len(ours.calls))))
     call, difference = next(((call, text) for call, text in enumerate(differences) if text), (0, None))
 
     # An argument that is only written to, such as one from `empty`, may hold anything.

@@ -1,5 +1,6 @@
 """The slot's handle on one launcher process."""
 
+import copy
 import os
 import select
 import shutil
@@ -16,11 +17,13 @@ from typing import Any
 from orchestrator.plan.source import Source
 from orchestrator.slot import cold
 from orchestrator.slot.code_copy import CodeCopy
+from orchestrator.slot.host import kill_trial
 from orchestrator.trial import wire
 from orchestrator.trial.launcher import command
 
 IMPORT_LIMIT_S = 900
 HANDLES = ("channel", "_lifeline", "_output")  # a launcher's attributes that are open files
+BRANCHING = threading.Lock()  # the threads that use a launcher's branches share its channel and its files
 
 
 class CannotImport(Exception):
@@ -141,20 +144,40 @@ class Launcher:
         self.pid: int = reply["launcher"]
         return reply["hazard"]
 
+    @contextmanager
+    def branch(self) -> Iterator["Launcher"]:
+        """Yield a fork of this launcher, for one more process at a time. This one must run none meanwhile."""
+        branch = copy.copy(self)
+        branch.channel, theirs = socket.socketpair()
+        with branch.channel, tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as own:
+            with theirs, BRANCHING:
+                self.send({"branch": True}, (theirs.fileno(),))
+                branch.pid, branch.scratch = self.receive()["pid"], Path(own)
+            try:
+                yield branch
+            except BaseException:
+                kill_trial(branch.pid)
+                raise
+
+    def artifacts(self, role: str) -> Path:
+        return self.scratch / f"artifacts-{role}"
+
     def usable(self) -> bool:
         """False if it has died, or the user has edited the files that it would go on importing from."""
         return not self.dies_within(0) and not self.source_was_edited()
 
     def dies_within(self, seconds: float) -> bool:
         """Return whether it has died, or does so in that time. No trial may be running."""
-        return bool(select.select([self.channel], [], [], seconds)[0])
+        with BRANCHING:
+            return bool(select.select([self.channel], [], [], seconds)[0])
 
     def source_was_edited(self) -> bool:
         return self._original and not is_unchanged(self.source)
 
     def keep_outputs(self) -> str | None:
         """Move what trials wrote beside a copy of the code to the user's folder, or return a warning."""
-        lost = [name for copy in self._copies for name in copy.bring_home()]
+        with BRANCHING:
+            lost = [name for one in self._copies for name in one.bring_home()]
         if not lost:
             return None
         return (

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 from orchestrator.measure import outputs as output_topics
+from orchestrator.measure.screening import TIMING
 from orchestrator.slot.host import HostWatch, descendants, kill_trial
 from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.stages import Say, Stage
@@ -62,10 +63,16 @@ class TrialObserver(Observer):
     """With a set-up, the cores and the memory that it watches are the set-up's."""
 
     def __init__(
-        self, launcher: int, stage: Stage, say: Say, outputs: TrialOutputs, must_end: Callable[[], bool]
+        self,
+        launcher: int,
+        stage: Stage,
+        say: Say,
+        outputs: TrialOutputs,
+        must_end: Callable[[], bool],
+        is_pilot: bool = False,
     ) -> None:
-        """The trial is ended as soon as it `must_end`."""
-        self._must_end = must_end
+        """The trial is ended as soon as it `must_end`, and a pilot as soon as it calls `measure.time`."""
+        self._must_end, self._is_pilot, self.is_cut_short = must_end, is_pilot, False
         self._launcher, self._stage, self._say, self._outputs = launcher, stage, say, outputs
         setup = stage.setup_launcher
         self._launchers = [launcher, setup] if setup else [launcher]
@@ -88,8 +95,12 @@ class TrialObserver(Observer):
         self.memory.look()
 
     def answer(self, topic: str, value: Any) -> Any:
-        if topic == output_topics.BEGIN:
-            return self._outputs.begin(value)
-        if topic == output_topics.END:
-            return self._outputs.end(value)
+        if topic in (output_topics.BEGIN, output_topics.END):
+            return self._outputs.answer(topic, value)
+        if topic == TIMING:
+            if self._is_pilot:
+                self.memory.look()
+                self.is_cut_short = True
+                kill_trial(self._launcher)
+            return None
         return self._stage.telemetry.energy_counter_j() if topic == "energy" else self._say(value)

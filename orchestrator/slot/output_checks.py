@@ -34,6 +34,9 @@ class TrialWithOutputs:
     outputs: TrialOutputs
 
 
+Compare = Callable[[str, TrialWithOutputs, TrialWithOutputs], Compared]  # an output, a variant, a baseline
+
+
 class BlockChecks:
     """Holds each trial's files for as long as a comparison needs them."""
 
@@ -41,10 +44,9 @@ class BlockChecks:
         self,
         block_request: BlockRequest,
         run_reference: Callable[[TrialSpec, int], TrialWithOutputs | str],
-        compare: Callable[[str, TrialWithOutputs, TrialWithOutputs], Compared],
+        compare: Compare,
     ) -> None:
-        """`run_reference` runs a baseline on a seed, or says why it cannot. `compare` takes one output's
-        name, the variant and the baseline."""
+        """`run_reference` runs a baseline on a seed, or says why it cannot."""
         self._pairings, self._run_reference, self._compare = block_request.pairings, run_reference, compare
         self._to_come = set(block_request.block.specs)
         # These three go by the baseline's spec.
@@ -104,20 +106,24 @@ class BlockChecks:
         baseline = self._baselines[spec]
         if isinstance(baseline, str):
             return Agreement.UNCHECKED, baseline
-        if baseline.trial.status is not Status.OK:
-            return Agreement.UNCHECKED, f"its baseline ended with the status {baseline.trial.status}"
+        return against(variant, baseline, self._compare)
 
-        theirs = baseline.trial.outputs
-        if finding := by_summaries(ours, theirs):
-            return finding
-        result = without_differences(ours, theirs)
-        for name in unequal(ours, theirs):
-            agreement, reason = self._compare(name, variant, baseline)
-            if agreement is not Agreement.AGREES:
-                result = agreement, reason and on_rank(ours[name], reason)
-            if agreement.is_fault:
-                break
-        return result
+
+def against(variant: TrialWithOutputs, baseline: TrialWithOutputs, compare: Compare) -> Compared:
+    """Return how a variant's outputs agree with its baseline's."""
+    if baseline.trial.status is not Status.OK:
+        return Agreement.UNCHECKED, f"its baseline ended with the status {baseline.trial.status}"
+    ours, theirs = variant.trial.outputs, baseline.trial.outputs
+    if finding := by_summaries(ours, theirs):
+        return finding
+    result = without_differences(ours, theirs)
+    for name in unequal(ours, theirs):
+        agreement, reason = compare(name, variant, baseline)
+        if agreement is not Agreement.AGREES:
+            result = agreement, reason and on_rank(ours[name], reason)
+        if agreement.is_fault:
+            break
+    return result
 
 
 def needs_check(trial: Trial) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from orchestrator.measure.outputs import BEGIN
 from orchestrator.model.needs import Environment
 from orchestrator.model.output import Output, Outputs
 from orchestrator.model.secrets import Secrets
@@ -66,7 +67,10 @@ class TrialOutputs:
     nodes: dict[str, int] = field(default_factory=dict)
     deleters: list[Callable[[], None]] = field(default_factory=list)
 
-    def begin(self, name: str) -> dict[str, Any]:
+    def answer(self, topic: str, value: Any) -> Any:
+        return self._begin(value) if topic == BEGIN else self._end(value)
+
+    def _begin(self, name: str) -> dict[str, Any]:
         """Tell the trial where to save an output."""
         name = self.secrets.mask(name)
         place: dict[str, Any] = {"is_repeated": name in self.summaries}
@@ -76,7 +80,7 @@ class TrialOutputs:
         self.files[name] = Saved(tempfile.mkdtemp(dir=self.folder) + "/output")
         return place | {"stem": self.files[name].stem, "libraries": self.scratch.libraries}
 
-    def end(self, message: dict[str, Any]) -> None:
+    def _end(self, message: dict[str, Any]) -> None:
         """Take the summary of an output that is complete."""
         message = self.secrets.mask(message)
         self.summaries[message["name"]] = Output(**message["summary"])

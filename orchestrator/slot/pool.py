@@ -229,12 +229,16 @@ class Pool:
             "is_profiled": self._settings.is_profiled and role == "task",
             "has_baseline": self._settings.has_baseline and role == "task",
             "asked": self._settings.asked,
-            "artifacts": str(launcher.scratch / f"artifacts-{role}"),
+            "artifacts": str(launcher.artifacts(role)),
         }
 
     def discard(self, environment: Environment) -> None:
         if launcher := self._launchers.pop(environment, None):
             launcher.close()
+
+    def discard_launcher(self, launcher: Launcher) -> None:
+        for environment in [one for one in self._launchers if self._launchers[one] is launcher]:
+            self.discard(environment)
 
     def close(self) -> None:
         for environment in list(self._launchers):

@@ -14,7 +14,7 @@ from orchestrator.environments.locks import no_builds
 from orchestrator.model.columns import BUSY_CORES, GPU_LINKS, LIMIT, PACKAGES, metric_column
 from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.config import identity
-from orchestrator.model.needs import Environment
+from orchestrator.model.needs import Environment, Resources
 from orchestrator.model.readout import Readout
 from orchestrator.model.roofline import Work
 from orchestrator.model.status import Status
@@ -22,7 +22,8 @@ from orchestrator.model.trial import Activity, Trial, TrialSpec
 from orchestrator.slot import cores, gpus, host, ranks, topology
 from orchestrator.slot.compile_caches import TrialCaches
 from orchestrator.slot.events import Finished, Refusal
-from orchestrator.slot.observer import TrialObserver
+from orchestrator.slot.launcher import Launcher
+from orchestrator.slot.observer import MemoryWatch, TrialObserver
 from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.pool import Pool, waiting
 from orchestrator.slot.server.by_url import UrlStages
@@ -49,6 +50,11 @@ class Launch:
     part: ranks.Part | None = None
     must_end: Callable[[], bool] = lambda: False
     is_measured: bool = True  # and not run only for its outputs
+    is_pilot: bool = False  # a screening that is to run beside others instead, if it calls `measure.time`
+
+
+class TakesTurns(Exception):
+    """A pilot has called `measure.time`, and was ended."""
 
 
 @dataclass
@@ -68,6 +74,7 @@ class Runner:
         `threads` is its share of the node's CPUs. Trials get fewer if they can use only fewer.
         """
         self.stop = threading.Event()
+        self.pilot_gb = 0.0  # the memory of a pilot that was ended
         self._current: Current | None = None
         self._settings, self._visible, self._host = settings, visible, socket.gethostname()
         self._gpus = gpus.find(visible) if visible else []
@@ -127,17 +134,26 @@ class Runner:
         log = current.ending.log.latest(self.secrets) + self.stages.latest_log()
         return Activity(current.spec, current.said, time.monotonic() - current.began, log)
 
-    def load(self, block_request: BlockRequest, spec: TrialSpec) -> None:
-        """Wait for a trial's builds, imports and preparations."""
+    def load(self, block_request: BlockRequest, spec: TrialSpec) -> Launcher:
+        """Wait for a trial's builds, imports and preparations, and return its launcher."""
         self._no_builds.close()
         environment = self.environment(block_request, spec)
         self.pool.build(environment, self.say)
         self.stages.load(block_request.calls[spec.key], self.say)
-        self.pool.get(environment)
+        return self.pool.get(environment)
 
     def hold_off_builds(self, gives_way: bool) -> None:
         """Wait until nothing is being built on this node, and keep it so until the next trial has ended."""
         self._no_builds.enter_context(no_builds(waiting(self.say, self.stop), gives_way))
+
+    @contextmanager
+    def holding(self, reserved: Resources) -> Iterator[list[int] | None]:
+        """Hold off builds, and yield the slot's cores, for processes that run side by side."""
+        with self._no_builds:
+            self.hold_off_builds(gives_way=True)
+            with self.stages.cores(reserved, self.say) as pinning:
+                self.say(None)
+                yield pinning.cpus
 
     def run(self, launch: Launch) -> tuple[Finished, Ending]:
         """Run one process, or this node's ranks. If its stage fails, that is the trial's outcome."""
@@ -180,12 +196,11 @@ class Runner:
             shutil.rmtree(request["artifacts"], ignore_errors=True)
             home, code = self.pool.home(environment), self._settings.task
             folder = FolderWatch(home, caches.folders, code.scripts) if code.program else None
-            observer = TrialObserver(launcher.pid, stage, self.say, launch.outputs, must_end)
-            limit = self._settings.screening_timeout if spec.is_screening else self._settings.timeout
+            observer = TrialObserver(launcher.pid, stage, self.say, launch.outputs, must_end, launch.is_pilot)
             started, clock = time.time(), time.monotonic()
             ending = self._current.ending if self._current else Ending()
             try:
-                supervise(launcher, request, limit, observer, self.stop, ending)
+                supervise(launcher, request, self._timeout(spec), observer, self.stop, ending)
                 self.say(None)
                 seconds = time.monotonic() - clock
                 self._load.add(observer.host.finish())
@@ -194,23 +209,56 @@ class Runner:
                     {self.secrets.mask(n): one for n, one in folder.finish().items()} if folder else None
                 )
 
+        if observer.is_cut_short:
+            self.pilot_gb = observer.memory.peak_gb(ending.exit["peak_gb"] if ending.exit else 0.1)
+            raise TakesTurns
         if part:
             ending = ranks.of_node(ending, part, stage.pinning, stage.telemetry, self._host)
-        threads = self.pool.env(environment).get("OMP_NUM_THREADS", str(self.pool.threads) if part else None)
-        result = self.secrets.mask(ending.result or {})
-        status, error = ending.outcome(limit)
-        report = (ending.result or {}).get("caches", {})
+        finished = self.record(launch, launcher, ending, started, seconds, observer.memory)
+        trial, report = finished.trial, (ending.result or {}).get("caches", {})
         warms_itself = report.get("warms_itself") and not (call.setup or self._settings.ranks_whole_trials)
-        cache_state = caches.state(report, status is Status.OK, bool(warms_itself))
-        if status is Status.OK and (reason := caches.why_not_cold(report, launcher.scratch)):
-            status, error = Status.ERROR, reason
+        cache_state = caches.state(report, trial.status is Status.OK, bool(warms_itself))
+        if trial.status is Status.OK and (reason := caches.why_not_cold(report, launcher.scratch)):
+            trial = replace(trial, status=Status.ERROR, error=self.secrets.mask_output(reason))
+        threads = self.pool.env(environment).get("OMP_NUM_THREADS", str(self.pool.threads) if part else None)
+        columns = (
+            stage.telemetry.columns() | stage.columns | ({CACHE: cache_state.value} if cache_state else {})
+        )
+        columns |= {"cpu__cores": stage.pinning.text, "cpu__threads": threads}
+        warnings = [*stage.pinning.warnings, host.priority_warning()]
+        warnings.append(observer.host.thread_warning(config, None if stage.setup_launcher else threads))
+        if self._load.is_busy():
+            warnings.append(BUSY_CORES)
+            self._cores.look_again()
+        more = self.secrets.mask_output(list(filter(None, warnings)))
+        trial = replace(trial, columns=trial.columns | columns, warnings=[*trial.warnings, *more])
+        if not ending.exit:
+            self.pool.discard(environment)
+        return replace(finished, trial=trial, warms_itself=bool(warms_itself), written=written), ending
+
+    def _timeout(self, spec: TrialSpec) -> float:
+        return self._settings.screening_timeout if spec.is_screening else self._settings.timeout
+
+    def record(
+        self,
+        launch: Launch,
+        launcher: Launcher,
+        ending: Ending,
+        started: float,
+        seconds: float,
+        memory: MemoryWatch,
+    ) -> Finished:
+        """Return what a process that has ended says of itself, and what its launcher saw."""
+        block_request, spec = launch.block_request, launch.spec
+        call, environment = block_request.calls[spec.key], self.environment(block_request, spec)
+        result, limit = self.secrets.mask(ending.result or {}), self._timeout(spec)
+        status, error = ending.outcome(limit)
         versions = result.get("versions", {})
         if self._gpus and self._gpus[0].driver:
             versions["nvidia-driver"] = self._gpus[0].driver
         if self._gpus and self._gpus[0].cuda:
             versions["nvidia-driver-cuda"] = self._gpus[0].cuda
-        columns = result.get("columns", {}) | stage.telemetry.columns() | stage.columns
-        columns |= {LIMIT: limit} if limit < self._settings.timeout else {}
+        columns = result.get("columns", {}) | ({LIMIT: limit} if limit < self._settings.timeout else {})
         if status is Status.TIMEOUT and LIMIT in columns:
             error = f"{error}, a quarter of --tune"
         if installed := self.pool.built(environment).installed | self.stages.installed(call):
@@ -220,24 +268,16 @@ class Runner:
             "trial__pid": ending.pid,
             "trial__start": "spawn" if launcher.spawn_reason else "fork",
             "trial__spawn_reason": launcher.spawn_reason,
-            "trial__seed": request["seed"],
+            "trial__seed": launch.seed,
             "trial__started": started,
             "trial__ended": started + seconds,
             "trial__wall_s": seconds,
             "trial__exit_code": ending.exit and ending.exit["exit_code"],
-            "host__memory_peak_gb": ending.exit and observer.memory.peak_gb(ending.exit["peak_gb"]),
-            "cpu__cores": stage.pinning.text,
-            "cpu__threads": threads,
+            "host__memory_peak_gb": ending.exit and memory.peak_gb(ending.exit["peak_gb"]),
         }
-        columns |= {CACHE: cache_state.value} if cache_state else {}
-        warnings = [*result.get("warnings", ()), *stage.pinning.warnings, host.priority_warning()]
-        warnings.append(observer.host.thread_warning(config, None if stage.setup_launcher else threads))
+        warnings = [*result.get("warnings", ()), ending.warning, launcher.keep_outputs()]
         warnings += [text for one in self._settings.launchables for text in one.source.warnings]
-        warnings += [ending.warning, launcher.keep_outputs()]
-        if self._load.is_busy():
-            warnings.append(BUSY_CORES)
-            self._cores.look_again()
-        artifacts = self._collect(Path(request["artifacts"]), warnings.append)
+        artifacts = self._collect(launcher.artifacts("task"), warnings.append)
         bare = self.bare_trial(block_request, spec, launch.place, status, self.secrets.mask_output(error))
         trial = replace(
             bare,
@@ -251,12 +291,7 @@ class Runner:
             columns=bare.columns | columns,
             warnings=self.secrets.mask_output(list(dict.fromkeys(filter(None, warnings)))),
         )
-        finished = Finished(
-            trial, ending.log.read(self.secrets), artifacts, warms_itself=bool(warms_itself), written=written
-        )
-        if not ending.exit:
-            self.pool.discard(environment)
-        return finished, ending
+        return Finished(trial, ending.log.read(self.secrets), artifacts)
 
     def say(self, text: str | None) -> None:
         if self._current:

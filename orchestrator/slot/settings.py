@@ -14,6 +14,8 @@ from orchestrator.model.secrets import Secrets
 from orchestrator.model.trial import Block, TrialSpec
 from orchestrator.plan.source import Source
 
+MOST_LANES = 16  # screenings side by side on a slot. Each has a CUDA context of about 0.5 GiB
+
 
 @dataclass(frozen=True)
 class Call:
@@ -69,7 +71,7 @@ class SlotSettings:
     cwd: str
     driver_on_gpus: dict[str, set[int]]  # its pid, under the UUID of each GPU that it uses itself
     timeout: float
-    setup_timeout: float | None  # if the user has set a limit
+    is_timeout_given: bool  # by the user
     screening_timeout: float
     grows: list[str]
     keep_contaminated: bool
@@ -82,8 +84,22 @@ class SlotSettings:
     early_launchers: str | None = None  # where the driver keeps launchers that it started early
 
     @property
+    def setup_timeout(self) -> float | None:
+        return self.timeout if self.is_timeout_given else None
+
+    @property
     def launchables(self) -> list[Launchable]:
         return [self.task, self.setup] if self.setup else [self.task]
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What a slot needs to know to run screenings side by side."""
+
+    most_lanes: int
+    judged: list[str]  # see `Question`
+    # By config, but for baselines: an id that it shares with those that it may beat.
+    rivalries: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -101,4 +117,5 @@ class BlockRequest:
     ray_cpus: tuple[int, ...] = (0,)
     ranks: dict[str, int | None] = field(default_factory=dict)  # how many each of `configs` has
     peaks: dict[str, Peaks] = field(default_factory=dict)  # that the run has measured, by their hardware
+    screening: Screening | None = None  # if its trials are screenings
     repeats_take_turns: bool = False  # two trials of one config must not run side by side on a node

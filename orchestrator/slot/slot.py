@@ -3,7 +3,7 @@
 import secrets
 import socket
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -24,7 +24,8 @@ from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.peaks import PeakMeter
 from orchestrator.slot.pool import CANNOT_LOAD, CannotPrepare, waiting
 from orchestrator.slot.ranks import Partner
-from orchestrator.slot.runner import Launch, Runner
+from orchestrator.slot.runner import Launch, Runner, TakesTurns
+from orchestrator.slot.screening.screener import Screener
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 from orchestrator.slot.supervise import Ending
 from orchestrator.trial import own
@@ -49,6 +50,7 @@ class Slot:
         self._comparer = Comparer(self._runner, settings)
         self._scratch = self._comparer.scratch
         self._peaks = PeakMeter(self._runner, settings)
+        self._screener = Screener(self._runner, self._comparer, self._peaks, settings)
         self._failed_references: dict[str, str] = {}  # why each of these baselines cannot run here
 
     def activity(self) -> Activity | None:
@@ -64,19 +66,32 @@ class Slot:
         if refusal := self._runner.refusal(block_request, place) or next(filter(None, refusals), None):
             yield refusal
             return
+        alone = partial(self._run_alone, block_request, place)
+        try:
+            if block_request.screening:
+                yield from self._screener.run(block_request, place, alone)
+            else:
+                yield from alone(block_request.block.specs, False)
+        finally:
+            self._runner.stages.clear()
+        yield from self._runner.stages.take_disturbed()
+
+    def _run_alone(
+        self, block_request: BlockRequest, place: str, specs: Sequence[TrialSpec], as_pilots: bool
+    ) -> Iterator[Event]:
+        """Run these trials of a block one after another. Pilots end once one calls `measure.time`."""
+        block_request = replace(block_request, block=replace(block_request.block, specs=list(specs)))
         checks = BlockChecks(
             block_request,
             partial(self._run_reference, block_request, place),
             partial(self._compare, block_request),
         )
-        try:
-            with closing(checks):
-                yield from self._run_trials(block_request, place, checks)
-        finally:
-            self._runner.stages.clear()
-        yield from self._runner.stages.take_disturbed()
+        with closing(checks), suppress(TakesTurns):
+            yield from self._run_trials(block_request, place, checks, as_pilots)
 
-    def _run_trials(self, block_request: BlockRequest, place: str, checks: BlockChecks) -> Iterator[Event]:
+    def _run_trials(
+        self, block_request: BlockRequest, place: str, checks: BlockChecks, as_pilots: bool
+    ) -> Iterator[Event]:
         too_large: list[Config] = []
         for spec in block_request.block.specs:
             config = block_request.configs[spec.key]
@@ -85,8 +100,14 @@ class Slot:
                 continue
             outputs = TrialOutputs(self._scratch if checks.needs_files(spec) else None, self._runner.secrets)
             try:
-                for finished in self._attempts(block_request, spec, place, outputs):
+                seed = block_request.pairings[spec].seed
+                for finished in self._attempts(
+                    Launch(block_request, spec, place, seed, outputs, is_pilot=as_pilots)
+                ):
                     yield finished
+            except TakesTurns:
+                outputs.clear()
+                raise
             except CANNOT_LOAD as error:
                 message = self._runner.secrets.mask_output(str(error))
                 if isinstance(error, CannotImport) and (install := self._settings.task.install):
@@ -142,15 +163,12 @@ class Slot:
             return self._comparer.compare(block_request, spec, node, name, *files)
         return self._partners[node - 1].compare(block_request, spec, node, name, *files)
 
-    def _attempts(
-        self, block_request: BlockRequest, spec: TrialSpec, place: str, outputs: TrialOutputs
-    ) -> Iterator[Finished]:
+    def _attempts(self, launch: Launch) -> Iterator[Finished]:
         """Run a trial again after a warm-up, and a few times if it was disturbed or killed."""
-        contaminated, killed, layout = 0, 0, block_request.reserved.layout
+        contaminated, killed, block_request = 0, 0, launch.block_request
         while True:
-            outputs.clear()
-            seed = block_request.pairings[spec].seed
-            finished, ending = self._once(Launch(block_request, spec, place, seed, outputs), layout)
+            launch.outputs.clear()
+            finished, ending = self._once(launch, block_request.reserved.layout)
             trial, exclusion = finished.trial, None
             if trial.columns.get(CACHE) == CacheState.OVERTAKEN:  # it should have waited, and now has
                 continue

@@ -59,6 +59,9 @@ class Log:
 class Observer:
     """Looks at a running process. This one sees nothing."""
 
+    def started(self, pid: int) -> None:
+        """Called when it has been forked, before it is told what to do."""
+
     def poll(self) -> None:
         """Called ten times a second, and once more when the task has returned."""
 
@@ -69,7 +72,7 @@ class Observer:
         """Called when the task has returned, while its processes are still there."""
 
     def answer(self, topic: str, value: Any) -> Any:
-        """Called for `measure.progress` and `measure.energy`."""
+        """Called for what `measure` asks."""
 
 
 @dataclass
@@ -132,7 +135,8 @@ def supervise(
     try:
         with their_channel, open(their_output, "wb"):
             launcher.send({}, (their_output, their_channel.fileno()))
-        ending.pid = launcher.receive()["pid"]
+        ending.pid = pid = launcher.receive()["pid"]
+        observer.started(pid)
         with suppress(OSError):  # already dead: the launcher will say how
             wire.send(channel, request | {"setup": launcher.spawn_reason and launcher.setup})
         watch(launcher, channel, output, ending, timeout, observer, stop)

@@ -20,6 +20,7 @@ SHORT_BLOCK_S, LARGEST_PACK = 2.0, 200
 # Slots start anew when the demand changes. So a demand keeps them for this many times what a start takes.
 STARTS_IN_A_TURN = 20
 FEWEST_VARIANTS = 3  # in a block; with fewer, too much of the time would go to the baseline
+WAVES = 2  # screenings in a block, for each lane, at least: at a block's end, lanes wait for the slowest
 WORTH = 0.9  # spreading must cut the time to this share
 
 
@@ -95,6 +96,7 @@ class Planner:
         self._queued: set[tuple[Resources, int, int]] = set()
         self._pieces: list[Block] = []  # the rest of a round that was split
         self._trial_s: float | None = None  # what a trial has taken lately
+        self._lanes = 1  # how many screenings a slot has lately run side by side
         self.start_s = 0.0  # the longest that a slot has taken to get to its first trial
         self._turn: Turn | None = None
         self._load_places: dict[tuple[int, str], float] = {}  # by the repeat and the load
@@ -185,7 +187,7 @@ class Planner:
         due = [spec for contest in contests for spec in self._wanted(contest) if spec.repeat == repeat]
         due = self._shuffled([spec for spec in due if self._demands[spec.key] == demand])
         share = len(due) if slots == 1 else math.ceil(len(due) / (2 * slots))  # the last blocks are short
-        count = min(share, LARGEST_PACK)
+        count = min(max(share, self.batch), LARGEST_PACK)
         servers = {plan.setup_of(spec.key) for spec in due[:count]}
         specs = [spec for spec in due if plan.setup_of(spec.key) in servers]
         if plan.setup_axes is None:
@@ -196,6 +198,11 @@ class Planner:
             self._running_contests[contest.number] = contest
         self.reconsider(contest.keys[0] for contest in contests)
         return specs
+
+    @property
+    def batch(self) -> int:
+        """How many new configs it takes to keep a slot busy."""
+        return WAVES * self._lanes if self._lanes > 1 else 1
 
     def _spread(self, demand: Resources, slots: int) -> list[Block]:
         """Start all first repeats of the next group, if they can be spread over slots that would idle."""
@@ -232,8 +239,11 @@ class Planner:
                 self._running_contests.pop(contest.number, None)
         self.reconsider(spec.key for spec in block.specs)
 
-    def observe(self, seconds: float) -> None:
-        """Take note of how long a trial took."""
+    def observe(self, seconds: float, lanes: int | None = None) -> None:
+        """Take note of how long a trial took, or of how many `lanes` its slot had."""
+        if lanes:
+            self._lanes = lanes
+            return
         # Quick to rise: packing long trials would leave GPUs idle at the end.
         self._trial_s = max(seconds, 0.9 * (self._trial_s or 0) + 0.1 * seconds)
 

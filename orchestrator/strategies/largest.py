@@ -1,6 +1,6 @@
 """`--largest AXIS`: bisects the axis's values for the last that runs and meets `require`.
 
-A *line* is the configs that differ only on that axis, in its order. Each step is one screening. Then the
+A *line* is the configs that differ only on that axis, in its order. Each step is one lone screening. Then the
 configs on both sides of the boundary get repeats, and if those say otherwise, the bisection goes on.
 """
 
@@ -14,7 +14,7 @@ from orchestrator.model.config import Config, grouped, identity
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
-from orchestrator.model.trial import FIRST_SCREENING, TrialSpec
+from orchestrator.model.trial import LONE_SCREENING, TrialSpec
 from orchestrator.model.values import is_number
 from orchestrator.plan.expand import Expansion
 from orchestrator.plan.options import flag
@@ -133,7 +133,7 @@ class LargestStrategy(GridStrategy):
     def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
         state = self.state
         if new := [key for key in keys if not state.ended(key) and not state.halted(key)]:
-            return [TrialSpec(key, FIRST_SCREENING) for key in new]
+            return [TrialSpec(key, LONE_SCREENING) for key in new]
         found = {key for sides, between, _ in self._brackets() if not between for key in sides}
         # One failure may be bad luck, so the boundary does not rest on it.
         if once := [key for key in keys if key in found and state.failure(key) and not state.counted(key)]:

@@ -114,10 +114,13 @@ class Strategy:
         """Return the plan with the next configs, if there are any now. `can_run` must have accepted them."""
         return None
 
-    def grow(self, can_run: Callable[[Mapping[str, Config]], bool]) -> list[str]:
-        """Grow the state's plan, and return the new configs."""
+    def grow(self, count: int, can_run: Callable[[Mapping[str, Config]], bool]) -> list[str]:
+        """Grow the state's plan up to so many times, and return the new configs."""
         before = self.state.plan.configs
-        self.state.plan = self.grown(can_run) or self.state.plan
+        for _ in range(count):
+            if not (plan := self.grown(can_run)):
+                break
+            self.state.plan = plan
         return [key for key in self.state.plan.configs if key not in before]
 
     def concluded(self) -> Plan:

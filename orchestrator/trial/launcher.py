@@ -8,6 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from orchestrator.trial import fork_safety, loading, outcome, process, process_tree, shutdown, versions, wire
@@ -41,8 +42,23 @@ def main(fd: int, lifeline: int, scratch: str) -> NoReturn:
         shutdown.before_forking()
         gc.freeze()  # or each trial's first collection would copy every page of the imports
     wire.send(channel, {"launcher": os.getpid(), "hazard": functions and fork_safety.hazard()})
+    serve(channel, functions, engine)
 
+
+def serve(channel: socket.socket, functions: dict[str, Callable[..., Any]] | None, engine: str) -> NoReturn:
+    """Fork a process for each request, and wait for it. A branch is a copy that serves another channel."""
     while request := wire.receive(channel):
+        if request.get("branch"):
+            process_tree.has_children()  # which reaps the branches that have ended
+            with socket.socket(fileno=request["fds"][0]) as own:
+                if not (pid := quiet_fork()):
+                    channel.close()
+                    own.set_inheritable(False)
+                    process_tree.die_with_parent()
+                    process_tree.adopt_orphans()
+                    serve(own, functions, engine)
+            wire.send(channel, {"pid": pid})
+            continue
         kills_before = process_tree.oom_kills()
         pid = fork(channel, request["fds"], functions, engine)
         wire.send(channel, {"pid": pid})
@@ -53,14 +69,19 @@ def main(fd: int, lifeline: int, scratch: str) -> NoReturn:
     os._exit(0)
 
 
+def quiet_fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python warns of any thread; fork_safety looked for harmful ones
+        return os.fork()
+
+
 def fork(
     channel: socket.socket, fds: list[int], functions: dict[str, Callable[..., Any]] | None, engine: str
 ) -> int:
     log, trial_channel = fds
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Python warns of any thread; fork_safety looked for harmful ones
-        pid = os.fork()
-    if pid:
+    if pid := quiet_fork():
+        with suppress(OSError):  # the child does it too, and a signal for its group may come before that
+            os.setpgid(pid, pid)
         os.close(log)
         os.close(trial_channel)
         return pid

@@ -26,16 +26,17 @@ def report(metrics: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "chosen": chosen(env, cwd),
         "imported": [usual(env)[name] for module, name in COMPILERS.items() if module in sys.modules],
-        "warms_itself": warms_itself(metrics),
+        "warms_itself": recorder.is_warmed_up or bool(recorder.warm_ms and not own_times(metrics)),
+        "own_times": own_times(metrics),
     }
 
 
-def warms_itself(metrics: Mapping[str, Any]) -> bool:
-    """Return whether the task says so, or all the times that it returns come from `measure.time`."""
-    if recorder.is_warmed_up or not recorder.warm_ms:
-        return recorder.is_warmed_up
-    times = [v for name, v in metrics.items() if type(v) in (int, float) and v > 0 and is_time(name.lower())]
-    return all(any(comes_from(value, ms) for ms in recorder.warm_ms) for value in times)
+def own_times(metrics: Mapping[str, Any]) -> list[str]:
+    """Return the metrics that are times, and do not come from a `measure.time` that has warmed up."""
+    times = {n: v for n, v in metrics.items() if type(v) in (int, float) and v > 0 and is_time(n.lower())}
+    return [
+        name for name, value in times.items() if not any(comes_from(value, ms) for ms in recorder.warm_ms)
+    ]
 
 
 def is_time(name: str) -> bool:

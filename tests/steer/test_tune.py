@@ -31,10 +31,11 @@ def tuned(path, seconds, configs=KNOBS, earlier=None, each=None, **how):
     return state, winners, words, exit_status(run_data, conclusion, job.options)
 
 
-def test_it_uses_its_time_and_confirms_the_best_that_it_saw(tmp_path):
-    state, winners, words, status = tuned(tmp_path, 70)
+@pytest.mark.parametrize(("seconds", "lanes", "fewest"), [(70, 1, 28), (45, 4, 50)])
+def test_it_uses_its_time_and_confirms_the_best_that_it_saw(tmp_path, seconds, lanes, fewest):
+    state, winners, words, status = tuned(tmp_path, seconds, lanes=lanes)
     seen = state.plan.configs.values()
-    assert 45 < state.elapsed <= 70 and len(seen) >= 28
+    assert 0.64 * seconds < state.elapsed <= seconds and len(seen) >= fewest
     assert [ms(config) for config in winners] == [min(map(ms, seen))]
     assert f"saw {len(seen)} of 3,600 configs" in words and "did not fit" not in words
     assert "matters most is a (" in words and "idle (" not in words

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.errors import BadInput
+from orchestrator.model.columns import LANES
 from orchestrator.model.config import Config
 from orchestrator.model.plan import FIRST_REPEATS, Plan, Tuning
-from orchestrator.model.trial import TrialSpec
+from orchestrator.model.trial import LONE_SCREENING, TrialSpec
 from orchestrator.plan.expand import Expansion
 from orchestrator.plan.options import Options, flag
 from orchestrator.results.race import FRESH_REPEATS
@@ -75,15 +76,15 @@ class TuneStrategy(SearchStrategy):
         each_s = OVERHEAD * sum(times) / len(times) / self.slots
         return math.floor(self._searching_s() / each_s) - waiting
 
-    def grow(self, can_run: Callable[[Mapping[str, Config]], bool]) -> list[str]:
+    def grow(self, count: int, can_run: Callable[[Mapping[str, Config]], bool]) -> list[str]:
         confirming_s, plan = self._confirming_s(screening.FINALISTS), self.state.plan
         assert plan.tuning
         if confirming_s > MOST_KEPT_BACK * plan.tuning.deadline:
             confirming_s = self._confirming_s(1)
         if confirming_s and confirming_s != plan.tuning.confirming_s:
             self.state.plan = self._keeping_back(plan, confirming_s)
-        self._is_over = self._fitting() <= 0
-        return super().grow(can_run)
+        self._is_over = (fitting := self._fitting()) <= 0
+        return super().grow(min(count, fitting), can_run)
 
     def _leaders(self) -> list[str]:
         """Return the best config so far in each workload that has one that works."""
@@ -92,11 +93,11 @@ class TuneStrategy(SearchStrategy):
         best = (min(own, key=own.__getitem__) for own in scores if own)
         return [key for key in best if self._scores[key].miss < math.inf]
 
-    def _trial_s(self, keys: Sequence[str]) -> float | None:
-        """Return what a trial has taken, for the best of these configs that has had one."""
+    def _lone_s(self, keys: Sequence[str]) -> float | None:
+        """Return what a lone trial has taken, for the best of these configs that has had one."""
         for key in sorted(keys, key=lambda key: (key not in self._scores, self._scores.get(key))):
             trials = good(self.state.screenings(key)).values()
-            if times := [trial.slot_s for trial in trials]:
+            if times := [trial.slot_s for trial in trials if LANES not in trial.columns]:
                 return OVERHEAD * min(times) + OVERHEAD_S
         return None
 
@@ -104,8 +105,8 @@ class TuneStrategy(SearchStrategy):
         """Return the time that the second screenings, the races and their winners' repeats will take."""
         plan, total = self.state.plan, 0.0
         for leader in self._leaders():
-            own = self._trial_s(self._chosen[self._workload(plan.configs[leader])]) or 0.0
-            baseline = (self._trial_s([plan.pairs[leader]]) or own) if leader in plan.pairs else 0.0
+            own = self._lone_s(self._chosen[self._workload(plan.configs[leader])]) or 0.0
+            baseline = (self._lone_s([plan.pairs[leader]]) or own) if leader in plan.pairs else 0.0
             total += ROUNDS * (finalists * own + baseline)
             total += FRESH_REPEATS * (own + baseline) if finalists > 1 else 0
             total += screening.SCREENED_TWICE * min(t.slot_s for t in self.state.ended(leader).values())
@@ -115,7 +116,20 @@ class TuneStrategy(SearchStrategy):
         assert self.state.plan.tuning
         if self.state.clock() >= self.state.plan.tuning.deadline:
             return []
-        return super().wanted(keys, running, ahead)
+        return super().wanted(keys, running, ahead) or self._timings(keys, running)
+
+    def _timings(self, keys: Sequence[str], running: Collection[TrialSpec]) -> list[TrialSpec]:
+        """Return a lone screening for each workload that has had none, to learn what its race will take."""
+        if self._is_over or any(spec.repeat == LONE_SCREENING for spec in running):
+            return []
+        plan, untimed = self.state.plan, []
+        for leader in self._leaders():
+            if not self._lone_s(self._chosen[self._workload(plan.configs[leader])]):
+                untimed += [plan.pairs.get(leader, leader), leader]
+        found = (key for key in dict.fromkeys(untimed) if key in keys and not self.state.halted(key))
+        return [
+            TrialSpec(key, LONE_SCREENING) for key in found if LONE_SCREENING not in self.state.ended(key)
+        ]
 
     def first_trials(
         self, state: RunState, keys: Sequence[str], running: Collection[TrialSpec]
