@@ -12,7 +12,7 @@ KNOBS = ("BM", "BN", "BK", "GROUP", "num_warps", "num_stages")
 
 
 @triton.jit
-def product(a, b, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr):
+def kernel(a, b, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr):
     across = tl.cdiv(N, BN)
     down, right = tl.program_id(0) // across, tl.program_id(0) % across
     down, right = tl.swizzle2d(down, right, tl.cdiv(M, BM), across, GROUP)  # neighbours share their inputs
@@ -29,8 +29,8 @@ def product(a, b, out, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.const
 def matmul(a: torch.Tensor, b: torch.Tensor, **knobs: int) -> torch.Tensor:
     (m, k), n = a.shape, b.shape[1]
     out = a.new_empty(m, n)
-    tiles = triton.cdiv(m, knobs["BM"]) * triton.cdiv(n, knobs["BN"])
-    product[tiles,](a.contiguous(), b.contiguous(), out, m, n, k, **knobs)
+    launch = kernel[lambda chosen: (triton.cdiv(m, chosen["BM"]) * triton.cdiv(n, chosen["BN"]),)]
+    launch(a.contiguous(), b.contiguous(), out, m, n, k, **knobs)
     return out
 
 

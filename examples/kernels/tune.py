@@ -3,21 +3,25 @@
 raysweep run examples/kernels/tune.py --tune 300
 """
 
+from typing import Any
+
 from orchestrator import Sweep, grid, measure, task
+
+
+def inputs(shape: str) -> tuple[Any, ...]:
+    import torch  # here, so that the driver need not wait for it
+
+    m, n, k = map(int, shape.split("x"))
+    return tuple(torch.randn(*size, device=measure.device()).half() for size in ((m, k), (k, n)))
 
 
 @task(preload=["torch", "matmul"])
 def product(shape: str, impl: str, **knobs: int) -> dict[str, float]:
-    import torch  # here, so that the driver need not wait for it
+    import torch
     from matmul import matmul
 
-    m, n, k = map(int, shape.split("x"))
-
-    def inputs() -> tuple[torch.Tensor, ...]:
-        return tuple(torch.randn(*size, device=measure.device()).half() for size in ((m, k), (k, n)))
-
     kernel = torch.matmul if impl == "torch" else lambda a, b: matmul(a, b, **knobs)
-    return {"ms": measure.time(kernel, inputs=inputs, mode="kernel", max_seconds=0.1)}
+    return {"ms": measure.time(kernel, inputs=lambda: inputs(shape), mode="kernel", max_seconds=0.1)}
 
 
 KNOBS = grid(

@@ -1,0 +1,1 @@
+"""`--tune` and `--best` beside `triton.autotune`, on a GPU. See `python -m benchmarks.tuning --help`."""

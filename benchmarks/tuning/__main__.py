@@ -1,0 +1,91 @@
+"""How soon raysweep finds a Triton kernel's best config, beside `triton.autotune`.
+
+    python -m benchmarks.tuning OUT [--only few one-shape four-shapes planted] [--runs 5] [--seconds S]
+
+Both are timed as whole commands, each with an empty Triton cache. The peer tunes at most 100 random configs,
+none with a planted fault, and that part of its time is scaled to all. `few` runs `--best` on 48 configs, and
+should take no longer than the peer. The others run `--tune` for S seconds, or else for as long as ends within
+a tenth of the peer's time. Their winners should be within 5% of the best in 4 runs of 5, by the geometric
+mean over the shapes. The best is found afterwards, by timing every config with Triton's `do_bench`.
+"""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.tuning.work import WORK, Knobs
+from orchestrator import load
+
+OVERRUN, CLOSE, MOST_RUNS = 1.1, 1.05, 0.8
+
+
+def python(*words: str, cache: Path | None = None, given: object = None) -> tuple[str, float]:
+    """Run a module, and return what it printed and its seconds. Without `cache`, Triton's is empty."""
+    with tempfile.TemporaryDirectory() as empty:
+        env, began = os.environ | {"TRITON_CACHE_DIR": str(cache or empty)}, time.monotonic()
+        command = [sys.executable, "-m", *words]
+        done = subprocess.run(command, env=env, input=json.dumps(given), stdout=subprocess.PIPE, text=True)
+        seconds = time.monotonic() - began
+    if done.returncode:
+        sys.exit(f"{done.stdout}\n{' '.join(words)} exited with {done.returncode}")
+    return done.stdout, seconds
+
+
+def peer_seconds(name: str) -> float:
+    printed, seconds = python("benchmarks.tuning.with_triton", "peer", name)
+    peer = json.loads(printed)
+    scaled = seconds + peer["tuning_s"] * (1 / peer["share"] - 1)
+    print(f"{name}: triton.autotune takes {scaled:.0f} s, from {seconds:.0f} s for {peer['share']:.0%} of it")
+    return float(scaled)
+
+
+def tuned(name: str, out: Path, *flags: str) -> tuple[dict[str, Knobs], float]:
+    """Run raysweep, and return each shape's winner and the seconds."""
+    work = WORK[name]
+    _, seconds = python("orchestrator", "run", *work.arguments(), "--out", str(out), *flags)
+    run, axes = load(out), work.sweep.KNOBS.axes()
+    winners = {row["shape"]: {axis: row[axis] for axis in axes} for row in run.winners()}
+    print(f"  raysweep {' '.join(flags)}: {seconds:.1f} s, {len(run.trials)} trials, {winners}", flush=True)
+    if len(winners) < len(work.shapes) or not all(map(work.is_sound, winners.values())):
+        sys.exit("a shape has no winner, or one with a planted fault")
+    return winners, seconds
+
+
+def meets_targets(name: str, out: Path, runs: int, seconds: float | None) -> bool:
+    is_search = name != "few"
+    allowed = peer_seconds(name) / (10 if is_search else 1)
+    flags = ["--tune", f"{seconds or allowed / OVERRUN:.0f}"] if is_search else ["--best"]
+    results = [
+        tuned(name, out / f"{name}-{seed}", *flags, *["--seed", str(seed)] * is_search)
+        for seed in range(runs)
+    ]
+    chosen = {shape: [winners[shape] for winners, _ in results] for shape in WORK[name].shapes}
+    # The cache stays, since the work on one shape and on four has the same kernels.
+    printed, _ = python("benchmarks.tuning.with_triton", "truth", name, cache=out / "triton", given=chosen)
+    ratios = list(map(geometric_mean, zip(*json.loads(printed).values(), strict=True)))
+    slowest, close = max(took for _, took in results), sum(ratio <= CLOSE for ratio in ratios)
+    print(f"  at most {slowest:.1f} s (target: {allowed:.1f})")
+    print(f"  the winners take {', '.join(f'{ratio:.3f}' for ratio in ratios)} times the best", flush=True)
+    return slowest <= allowed and close >= math.ceil(MOST_RUNS * runs)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--seconds", type=float)
+    given = parser.parse_args()
+    met = [meets_targets(name, given.out.resolve(), given.runs, given.seconds) for name in given.only]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
