@@ -12,7 +12,7 @@ from orchestrator.results.race import early_values, eligible
 from orchestrator.results.requirements import Requirement
 from orchestrator.results.state import RunState
 
-BELOW_THE_WORST = 0.1  # the merits of configs that cannot win span this much
+BELOW_THE_WORST = 0.1  # the merits of configs that miss `require` span this much
 # A workload is flat once it has so many results, three quarters of the earliest are within so many
 # tolerances of the best, and the later half gained less than half a tolerance.
 FLAT_RESULTS, FLAT_EARLIEST, FLAT_TOLERANCES = 30, 20, 2.5
@@ -92,7 +92,7 @@ def miss_of(state: RunState, key: str) -> float:
 def merits(workload: Mapping[str, Score]) -> dict[str, float]:
     """Return each config's speed as a share of the best, so that workloads of any size can be compared.
 
-    Those that cannot win lie below all that can: first the nearest misses, and last the failures.
+    Those that miss `require` lie below all that can win, the nearest first. A failure has minus infinity.
     """
     values = {key: score.value for key, score in workload.items() if score.value < math.inf}
     best, worst = min(values.values(), default=1), max(values.values(), default=1)
@@ -103,6 +103,7 @@ def merits(workload: Mapping[str, Score]) -> dict[str, float]:
     floor = min(found.values(), default=0)
     misses = sorted({score.miss for key, score in workload.items() if key not in values})
     below = {miss: floor - BELOW_THE_WORST * rank / len(misses) for rank, miss in enumerate(misses, 1)}
+    below[math.inf] = -math.inf
     return {key: found[key] if key in found else below[score.miss] for key, score in workload.items()}
 
 

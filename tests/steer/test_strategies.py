@@ -128,6 +128,17 @@ def test_a_search_learns_where_configs_fail(tmp_path):
     assert min(filter(None, map(ms, found))) < 110
 
 
+def test_a_search_reaches_the_good_configs_beside_those_that_fail(tmp_path):
+    def ms(config):
+        a, b, c, d, e = config.values()
+        return (1 / a + 1 / b + 0.2 / c) * (1 + 1 / d) * (1 + e / 20) if (a + b) * c * d <= 400 else None
+
+    sizes = [1, 2, 4, 8, 16, 32]
+    configs = grid(a=sizes, b=sizes, c=sizes, d=[2, 3, 4, 5], e=range(3))
+    best = min(filter(None, map(ms, configs)))
+    assert min(filter(None, map(ms, tried(tmp_path, configs, ms, 35)))) < 1.15 * best
+
+
 def test_a_search_stops_early_only_if_the_space_is_flat(tmp_path):
     def ms(config):
         return 100 + (config["a"] * 31 + config["b"] * 17) % 10 / 10

@@ -1,8 +1,10 @@
 """`Chooser`: the most promising config of a workload, in a time that does not grow with the grid."""
 
+import math
 import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from statistics import fmean
 
 import numpy as np
 
@@ -17,10 +19,17 @@ MOST_PAIRS = 400_000  # of a result and a candidate, in one choice
 LEADERS = 4  # the best configs, whose surroundings are always among the candidates
 FEWEST_EXPLAINED = 20  # results, to say which axes matter
 EXPLAINED, LAST_FITS = 1000, 4  # random configs for that, and fits before it
+LEAST_CHANCE = 0.01  # of running, for a config among failures
 NEIGHBOURS = 100  # tried for each choice, if the survey is only a part of the grid
 
 
 class Chooser:
+    """One model predicts a config's merit if it runs, and another whether it runs.
+
+    The best configs often lie next to failing ones, as the largest tiles that fit in memory do. A single
+    model, to which a failure is a bad result, would keep away from them.
+    """
+
     def __init__(
         self,
         expansion: Expansion,
@@ -40,8 +49,9 @@ class Chooser:
         self._is_free = {name: np.ones(len(keys), bool) for name, keys in workloads.items()}
         self._promise = {name: np.zeros(len(keys)) for name, keys in workloads.items()}  # when last weighed
         self._taken: dict[str, tuple[Drawn, Array]] = {}
-        self._model = GaussianProcess(next(iter(self._rows.values())).shape[1], self._features.labels)
-        self._fit_at = 0  # so many results
+        width = next(iter(self._rows.values())).shape[1]
+        self._model, self._runs = (GaussianProcess(width, self._features.labels) for _ in range(2))
+        self._fit_at = dict.fromkeys([self._model, self._runs], 0)  # so many results
         self._rng = np.random.default_rng(expansion.options.seed)
         self._random = random.Random(expansion.options.seed)
 
@@ -60,7 +70,7 @@ class Chooser:
         `merits` are those of every workload, and `own` are the keys of this one's among them.
         """
         free, keys = np.flatnonzero(self._is_free[workload]), self._keys[workload]
-        if len(merits) >= FEWEST_RESULTS and len(set(merits.values())) > 1:
+        if merits:
             yield from self._by_improvement(workload, free, own, merits, running[-MOST_MODELLED // 2 :])
         for place in free:
             if self._is_free[workload][place]:
@@ -74,17 +84,23 @@ class Chooser:
         merits: Mapping[str, float],
         running: Sequence[str],
     ) -> Iterator[tuple[str, Drawn]]:
-        values = np.array(list(merits.values()))
-        standard = dict(zip(merits, (values - values.mean()) / values.std(), strict=True))
-        leaders = sorted(own or merits, key=merits.__getitem__, reverse=True)[:LEADERS]
-        if len(merits) >= self._fit_at:
-            self._model.fit(*self._at_most(MOST_FITTED, standard, leaders))
-            self._fit_at = len(merits) + 1 + len(merits) // 10
-        tried, results = self._at_most(MOST_MODELLED, standard, leaders)
-        places = self._shortlist(workload, free, leaders, MOST_PAIRS // (len(tried) + len(running)))
+        ran = {key: float(merit > -math.inf) for key, merit in merits.items()}
+        standard = standardised(merits, FEWEST_RESULTS) or standardised(ran, FEWEST_RESULTS)
+        if not standard:
+            return
+        ranked = sorted(standard, key=standard.__getitem__, reverse=True)
+        leaders = ([key for key in ranked if key in own] or ranked)[:LEADERS]
+        tried, results = self._fitted(self._model, standard, leaders)
+        usual = fmean(ran.values())
+        surprises = {key: ran[key] - usual for key in ran}
+        outcomes = self._fitted(self._runs, surprises, leaders) if usual < 1 else None
+        pairs = len(tried) + len(running) + (len(outcomes[0]) if outcomes else 0)
+        places = self._shortlist(workload, free, leaders, MOST_PAIRS // pairs)
         near = [] if self._is_whole else list(self._neighbours(leaders).items())
         rows = np.vstack([self._rows[workload][places], self._features.of([one.config for _, one in near])])
         gains = self._model.improvements(rows, tried, results, self._rows_of(running), standard[leaders[0]])
+        if outcomes:
+            gains *= np.clip(usual + self._runs.predictions(rows, *outcomes), LEAST_CHANCE, 1)
         self._promise[workload][places] = gains[: len(places)]
         for number in np.argsort(-gains, kind="stable"):
             if number >= len(places):
@@ -98,10 +114,8 @@ class Chooser:
 
         It is empty if there are too few results to say.
         """
-        values = np.array(list(merits.values()))
-        if len(values) < FEWEST_EXPLAINED or not values.std():
+        if not (standard := standardised(merits, FEWEST_EXPLAINED)):
             return {}
-        standard = dict(zip(merits, (values - values.mean()) / values.std(), strict=True))
         for _ in range(LAST_FITS):
             self._model.fit(*self._at_most(MOST_FITTED, standard, []))
         results, rng = self._at_most(MOST_MODELLED, standard, []), np.random.default_rng(0)
@@ -113,6 +127,15 @@ class Chooser:
             moved[axis] = float(np.mean((self._model.predictions(changed, *results) - usual) ** 2))
         total = sum(moved.values())
         return {axis: moved[axis] / total for axis in sorted(axes, key=lambda a: -moved[a])} if total else {}
+
+    def _fitted(
+        self, model: GaussianProcess, values: Mapping[str, float], leaders: list[str]
+    ) -> tuple[Array, Array]:
+        """Fit a model again if its results have grown by a tenth, and return those that it predicts from."""
+        if len(values) >= self._fit_at[model]:
+            model.fit(*self._at_most(MOST_FITTED, values, leaders))
+            self._fit_at[model] = len(values) + 1 + len(values) // 10
+        return self._at_most(MOST_MODELLED, values, leaders)
 
     def _rows_of(self, keys: Sequence[str]) -> Array:
         return np.array([self._taken[key][1] for key in keys]) if keys else self._features.of([])
@@ -143,3 +166,12 @@ class Chooser:
                 if (config := self._expansion.at(point)) is not None:
                     found[self._expansion.key(config)] = Drawn(point, config)
         return {key: drawn for key, drawn in found.items() if key not in self._taken}
+
+
+def standardised(merits: Mapping[str, float], fewest: int) -> dict[str, float]:
+    """Return the merits of the configs that ran, with mean 0 and variance 1; none if few or equal."""
+    known = {key: merit for key, merit in merits.items() if merit > -math.inf}
+    if len(known) < fewest or len(set(known.values())) < 2:
+        return {}
+    values = np.array(list(known.values()))
+    return dict(zip(known, (values - values.mean()) / values.std(), strict=True))

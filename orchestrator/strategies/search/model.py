@@ -13,6 +13,7 @@ from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
+from threadpoolctl import ThreadpoolController
 
 from orchestrator.model.config import Config
 from orchestrator.model.values import is_number
@@ -21,6 +22,9 @@ Array = NDArray[Any]
 
 NOISE = 0.01  # a result's own variance, as a share of that between configs
 FIT_STEPS = 6  # each fit starts from the last
+
+# The matrices are small, and more threads would spin on the cores that trials are timed on.
+one_thread = ThreadpoolController().wrap(limits=1)
 
 
 class Features:
@@ -82,6 +86,7 @@ class GaussianProcess:
             )
         return np.asarray(found)
 
+    @one_thread
     def fit(self, tried: Array, merits: Array) -> None:
         """Move the weights towards the likeliest, under a log-normal prior."""
         count = len(tried)
@@ -103,10 +108,12 @@ class GaussianProcess:
         options = {"maxiter": FIT_STEPS}
         self._log_weights = minimize(cost, self._log_weights, jac=True, bounds=bounds, options=options).x
 
+    @one_thread
     def predictions(self, candidates: Array, tried: Array, merits: Array) -> Array:
         alike = np.exp(-self.distances(tried, tried)) + NOISE * np.eye(len(tried))
         return np.asarray(np.exp(-self.distances(candidates, tried)) @ np.linalg.solve(alike, merits))
 
+    @one_thread
     def improvements(
         self, candidates: Array, tried: Array, merits: Array, running: Array, best: float
     ) -> Array:
