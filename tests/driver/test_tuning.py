@@ -9,6 +9,7 @@ import pytest
 
 from orchestrator import load
 from orchestrator.cli.main import main
+from orchestrator.model.trial import LONE_SCREENING
 from tests.kit import eventually, just_killed, sweep_of, with_mark, write_sweep
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -42,6 +43,19 @@ def test_tuning_uses_every_gpu_and_hands_over_sound_winners(tmp_path, capsys):
     table = csv.DictReader(capsys.readouterr().out.splitlines())
     assert sorted((row["shape"], row["a"]) for row in table) == [("1", "2"), ("3", "6")]
     assert "The best so far" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_tuning_learns_early_what_a_lone_trial_takes_though_screenings_always_run(tmp_path):
+    body = """
+        @task()
+        def work(n: int):
+            return {"ms": measure.time(lambda: time.sleep(0.001 * (1 + n)), max_seconds=0.01)}
+        sweep = Sweep(work, grid(n=range(60)), minimize="ms")
+    """
+    run = sweep_of(tmp_path, body).run(tmp_path / "run", tune=600)
+    trials = sorted(run.trials.to_pylist(), key=lambda trial: trial["trial__started"])
+    assert any(trial["trial__lanes"] for trial in trials)
+    assert LONE_SCREENING in [trial["trial__repeat"] for trial in trials[:45]]
 
 
 def test_a_trial_does_not_outlast_the_time_for_tuning(tmp_path, capsys):

@@ -105,18 +105,20 @@ class TuneStrategy(SearchStrategy):
         """Return the time that the second screenings, the races and their winners' repeats will take."""
         plan, total = self.state.plan, 0.0
         for leader in self._leaders():
-            own = self._lone_s(self._chosen[self._workload(plan.configs[leader])]) or 0.0
+            screenings = self.state.ended(leader).values()
+            own = self._lone_s(self._chosen[self._workload(plan.configs[leader])])
+            own = own or min(trial.columns.get("trial__wall_s") or 0.0 for trial in screenings)
             baseline = (self._lone_s([plan.pairs[leader]]) or own) if leader in plan.pairs else 0.0
             total += ROUNDS * (finalists * own + baseline)
             total += FRESH_REPEATS * (own + baseline) if finalists > 1 else 0
-            total += screening.SCREENED_TWICE * min(t.slot_s for t in self.state.ended(leader).values())
+            total += screening.SCREENED_TWICE * min(trial.slot_s for trial in screenings)
         return total / min(self.slots, FIRST_REPEATS * len(self._chosen))
 
     def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
         assert self.state.plan.tuning
         if self.state.clock() >= self.state.plan.tuning.deadline:
             return []
-        return super().wanted(keys, running, ahead) or self._timings(keys, running)
+        return super().wanted(keys, running, ahead) + self._timings(keys, running)
 
     def _timings(self, keys: Sequence[str], running: Collection[TrialSpec]) -> list[TrialSpec]:
         """Return a lone screening for each workload that has had none, to learn what its race will take."""
