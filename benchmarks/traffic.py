@@ -72,7 +72,7 @@ def sweep_on_one_gpu(
     spent: Counter[str] = Counter()
     while True:
         if not planner.has_first_trials:
-            planner.add(job.demands(strategy.grow(job.admit)))
+            planner.add(job.demands(strategy.grow(planner.batch, job.admit)))
             planner.reconsider(state.plan.configs if not strategy.configs_left() else [])
         if not (block := planner.next_block(lambda _: 1, lambda _: True)):
             return strategy, spent
