@@ -70,7 +70,7 @@ def checked_places(count):
     def make():
         return (np.random.randint(2**31),)
 
-    log, drawn = CallLog("time", "make", 1, Tolerance()), []
+    log, drawn = CallLog("time", "make", 1, Tolerance(), CHECKED), []
     calls = FreshCalls(drawn.append, make, log)
     calls.check_among(count)
     for _ in range(count):
