@@ -26,6 +26,12 @@ class Compressor:
     weights: str | None = None  # for mlp: "random", or the checkpoint's fingerprint
     fp8: bool = False  # what the press keeps is stored in FP8
 
+    @property
+    def implementation(self) -> str | None:
+        """The classes of the press and of those inside it, each with its package."""
+        classes = map(type, parts(self.press))
+        return " ".join(f"{one.__module__.partition('.')[0]}.{one.__name__}" for one in classes) or None
+
 
 def build_compressor(
     config: Config, source: Source, prompts: Prompts, dtype: torch.dtype

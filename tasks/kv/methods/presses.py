@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from tasks.kv.methods.spec import Spec
 from tasks.kv.methods.table import METHODS, Trait
+from tasks.kv.methods.without_waits import IN_PLACE_OF
 from tasks.kv.plugins import resolve
 
 
@@ -54,6 +55,8 @@ class ModulePress(BasePress):
 def build_press(spec: Spec, budget: Budget | None) -> BasePress:
     entry = METHODS.get(spec.name)
     factory = getattr(kvpress, entry.target) if entry else resolve(spec.name)
+    if entry:
+        factory = IN_PLACE_OF.get(factory, factory)
     accepted = inspect.signature(factory).parameters
     arguments = spec.with_defaults()
     if entry:
