@@ -3,9 +3,6 @@
     python benchmarks/kv_admission.py
 
 The server queues no decode step meanwhile, so the GPU idles for what its kernels leave of that time.
-
-Most of what SnapKV adds is a wait for the GPU in each layer, at `scores.max().item()` in kvpress's
-snapkv_press.py. A constant in its place removes about three quarters of the press's cost.
 """
 
 import gc

@@ -42,7 +42,7 @@ def distillation_losses(model: Model, presses: list[MergePress], example: Exampl
 
     with torch.no_grad():
         cache = DynamicCache()
-        decoder(**model.inputs(prompts), past_key_values=cache, use_cache=True)
+        model.forward(prompts, cache)
         full = [(layer.keys.float(), layer.values.float()) for layer in cache.layers]
         teacher = read_tail(full)
         angles = decoder.rotary_emb(full[0][0], positions[:, : prompts.tokens])

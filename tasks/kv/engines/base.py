@@ -47,6 +47,10 @@ class Engine(ABC):
         self.exposed.take_ms()
         self.background.take_ms()
 
+    def fuses_prefill(self, compressor: Compressor | None) -> bool:
+        """Return whether it reads prompts with fused kernels, and not with transformers' forward pass."""
+        return False
+
     @abstractmethod
     def begin(self, prompts: Prompts, steps: int, compressor: Compressor | None) -> None:
         """Forget the last generation, and get set for one with `steps` calls of `step`."""

@@ -1,10 +1,10 @@
-"""Prefill for both built-in engines: transformers' forward pass, a few whole prompts at a time.
+"""Prefill for both built-in engines: a few whole prompts at a time.
 
 Each layer's keys and values are compressed and moved to the store as soon as its attention has run, so
 the uncompressed cache of the whole batch never exists. `none` takes the same path.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -19,7 +19,7 @@ from tasks.kv.engines.store import Store
 from tasks.kv.methods.compressor import Compressor
 from tasks.kv.methods.presses import parts
 from tasks.kv.methods.table import Trait
-from tasks.kv.models.model import Model
+from tasks.kv.models.model import Model, Read, hooked
 from tasks.kv.prompts.batch import Prompts
 
 # Enough to saturate a GPU, for about 2 GiB of activations in a 7B model.
@@ -35,11 +35,17 @@ class Prefill:
     """Good for one run. Constructing it does the set-up that must not be timed."""
 
     def __init__(
-        self, engine: Engine, model: Model, prompts: Prompts, compressor: Compressor | None, store: Store
+        self,
+        engine: Engine,
+        model: Model,
+        read: Read,
+        prompts: Prompts,
+        compressor: Compressor | None,
+        store: Store,
     ) -> None:
         # Not the engine itself: a cycle would leave its memory and graph to the garbage collector.
         self.exposed, self.background = engine.exposed, engine.background
-        self.model, self.prompts, self.store = model, prompts, store
+        self.model, self.read, self.prompts, self.store = model, read, prompts, store
         self.press = compressor.press if compressor else None
         self.is_fp8 = bool(compressor and compressor.fp8)
         self.traits = compressor.traits if compressor else Trait.NONE
@@ -83,19 +89,15 @@ class Prefill:
         """Return each prompt's last hidden state."""
         rows = chunk_rows(self.prompts.tokens)
         states: list[Tensor] = []
-        with hooked(self.model.attentions, self.after_attention):
-            for first in range(0, len(self.prompts), rows):
-                chunk = self.prompts[first : first + rows]
-                if warm_up and states and len(states[-1]) == len(chunk):
-                    states.append(states[-1])
-                    continue
-                self._first_row = first
-                states.append(self._forward(chunk, DynamicCache()))
+        for first in range(0, len(self.prompts), rows):
+            chunk = self.prompts[first : first + rows]
+            if warm_up and states and len(states[-1]) == len(chunk):
+                states.append(states[-1])
+                continue
+            self._first_row = first
+            # A view would keep every position alive.
+            states.append(self.read(chunk, self.after_attention)[:, -1].clone())
         return torch.cat(states)
-
-    def _forward(self, prompts: Prompts, cache: Any) -> Tensor:
-        output = self.model.lm.model(**self.model.inputs(prompts), past_key_values=cache, use_cache=True)
-        return output.last_hidden_state[:, -1].clone()  # a view would keep every position alive
 
     def after_attention(self, module: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
         """Compress the layer that has just been read, and move it to the store."""
@@ -147,7 +149,7 @@ class Prefill:
                     timed.enter_context(self.exposed.running())
 
             with self._press_context, hooked([self.model.lm.model.norm], after_pass):
-                hidden = self._forward(self.prompts, cache)
+                hidden = self.model.forward(self.prompts, cache)[:, -1].clone()
             scales = [self._quantize(layer) for layer in cache.layers]
         for module, layer, its_scales in zip(self.model.attentions, cache.layers, scales, strict=True):
             self._move_to_store(module, layer, its_scales)
@@ -161,11 +163,3 @@ class Prefill:
             yield
         finally:
             config._attn_implementation = "sdpa"
-
-
-@contextmanager
-def hooked(modules: list[Any], hook: Callable[..., None]) -> Iterator[None]:
-    with ExitStack() as handles:
-        for module in modules:
-            handles.enter_context(module.register_forward_hook(hook, with_kwargs=True))
-        yield

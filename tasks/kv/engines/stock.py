@@ -9,11 +9,11 @@ from transformers import DynamicCache, DynamicLayer
 from orchestrator import Unsupported
 from tasks.kv.engines.base import CacheSize, Engine
 from tasks.kv.engines.fp8 import Fp8Layer
-from tasks.kv.engines.prefill import Prefill, chunk_rows, hooked
+from tasks.kv.engines.prefill import Prefill, chunk_rows
 from tasks.kv.engines.store import Store
 from tasks.kv.methods.compressor import Compressor
 from tasks.kv.methods.table import Trait
-from tasks.kv.models.model import Model
+from tasks.kv.models.model import Model, hooked
 from tasks.kv.models.source import Source
 from tasks.kv.prompts.batch import Prompts
 
@@ -32,7 +32,8 @@ class TransformersEngine(Engine):
         if compressor and (Trait.MASKS | Trait.DECODES) in compressor.traits and len(prompts) > rows:
             raise Unsupported(f"{compressor.name} keeps state from prefill, so at most {rows} prompts fit")
         self.cache = DynamicCache()
-        self.job = Prefill(self, self.model, prompts, compressor, Store(len(prompts), spare=0))
+        store = Store(len(prompts), spare=0)
+        self.job = Prefill(self, self.model, self.model.read, prompts, compressor, store)
 
     def prefill(self) -> Tensor:
         logits = self.job.run()

@@ -1,4 +1,4 @@
-"""The decode step's operations in plain torch: what a CPU runs, and what the Triton kernels must match."""
+"""The tuned engine's operations in plain torch: what a CPU runs, and what the Triton kernels must match."""
 
 import math
 
@@ -22,29 +22,36 @@ def gate(gate_up: Tensor) -> Tensor:
     return F.silu(gates) * ups
 
 
-def rotate_and_append(
-    qkv: Tensor, cache: CacheLayer, rotations: Rotations, norms: tuple[Tensor, Tensor] | None, eps: float
-) -> Tensor:
-    """Store each row's new key and value after those that it has. Return the queries, (row, head, dim)."""
-    _, kv_heads, page_tokens, dim = cache.keys.shape
-    heads = qkv.view(len(qkv), -1, 1, dim)
+def rotate_prompts(
+    qkv: Tensor, cos: Tensor, sin: Tensor, kv_heads: int, norms: tuple[Tensor, Tensor] | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Split (row, token, all heads * dim) into queries, keys and values of (row, head, token, dim)."""
+    dim = cos.shape[-1]
+    heads = qkv.unflatten(2, (-1, dim)).transpose(1, 2)
     q, k, v = heads.split([heads.shape[1] - 2 * kv_heads, kv_heads, kv_heads], dim=1)
     if norms:
         q, k = add_norm(q, None, norms[0], eps), add_norm(k, None, norms[1], eps)
-    cos = rotations.cos[rotations.positions, None, None]
-    sin = rotations.sin[rotations.positions, None, None]
 
     def rotate(x: Tensor) -> Tensor:
         return x * cos + torch.cat([-x[..., dim // 2 :], x[..., : dim // 2]], -1) * sin
 
-    k = rotate(k)
+    return rotate(q), rotate(k).contiguous(), v.contiguous()
+
+
+def rotate_and_append(
+    qkv: Tensor, cache: CacheLayer, rotations: Rotations, norms: tuple[Tensor, Tensor] | None, eps: float
+) -> Tensor:
+    """Store each row's new key and value after those that it has. Return the queries, (row, head, dim)."""
+    _, kv_heads, page_tokens, _ = cache.keys.shape
+    cos, sin = (table[rotations.positions, None, None] for table in (rotations.cos, rotations.sin))
+    q, k, v = rotate_prompts(qkv[:, None], cos, sin, kv_heads, norms, eps)
     if cache.scales is not None:
         k, v = fp8.quantize(k, v, cache.scales)
     rows = torch.arange(len(qkv), device=qkv.device)
     pages = rows if cache.pages is None else cache.pages[rows, cache.lengths // page_tokens]
     cache.keys[pages, :, cache.lengths % page_tokens] = k[:, :, 0]
     cache.values[pages, :, cache.lengths % page_tokens] = v[:, :, 0]
-    return rotate(q)[:, :, 0]
+    return q[:, :, 0]
 
 
 def attend(queries: Tensor, cache: CacheLayer, scale: float) -> Tensor:

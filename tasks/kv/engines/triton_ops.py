@@ -16,9 +16,10 @@ from tasks.kv.engines.cache import CacheLayer, Rotations
 from tasks.kv.engines.triton_attention import attend
 from tasks.kv.engines.triton_launch import launch_options, paging, slots_of, wait_for_inputs
 
-__all__ = ["add_norm", "attend", "gate", "rotate_and_append"]
+__all__ = ["add_norm", "attend", "gate", "rotate_and_append", "rotate_prompts"]
 
 _LARGEST_FP8 = tl.constexpr(fp8.LARGEST)
+_TILE = 16  # tokens of a prompt that one program rotates
 
 
 @triton.jit
@@ -28,7 +29,7 @@ def _add_norm(
 ):  # fmt: skip
     columns = tl.arange(0, BLOCK)
     inside = columns < WIDTH
-    at = tl.program_id(0) * WIDTH + columns
+    at = tl.program_id(0).to(tl.int64) * WIDTH + columns
     gain = tl.load(weight + columns, inside, 0.0).to(tl.float32)
     wait_for_inputs(EARLY)
     total = tl.load(residual + at, inside, 0.0)
@@ -40,7 +41,7 @@ def _add_norm(
 
 
 def add_norm(residual: Tensor, x: Tensor | None, weight: Tensor, eps: float) -> Tensor:
-    rows, width = residual.shape
+    rows, width = residual.shape[:-1].numel(), residual.shape[-1]
     out, block = torch.empty_like(residual), triton.next_power_of_2(width)
     options = launch_options(out.device)
     _add_norm[(rows,)](residual, x, weight, out, eps, width, block, x is not None, num_warps=8, **options)
@@ -49,7 +50,7 @@ def add_norm(residual: Tensor, x: Tensor | None, weight: Tensor, eps: float) -> 
 
 @triton.jit
 def _gate(gate_up, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.constexpr):
-    row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    row, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = columns < WIDTH
     wait_for_inputs(EARLY)
     gates = tl.load(gate_up + row * 2 * WIDTH + columns, inside, 0.0).to(tl.float32)
@@ -58,8 +59,8 @@ def _gate(gate_up, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.cons
 
 
 def gate(gate_up: Tensor) -> Tensor:
-    rows, width = gate_up.shape[0], gate_up.shape[1] // 2
-    out = gate_up.new_empty(rows, width)
+    rows, width = gate_up.shape[:-1].numel(), gate_up.shape[-1] // 2
+    out = gate_up.new_empty(*gate_up.shape[:-1], width)
     _gate[(rows, triton.cdiv(width, 1024))](gate_up, out, width, 1024, **launch_options(out.device))
     return out
 
@@ -71,10 +72,30 @@ def _rotated(head, cos, sin, norm, eps, DIM: tl.constexpr, BLOCK: tl.constexpr, 
     x = tl.load(head + dims, inside, 0.0).to(tl.float32)
     partner = tl.load(head + partners, inside, 0.0).to(tl.float32)
     if NORM:
-        scale = tl.rsqrt(tl.sum(x * x) / DIM + eps)
+        scale = tl.rsqrt(tl.sum(x * x, -1, keep_dims=True) / DIM + eps)
         x *= scale * tl.load(norm + dims, inside, 0.0).to(tl.float32)
         partner *= scale * tl.load(norm + partners, inside, 0.0).to(tl.float32)
     return x * cos + tl.where(dims < DIM // 2, -partner, partner) * sin
+
+
+@triton.jit
+def _split(
+    qkv, queries, cos_table, sin_table, q_norm, k_norm, row, position, kv_head, eps,
+    KV_HEADS: tl.constexpr, GROUP: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr, NORM: tl.constexpr,
+):  # fmt: skip
+    """Store the queries that share a key, and return the key and value. `row` is one, or a column of them."""
+    dims = tl.arange(0, BLOCK)
+    inside = dims < DIM
+    cos = tl.load(cos_table + position * DIM + dims, inside, 0.0).to(tl.float32)
+    sin = tl.load(sin_table + position * DIM + dims, inside, 0.0).to(tl.float32)
+    qkv += row * KV_HEADS * (GROUP + 2) * DIM
+    key = _rotated(qkv + (KV_HEADS * GROUP + kv_head) * DIM, cos, sin, k_norm, eps, DIM, BLOCK, NORM)
+    value = tl.load(qkv + (KV_HEADS * (GROUP + 1) + kv_head) * DIM + dims, inside)
+    for member in tl.static_range(GROUP):
+        head = kv_head * GROUP + member
+        query = _rotated(qkv + head * DIM, cos, sin, q_norm, eps, DIM, BLOCK, NORM)
+        tl.store(queries + (row * KV_HEADS * GROUP + head) * DIM + dims, query, inside)
+    return key, value
 
 
 @triton.jit
@@ -94,16 +115,11 @@ def _rotate_and_append(
     inside = dims < DIM
     wait_for_inputs(EARLY)
     position, length = tl.load(positions + row), tl.load(lengths + row)
-    cos = tl.load(cos_table + position * DIM + dims, inside, 0.0).to(tl.float32)
-    sin = tl.load(sin_table + position * DIM + dims, inside, 0.0).to(tl.float32)
-    qkv += row * KV_HEADS * (GROUP + 2) * DIM
-    key = _rotated(qkv + (KV_HEADS * GROUP + kv_head) * DIM, cos, sin, k_norm, eps, DIM, BLOCK, NORM)
-    value = tl.load(qkv + (KV_HEADS * (GROUP + 1) + kv_head) * DIM + dims, inside)
     at = slots_of(length, True, row, kv_head, pages, width, KV_HEADS, PAGE) * DIM + dims
-    for member in tl.static_range(GROUP):
-        head = kv_head * GROUP + member
-        query = _rotated(qkv + head * DIM, cos, sin, q_norm, eps, DIM, BLOCK, NORM)
-        tl.store(queries + (row * KV_HEADS * GROUP + head) * DIM + dims, query, inside)
+    key, value = _split(
+        qkv, queries, cos_table, sin_table, q_norm, k_norm, row, position, kv_head, eps,
+        KV_HEADS, GROUP, DIM, BLOCK, NORM,
+    )  # fmt: skip
     if scales is not None:
         scales += 2 * (row * KV_HEADS + kv_head)
         key, value = _scaled(key, scales), _scaled(value, scales + 1)
@@ -124,3 +140,39 @@ def rotate_and_append(
         num_warps=1, **launch_options(qkv.device),
     )  # fmt: skip
     return queries
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def _rotate_prompts(
+    qkv, queries, keys, values, cos_table, sin_table, q_norm, k_norm, tokens, eps,
+    KV_HEADS: tl.constexpr, GROUP: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr, TILE: tl.constexpr,
+    NORM: tl.constexpr, EARLY: tl.constexpr,
+):  # fmt: skip
+    prompt, kv_head, dims = tl.program_id(2).to(tl.int64), tl.program_id(1), tl.arange(0, BLOCK)
+    # The last tile does the last token several times.
+    position = tl.minimum(tl.program_id(0) * TILE + tl.arange(0, TILE), tokens - 1)[:, None]
+    row = prompt * tokens + position
+    wait_for_inputs(EARLY)
+    key, value = _split(
+        qkv, queries, cos_table, sin_table, q_norm, k_norm, row, position, kv_head, eps,
+        KV_HEADS, GROUP, DIM, BLOCK, NORM,
+    )  # fmt: skip
+    at = ((prompt * KV_HEADS + kv_head) * tokens + position) * DIM + dims
+    tl.store(keys + at, key, dims < DIM)
+    tl.store(values + at, value, dims < DIM)
+
+
+def rotate_prompts(
+    qkv: Tensor, cos: Tensor, sin: Tensor, kv_heads: int, norms: tuple[Tensor, Tensor] | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    (rows, tokens, width), dim = qkv.shape, cos.shape[-1]
+    group = width // (kv_heads * dim) - 2
+    # Attention's result takes the queries' layout, and this one is what the next product reads.
+    queries = qkv.new_empty(rows, tokens, kv_heads * group, dim)
+    keys, values = (qkv.new_empty(rows, kv_heads, tokens, dim) for _ in range(2))
+    _rotate_prompts[(triton.cdiv(tokens, _TILE), kv_heads, rows)](
+        qkv, queries, keys, values, cos.contiguous(), sin.contiguous(), *(norms or (None, None)), tokens, eps,
+        kv_heads, group, dim, triton.next_power_of_2(dim), _TILE, norms is not None,
+        **launch_options(qkv.device),
+    )  # fmt: skip
+    return queries.transpose(1, 2), keys, values

@@ -1,4 +1,4 @@
-"""The tuned engine: a preallocated cache, and on a GPU a fused decode step replayed as one CUDA graph."""
+"""The tuned engine: a preallocated cache, fused kernels, and on a GPU one CUDA graph for a step."""
 
 import torch
 from torch import Tensor
@@ -27,7 +27,7 @@ class TunedEngine(Engine):
     def __init__(self, source: Source, dtype: torch.dtype, device: str) -> None:
         super().__init__(source, dtype, device)
         self.model = Model(source, dtype, device)
-        self.decoder = Decoder(self.model.lm)
+        self.decoder = Decoder(self.model)
         self.cuda_graph = device == "cuda"
         self.graph: Graph | None = None
         self._allocated_for: object = None
@@ -40,8 +40,16 @@ class TunedEngine(Engine):
             self.store, self.graph = Store(len(prompts), spare=steps), None
             self._caches: list[CacheLayer] = []  # lets go of the old cache before the new one fills
             self._allocated_for, self._prepared_for = kind, None
-        self.job = Prefill(self, self.model, prompts, compressor, self.store)
+        self.job = self.prefill_job(prompts, compressor, self.store)
         self.steps_done = 0
+
+    def fuses_prefill(self, compressor: Compressor | None) -> bool:
+        """Some presses read the attention's weights, or run transformers' model themselves."""
+        return not (compressor and compressor.traits & (Trait.EAGER | Trait.REPLAYS))
+
+    def prefill_job(self, prompts: Prompts, compressor: Compressor | None, store: Store) -> Prefill:
+        read = self.decoder.read if self.fuses_prefill(compressor) else self.model.read
+        return Prefill(self, self.model, read, prompts, compressor, store)
 
     def prefill(self) -> Tensor:
         return self._checked(self.job.run())

@@ -1,13 +1,19 @@
 """One face for text and vision-language models."""
 
 import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from transformers import DynamicCache
 
 from tasks.kv.models.source import VISION_FAMILIES, Source
 from tasks.kv.models.weights import build, skeleton
 from tasks.kv.prompts.batch import Prompts
+
+Hook = Callable[[Any, Any, dict[str, Any], Any], None]  # of a module, its args and kwargs, and its output
+Read = Callable[[Prompts, Hook], torch.Tensor]  # as `Model.read`
 
 
 class Model:
@@ -17,10 +23,21 @@ class Model:
         self.attentions = [layer.self_attn for layer in self.lm.model.layers]
         self.lm.config.name_or_path = str(source.folder or source.name)  # some presses load the tokenizer
 
-    def inputs(self, prompts: Prompts) -> dict[str, torch.Tensor]:
-        """What the language model takes for `prompts`. With images, this runs the vision tower."""
+    def read(self, prompts: Prompts, after_attention: Hook) -> torch.Tensor:
+        """Run transformers' layers over whole prompts, and return the last one's normed states."""
+        with hooked(self.attentions, after_attention):
+            return self.forward(prompts, DynamicCache())
+
+    def forward(self, prompts: Prompts, cache: DynamicCache) -> torch.Tensor:
+        # Some presses look for the ids.
+        has_images = prompts.pixels is not None
+        inputs = {"inputs_embeds": self.embed(prompts)} if has_images else {"input_ids": prompts.ids}
+        return self.lm.model(**inputs, past_key_values=cache, use_cache=True).last_hidden_state
+
+    def embed(self, prompts: Prompts) -> torch.Tensor:
+        """Return what the first layer takes. With images, this runs the vision tower."""
         if prompts.pixels is None:
-            return {"input_ids": prompts.ids}
+            return self.lm.model.embed_tokens(prompts.ids)
         pixels = prompts.pixels.to(self.lm.dtype)
         if self.whole.config.model_type == "llava":
             pixels = pixels.flatten(0, 1)
@@ -34,7 +51,15 @@ class Model:
             if span.image:
                 embeds[:, span.start : span.stop] = features[:, used : used + span.stop - span.start]
                 used += span.stop - span.start
-        return {"inputs_embeds": embeds}
+        return embeds
+
+
+@contextmanager
+def hooked(modules: list[Any], hook: Hook) -> Iterator[None]:
+    with ExitStack() as handles:
+        for module in modules:
+            handles.enter_context(module.register_forward_hook(hook, with_kwargs=True))
+        yield
 
 
 def _language_model(whole: Any) -> Any:

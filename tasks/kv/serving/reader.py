@@ -3,16 +3,18 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tasks.kv.config import Config
-from tasks.kv.engines.prefill import Prefill, hooked
+from tasks.kv.engines.prefill import Prefill
 from tasks.kv.engines.store import Store
 from tasks.kv.engines.tuned import TunedEngine
 from tasks.kv.methods.compressor import Compressor, build_compressor, check_supported
 from tasks.kv.methods.table import Trait
+from tasks.kv.models.model import hooked
 from tasks.kv.models.source import Source
 from tasks.kv.prompts.batch import Prompts, spans_of
 from tasks.kv.prompts.images import IMAGE
@@ -47,7 +49,7 @@ class PromptReader:
         """Queue the prefill of several prompts without images, in one pass. It needs `reads_together`."""
         engine = self.engine
         jobs = [
-            Prefill(engine, engine.model, one, self._compressor_for(one, may), Store(1, spare=0))
+            engine.prefill_job(one, self._compressor_for(one, may), Store(1, spare=0))
             for one, may in zip(map(self._prompts, prompts), may_press, strict=True)
         ]
         return list(map(self._prefilled, jobs, run_together(engine.model, jobs).split(1)))
@@ -55,7 +57,13 @@ class PromptReader:
     def pausing(self, pause: Callable[[float], None]) -> AbstractContextManager[None]:
         """Call `pause` after each layer of a prefill, with the layer's work in tokens of a whole prefill."""
         layers = self.engine.decoder.layers
-        return hooked(layers, lambda *call: pause(call[-1].shape[:2].numel() / len(layers)))
+
+        def after_layer(module: Any, args: Any, kwargs: Any, output: Tensor) -> None:
+            if output.ndim == 3:  # a decode step, as in a pause, has no axis of tokens
+                pause(output.shape[:2].numel() / len(layers))
+
+        # Both transformers' layers and the fused ones end with this module.
+        return hooked([layer.mlp.down_proj for layer in layers], after_layer)
 
     def _prefilled(self, job: Prefill, logits: Tensor) -> Prefilled:
         self.engine.exposed.discard()

@@ -66,6 +66,8 @@ def build(settings: Settings) -> Parts:
         "model_weights": "random" if source.random else "pretrained",
         "model_revision": source.revision,
         "compressor_weights": compressor.weights if compressor else None,
+        "press_used": compressor.implementation if compressor else None,
+        "fused_prefill": reader.engine.fuses_prefill(compressor),
         "compression_mode_used": config.compression_mode,
         "cuda_graph": reader.engine.cuda_graph,
         "dtype_used": str(dtype).removeprefix("torch."),

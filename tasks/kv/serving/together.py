@@ -1,6 +1,7 @@
 """Prefilling several short prompts in one pass over the weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
-from tasks.kv.engines.prefill import Prefill, hooked
+from tasks.kv.engines.prefill import Prefill
 from tasks.kv.methods.compressor import Compressor
 from tasks.kv.methods.presses import parts
 from tasks.kv.methods.table import Trait
@@ -50,8 +51,7 @@ def run_together(model: Model, jobs: Sequence[Prefill]) -> Tensor:
         layer.keys = layer.values = None
 
     ids = pad_sequence([job.prompts.ids[0] for job in jobs], batch_first=True)
-    with hooked(model.attentions, after_attention):
-        hidden = model.lm.model(ids, past_key_values=DynamicCache(), use_cache=True).last_hidden_state
+    hidden = jobs[0].read(replace(jobs[0].prompts, ids=ids), after_attention)
     return model.lm.lm_head(
         torch.stack([row[job.prompts.tokens - 1] for row, job in zip(hidden, jobs, strict=True)])
     )

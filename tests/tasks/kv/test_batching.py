@@ -198,8 +198,8 @@ def test_requests_that_come_and_go_get_the_answers_that_they_get_alone(server, f
     for chunk in (0, 500):
         parts, rng = server(family, chunk=chunk, pages=90, **axes), random.Random(7)
         rows = []
-        parts.reader.engine.model.lm.model.norm.register_forward_hook(
-            lambda *call, r=rows: r.append(len(call[2]))
+        parts.reader.engine.model.lm.model.embed_tokens.register_forward_hook(
+            lambda *call, r=rows: r.extend([len(call[2])] * (call[2].ndim == 3))  # not decode steps
         )
         requests = [Request(prompt(rng, rng.randint(40, 220)), rng.randint(1, 6)) for _ in range(12)]
         for request in requests:

@@ -13,6 +13,7 @@ from orchestrator import Unsupported
 from tasks.kv.engines import prefill
 from tasks.kv.generation import continuation, warm_up
 from tasks.kv.methods.table import METHODS, NEED_DOWNLOADS, Trait
+from tasks.kv.models.model import hooked
 from tasks.kv.models.weights import fuse
 
 ENGINES = ["transformers", "tuned"]
@@ -103,6 +104,52 @@ def test_each_family_matches_kvpress(parts, tiny, family, engine):
     press = kvpress.StreamingLLMPress(compression_ratio=0.79)  # also keeps 14 of 70
     assert_same(through(built, prompts, compressor), directly(tiny(family), prompts, press))
     assert_same(through(built, prompts, None), directly(tiny(family), prompts))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("snapkv", ""),
+        ("snapkv", "(window_size=8, kernel_size=3)"),
+        ("expected_attention", ""),
+        ("expected_attention", "(use_covariance=False, use_vnorm=False, n_sink=1)"),
+    ],
+)
+def test_presses_without_waits_keep_what_kvpress_keeps(parts, tiny, name, arguments, family, dtype):
+    axes = {"model": tiny(family), "batch_size": 2, "input_len": 150, "dtype": dtype}
+    kept, used = [], []
+    for method in (name, f"kvpress:{METHODS[name].target}"):
+        built, prompts, compressor = parts("tuned", method=method + arguments, **axes)
+        through(built, prompts, compressor)
+        kept.append(built.store.filled())
+        used.append(compressor.implementation.partition(".")[0])
+    assert used == ["tasks", "kvpress"]
+    # A token's place in the cache does not matter, and among nearly equal scores rounding decides it.
+    for ours, theirs in zip(*kept, strict=True):
+        assert torch.equal(ours[0].sort(2).values, theirs[0].sort(2).values)
+
+
+@pytest.mark.parametrize("method", ["none", "knorm", "snapkv", "expected_attention", "mlp", "fp8"])
+def test_a_fused_prefill_runs_no_layer_of_transformers_and_reads_nothing_back(parts, tiny, method):
+    built, prompts, compressor = parts("tuned", model=tiny(), method=method, input_len=150)
+    built.begin(prompts, 1, compressor)
+    with torch.no_grad(), hooked(built.decoder.layers, pytest.fail), Readbacks() as readbacks:
+        built.prefill()
+    # kvpress asks in each layer whether this is a prefill, of a tensor that is on the host.
+    assert readbacks.dtypes <= {torch.bool}
+
+
+class Readbacks(torch.overrides.TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.dtypes = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function in (torch.Tensor.item, torch.Tensor.tolist):
+            self.dtypes.add(args[0].dtype)
+        return function(*args, **kwargs or {})
 
 
 @pytest.mark.parametrize("kind", ROPE_INIT_FUNCTIONS)

@@ -33,12 +33,25 @@ def assert_close(actual, expected, dtype=None):
 
 @pytest.mark.parametrize("width", [576, 4096])
 def test_norm_and_gate(ops, draw, width):
-    residual, x, weight, gate_up = draw(3, width), draw(3, width), draw(width), draw(3, 2 * width)
+    residual, x, weight, gate_up = draw(2, 3, width), draw(2, 3, width), draw(width), draw(2, 3, 2 * width)
     for added in (None, x):
         ours, theirs = residual.clone(), residual.clone()
         assert_close(ops.add_norm(ours, added, weight, 1e-5), torch_ops.add_norm(theirs, added, weight, 1e-5))
         assert_close(ours, theirs)
     assert_close(ops.gate(gate_up), torch_ops.gate(gate_up))
+
+
+@pytest.mark.parametrize(
+    ("rows", "tokens", "kv_heads", "group", "dim", "normed"),
+    [(1, 1, 2, 1, 128, False), (3, 37, 2, 4, 64, True), (2, 32, 1, 7, 80, True)],
+)
+def test_prompts_are_split_and_rotated(ops, draw, rows, tokens, kv_heads, group, dim, normed):
+    qkv, cos, sin = draw(rows, tokens, kv_heads * (group + 2) * dim), draw(tokens, dim), draw(tokens, dim)
+    norms = (draw(dim), draw(dim)) if normed else None
+    wide_norms = norms and (norms[0].float(), norms[1].float())
+    expected = torch_ops.rotate_prompts(qkv.float(), cos.float(), sin.float(), kv_heads, wide_norms, 1e-6)
+    for ours, theirs in zip(ops.rotate_prompts(qkv, cos, sin, kv_heads, norms, 1e-6), expected, strict=True):
+        assert_close(ours, theirs)
 
 
 def random_cache(draw, lengths, kv_heads, dim, spare, page_tokens, is_fp8):
