@@ -121,11 +121,12 @@ def flat(folder: Path, seeds: range, flights: list[int]) -> None:
 
 
 def cost(folder: Path, seeds: range, flights: list[int]) -> None:
-    measured = Measured(folder, "gemm_rtx3090")
-    measured.search(0, flights[0], to_the_end=True)
-    ms = [1000 * seconds for seconds in measured.suggestions_s]
-    print(f"{len(ms)} suggestions of {len(measured.ms):,} configs: median {median(ms):.0f} ms of CPU time,")
-    print(f"  slowest {max(ms):.0f} ms (target: 50)")
+    for name in ("gemm_rtx3090", "convolution_a100"):  # the largest, and one whose failures need a model too
+        measured = Measured(folder, name)
+        measured.search(0, flights[0], to_the_end=True)
+        ms = [1000 * seconds for seconds in measured.suggestions_s]
+        print(f"{len(ms)} suggestions of {len(measured.ms):,} configs, in CPU time (target: 50 ms):")
+        print(f"  median {median(ms):.0f} ms, slowest {max(ms):.0f} ms")
 
 
 def main() -> None:
