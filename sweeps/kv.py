@@ -50,6 +50,13 @@ sweep = Sweep(
         "cache_mib": "MiB",
         "kl_divergence": "nats",
     },
+    labels={
+        "overall_throughput": "throughput",
+        "time_per_token_ms": "time per token",
+        "time_to_first_token_ms": "time to first token",
+        "memory_peak_gb": "peak memory",
+        "cache_mib": "cache size",
+    },
     plots=[
         plot.beside(
             plot.curves("time_to_first_token_ms", x="batch_size"),

@@ -188,14 +188,15 @@ def measured(points: Iterable[Point], metric: str) -> bool:
 def label_axes(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
     """Return the axes to print in labels.
 
-    Omit `factor` if every variant has factor=5 and `method` already identifies the baseline.
+    Omit `factor` if every variant has factor=5 or no factor, and `method` already identifies the baseline.
     """
     kept = [axis for axis in axes if varies(points, axis)]
     words = [axis for axis in kept if any(point.is_word(axis) for point in points)]
     variants = [point for point in points if not point.is_baseline] or points
 
     def implied(axis: str) -> bool:
-        return not varies(variants, axis) and count(points, [*words, axis]) == count(points, words)
+        with_axis = [point for point in variants if point.config[axis] is not None] or variants
+        return not varies(with_axis, axis) and count(points, [*words, axis]) == count(points, words)
 
     return [axis for axis in kept if axis in words or not implied(axis)]
 
