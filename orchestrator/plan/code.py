@@ -63,14 +63,20 @@ def literals(code: Iterable[ast.AST]) -> set[str]:
     return {text for text in values if isinstance(text, str) and "." in text[1:] and len(text) < 200}
 
 
-def closure(names: Iterable[str], folders: Sequence[Path], is_anywhere: bool = False) -> dict[Path, Path]:
+def closure(
+    names: Iterable[str], folders: Sequence[Path], is_anywhere: bool = False, packages: Iterable[Path] = ()
+) -> dict[Path, Path]:
     """Return the files in `folders` that importing `names` reaches, each with the folder that it is in.
 
     With `is_anywhere`, so are the user's other modules that this process could import, as through PYTHONPATH
     or after `pip install -e`. A large package among those is returned as its folder, since parsing is slow.
+
+    A further folder of installed libraries is left out, but for these top-level `packages` or modules.
     """
     found: dict[Path, Path] = {}
-    roots: dict[str, list[Path]] = {"orchestrator": []}
+    folders = [*folders[:1], *(folder for folder in folders[1:] if not holds_libraries(folder))]
+    roots = {package.stem: list(dict.fromkeys([*folders, package.parent])) for package in packages}
+    roots["orchestrator"] = []
     queue, seen = list(names), set()
     while queue:
         if (name := queue.pop()) in seen:
@@ -100,7 +106,12 @@ def users_roots(top: str) -> list[Path]:
         return []
     places = spec.submodule_search_locations or [spec.origin or ""] * spec.has_location
     roots = [Path(place).resolve().parent for place in places if place and is_users(str(place))]
-    return [root for root in roots if not any(root.glob("*.dist-info"))]  # as `pip install --target` leaves
+    return [root for root in roots if not holds_libraries(root)]
+
+
+def holds_libraries(folder: Path) -> bool:
+    """Return whether pip has installed into this folder, as it does with `--target` too."""
+    return any(folder.glob("*.dist-info"))
 
 
 @cache
@@ -140,7 +151,7 @@ def path_digest(path: Path) -> str | None:
 
 
 def file_digest(file: Path, status: os.stat_result) -> str:
-    with suppress(OSError):
+    with suppress(OSError, RecursionError):  # as from a generated expression of thousands of terms
         if status.st_size <= LARGEST_READ:
             return code_digest(parse(file).body) if file.suffix == ".py" else digest([file.read_bytes()])
     return digest([f"{status.st_size} {status.st_mtime_ns}"])

@@ -16,7 +16,7 @@ from orchestrator.driver.session import open_session
 from orchestrator.plan import code
 from orchestrator.plan.options import Options
 from orchestrator.slot.events import Finished
-from tests.kit import Bench, job_of, write_sweep
+from tests.kit import Bench, job_of, sweep_of, write_sweep
 
 
 @pytest.fixture(autouse=True)
@@ -260,6 +260,24 @@ def test_a_module_on_the_path_is_the_tasks_code(tmp_path, monkeypatch):
         "the task's code in further.py"
     ]
     del sys.modules["on_path"]
+
+
+def test_an_installed_task_counts_with_its_package_and_without_the_libraries_beside_it(tmp_path, monkeypatch):
+    work = "import its_library\nfrom installed_task import helper\ndef work(n: int): return {'ms': n}"
+    write({"site/installed_task/__init__.py": work, "site/installed_task/helper.py": ""})
+    write({"site/its_library.py": "", "site/its_library-1.0.dist-info/METADATA": ""})
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    sweep = sweep_of(tmp_path, "from installed_task import work\nsweep = Sweep(work, grid(n=[1]))")
+    facts = job_of(sweep).settings.task.source.code
+    files = {name.rpartition(" in ")[2] for name in facts if " in " in name}
+    assert files == {"installed_task/__init__.py", "installed_task/helper.py"}
+
+
+def test_code_too_deep_to_print_has_a_digest(tmp_path):
+    (file := tmp_path / "generated.py").write_text("y = " + " + ".join(["x"] * 900))
+    before = code.path_digest(file)
+    file.write_text("y = " + " + ".join(["x"] * 901))
+    assert before and code.path_digest(file) != before
 
 
 def test_a_library_or_a_large_package_on_the_path_is_not_parsed(tmp_path, monkeypatch):

@@ -79,7 +79,7 @@ class FunctionSubject(Subject):
         wanted += [module for one in environments for module in one.preload]
         on_path = {part for one in environments for part in dict(one.env).get("PYTHONPATH", "").split(":")}
         folders = [home, *(one.root for one in places), *(Path(part).resolve() for part in on_path if part)]
-        used = code.closure(wanted, list(dict.fromkeys(folders)), is_anywhere=True)
+        used = code.closure(wanted, list(dict.fromkeys(folders)), True, [one.package for one in places])
         used = {file: root for file, root in sorted(used.items()) if file != sweep_file}
 
         facts, state = {"the task's code": code.to_digest(parts)}, driver_state.DriverState()
@@ -95,8 +95,7 @@ class FunctionSubject(Subject):
 
         packages: dict[str, bytes] = {}
         for other in (one for one in places if one.root != home):
-            top = other.root / other.file.relative_to(other.root).parts[0]
-            packages |= source.read(source.tree(top), other.root, is_revised)
+            packages |= source.read(source.tree(other.package), other.root, is_revised)
         texts = code.literals([*statements, *(code.parse(file) for file in used if used[file] == home)])
         named = {code.path_of(text, folder) for text in texts for folder in (home, Path.cwd())} - {sweep_file}
         of_axes = {
@@ -147,6 +146,11 @@ class Definition:
     root: Path  # the folder on sys.path through which `module` is found
     module: str
     name: str
+
+    @property
+    def package(self) -> Path:
+        """The top-level package that holds it, or its module."""
+        return self.root / self.file.relative_to(self.root).parts[0]
 
 
 def locate(function: Callable[..., Any]) -> Definition | None:
