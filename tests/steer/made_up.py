@@ -18,7 +18,10 @@ def sweep_of(path, configs, **question):
 
 
 def ended(job, ms, history=None, trial_s=0.0, lanes=1, most_trials=math.inf):
-    """Run a job to its end. `ms` gives a config's time, or else the status that it fails with."""
+    """Run a job to its end. `ms` gives a config's time, or else the status that it fails with.
+
+    `trial_s` is what a trial takes, or a function that gives that for a config.
+    """
     state = RunState(job.plan, history)
     job.strategy.start(state)
     planner = job.planner(state)
@@ -30,18 +33,19 @@ def ended(job, ms, history=None, trial_s=0.0, lanes=1, most_trials=math.inf):
             return state
         for spec in block.specs:
             shares = lanes > 1 and spec.is_screening and spec.repeat != LONE_SCREENING
-            now = state.elapsed + trial_s / (lanes if shares else 1)
+            took = trial_s(state.plan.configs[spec.key]) if callable(trial_s) else trial_s
+            now = state.elapsed + took / (lanes if shares else 1)
             if len(state.history.trials) >= most_trials or (
                 job.plan.tuning and now > job.plan.tuning.deadline
             ):
                 return state
             time = ms(state.plan.configs[spec.key]) or "error"
             result = {"status": time} if isinstance(time, str) else {"ms": time * (1 + spec.repeat / 997)}
-            columns = {"trial__wall_s": trial_s} | ({LANES: lanes} if shares else {})
+            columns = {"trial__wall_s": took} | ({LANES: lanes} if shares else {})
             trial = trial_of(state.plan, spec.key, spec.repeat, **result)
             state.add(replace(trial, columns=columns, elapsed=now))
-            if trial_s:
-                planner.observe(trial_s, columns.get(LANES))
+            if took:
+                planner.observe(took, columns.get(LANES))
         planner.release(block)
 
 

@@ -1,5 +1,7 @@
 """`--tune`, on a made-up clock."""
 
+import random
+
 import pytest
 
 from orchestrator import grid
@@ -8,6 +10,7 @@ from orchestrator.analysis.conclude import conclude
 from orchestrator.cli.outcome import exit_status
 from orchestrator.driver.job import compile_sweep
 from orchestrator.errors import BadInput
+from orchestrator.model.trial import FIRST_SCREENING
 from orchestrator.plan.options import Options
 from orchestrator.store.schema import RunManifest
 from tests.steer.made_up import ended, results_of, sweep_of
@@ -40,6 +43,27 @@ def test_it_uses_its_time_and_confirms_the_best_that_it_saw(tmp_path, seconds, l
     assert f"saw {len(seen)} of 3,600 configs" in words and "did not fit" not in words
     assert "matters most is a (" in words and "idle (" not in words
     assert status == 0
+
+
+def test_time_for_few_trials_goes_to_new_configs_and_to_the_leader(tmp_path):
+    state, winners, _, status = tuned(tmp_path, 2500, trial_s=100.0)
+    seen = state.plan.configs.values()
+    assert len(seen) >= 16 and len(state.history.trials) == len(seen) + 3
+    assert [ms(config) for config in winners] == [min(map(ms, seen))] and status == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_search_does_not_go_on_once_the_race_has_begun(tmp_path, seed):
+    """The races need about half of the time, and more or less than that as the leader changes."""
+    rng = random.Random(seed)
+    job = compile_sweep(sweep_of(tmp_path, KNOBS), Options.checked(tune=6400, seed=seed))
+    state = ended(
+        job,
+        lambda config: 1000 + 30 * ms(config) * rng.uniform(1, 3),
+        trial_s=lambda config: 100 + config["idle"] % 2 * 60,
+    )
+    repeats = [trial.repeat for trial in state.history.trials.values()]
+    assert FIRST_SCREENING not in repeats[repeats.index(0) :]
 
 
 def test_every_workload_gets_a_confirmed_winner(tmp_path):

@@ -18,7 +18,8 @@ from orchestrator.strategies.search.strategy import SearchStrategy
 
 ROUNDS = FIRST_REPEATS + 1  # that a race is given time for
 OVERHEAD, OVERHEAD_S = 1.2, 0.1  # of a trial: its comparison, and the driver's steps
-MOST_KEPT_BACK = 0.75  # of the time. If the races need more, each workload's leader alone is measured
+MOST_KEPT_BACK = 0.75  # of the time
+MOST_FOR_RACES = 0.5  # of the time. If they need more, each workload's leader alone is measured
 NEARLY = 0.8  # races begin if this share of their time is left, since few need all their rounds
 
 
@@ -30,7 +31,8 @@ class TuneStrategy(SearchStrategy):
         super().__init__(options)
         self._seconds = options.tune or 0.0
         self.dry_run_note = f"A model would then choose more configs, for up to {self._seconds:g} s in all."
-        self._is_over = False
+        self._is_over = False  # for now: a new estimate of the races' time may leave room for more configs
+        self._is_racing = False
         self._finalists = 0  # not decided yet
 
     def check_options(self) -> None:
@@ -77,9 +79,11 @@ class TuneStrategy(SearchStrategy):
         return math.floor(self._searching_s() / each_s) - waiting
 
     def grow(self, count: int, can_run: Callable[[Mapping[str, Config]], bool]) -> list[str]:
+        if self._is_racing:  # a late finalist would start the race again, too late for it to end
+            return []
         confirming_s, plan = self._confirming_s(screening.FINALISTS), self.state.plan
         assert plan.tuning
-        if confirming_s > MOST_KEPT_BACK * plan.tuning.deadline:
+        if confirming_s > MOST_FOR_RACES * plan.tuning.deadline:
             confirming_s = self._confirming_s(1)
         if confirming_s and confirming_s != plan.tuning.confirming_s:
             self.state.plan = self._keeping_back(plan, confirming_s)
@@ -102,7 +106,7 @@ class TuneStrategy(SearchStrategy):
         return None
 
     def _confirming_s(self, finalists: int) -> float:
-        """Return the time that the second screenings, the races and their winners' repeats will take."""
+        """Return the time to measure each leader, or for second screenings, races and winners' repeats."""
         plan, total = self.state.plan, 0.0
         for leader in self._leaders():
             screenings = self.state.ended(leader).values()
@@ -111,14 +115,27 @@ class TuneStrategy(SearchStrategy):
             baseline = (self._lone_s([plan.pairs[leader]]) or own) if leader in plan.pairs else 0.0
             total += ROUNDS * (finalists * own + baseline)
             total += FRESH_REPEATS * (own + baseline) if finalists > 1 else 0
-            total += screening.SCREENED_TWICE * min(trial.slot_s for trial in screenings)
-        return total / min(self.slots, FIRST_REPEATS * len(self._chosen))
+        total /= min(self.slots, FIRST_REPEATS * len(self._chosen))
+        return total + (self._rescreening_s() if finalists > 1 else 0)
+
+    def _rescreening_s(self) -> float:
+        """Return the time to screen each workload's best configs once more."""
+        times = (min(trial.slot_s for trial in self.state.ended(key).values()) for key in self._leaders())
+        return screening.SCREENED_TWICE * sum(times) / min(self.slots, FIRST_REPEATS * len(self._chosen))
 
     def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
         assert self.state.plan.tuning
         if self.state.clock() >= self.state.plan.tuning.deadline:
             return []
         return super().wanted(keys, running, ahead) + self._timings(keys, running)
+
+    def more_repeats(
+        self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool
+    ) -> list[TrialSpec]:
+        specs = super().more_repeats(keys, running, ahead)
+        if any(not spec.is_screening for spec in specs):
+            self._is_racing |= not screening.unscreened(self.state, list(self._drawn))
+        return specs
 
     def _timings(self, keys: Sequence[str], running: Collection[TrialSpec]) -> list[TrialSpec]:
         """Return a lone screening for each workload that has had none, to learn what its race will take."""
@@ -163,4 +180,7 @@ class TuneStrategy(SearchStrategy):
     def may_rescreen(self) -> bool:
         """Only while the race's first rounds and its winners still fit."""
         assert self.state.plan.tuning
+        if self.finalists() == 1:
+            left_s = self.state.plan.tuning.deadline - self.state.clock()
+            return left_s >= self._confirming_s(1) + OVERHEAD * self._rescreening_s()
         return -self._searching_s() < self.state.plan.tuning.confirming_s / 4
