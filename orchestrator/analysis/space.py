@@ -188,7 +188,8 @@ def measured(points: Iterable[Point], metric: str) -> bool:
 def label_axes(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
     """Return the axes to print in labels.
 
-    Omit `factor` if every variant has factor=5 or no factor, and `method` already identifies the baseline.
+    Omit `factor` if every variant has factor=5, and the words already identify the baseline. If some variants
+    have no factor, omit it only if the first word, such as `method`, tells which.
     """
     kept = [axis for axis in axes if varies(points, axis)]
     words = [axis for axis in kept if any(point.is_word(axis) for point in points)]
@@ -196,7 +197,8 @@ def label_axes(points: Sequence[Point], axes: Sequence[str]) -> list[str]:
 
     def implied(axis: str) -> bool:
         with_axis = [point for point in variants if point.config[axis] is not None] or variants
-        return not varies(with_axis, axis) and count(points, [*words, axis]) == count(points, words)
+        telling = words[:1] if varies(variants, axis) else words
+        return not varies(with_axis, axis) and count(points, [*telling, axis]) == count(points, telling)
 
     return [axis for axis in kept if axis in words or not implied(axis)]
 

@@ -135,7 +135,8 @@ def test_the_offload_study_reads_one_way(visit, examples):
     page = visit(examples["offload-h100"])
     texts = drawn_texts(page)
     assert not [text for text in texts if "None" in text]
-    assert {"random:qwen2.5-0.5b seq_len=2048", "5.57× slower"} <= set(texts)
+    assert {"random:qwen2.5-0.5b, 2048", "workload, seq_len", "5.57× slower"} <= set(texts)
+    assert {"pool async pool_mib=57.0", "pool async pool_tensors=2 down_proj"} <= set(texts)
     assert texts.count("not run") == 6
     assert column(page, "speedup")[5] == "5.574× slower[5.520, 5.630]"
     assert "0.18×" not in page.inner_text("main")
