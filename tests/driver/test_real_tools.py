@@ -53,8 +53,9 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def kept(run, row, name):
-    """Return the result file of a row's first trial."""
-    trial = next(one for one in run.trials.to_pylist() if one["config__id"] == row["config__id"])
+    """Return the result file of a row's first trial that counts. One that was run again does not."""
+    counted = (one for one in run.trials.to_pylist() if not one["trial__excluded"])
+    trial = next(one for one in counted if one["config__id"] == row["config__id"])
     return (run.path / trial["trial__artifacts"] / name).read_text()
 
 
