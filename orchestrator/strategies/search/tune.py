@@ -54,6 +54,11 @@ class TuneStrategy(SearchStrategy):
         budget = tuning.deadline - min(fresh * tuning.kept_back_s, tuning.deadline / 2)
         return replace(plan, tuning=tuning, policy=replace(plan.policy, budget=budget))
 
+    def _left_s(self) -> float:
+        """Return the time until the deadline."""
+        assert self.state.plan.tuning
+        return self.state.plan.tuning.deadline - self.state.clock()
+
     def _searching_s(self) -> float:
         """Return how much longer the search may go on."""
         tuning = self.state.plan.tuning
@@ -105,6 +110,10 @@ class TuneStrategy(SearchStrategy):
                 return OVERHEAD * min(times) + OVERHEAD_S
         return None
 
+    def _at_once(self) -> int:
+        """Return how many trials run at a time once the search is over."""
+        return min(self.slots, FIRST_REPEATS * len(self._chosen))
+
     def _confirming_s(self, finalists: int) -> float:
         """Return the time to measure each leader, or for second screenings, races and winners' repeats."""
         plan, total = self.state.plan, 0.0
@@ -115,17 +124,16 @@ class TuneStrategy(SearchStrategy):
             baseline = (self._lone_s([plan.pairs[leader]]) or own) if leader in plan.pairs else 0.0
             total += ROUNDS * (finalists * own + baseline)
             total += FRESH_REPEATS * (own + baseline) if finalists > 1 else 0
-        total /= min(self.slots, FIRST_REPEATS * len(self._chosen))
+        total /= self._at_once()
         return total + (self._rescreening_s() if finalists > 1 else 0)
 
     def _rescreening_s(self) -> float:
         """Return the time to screen each workload's best configs once more."""
         times = (min(trial.slot_s for trial in self.state.ended(key).values()) for key in self._leaders())
-        return screening.SCREENED_TWICE * sum(times) / min(self.slots, FIRST_REPEATS * len(self._chosen))
+        return screening.SCREENED_TWICE * sum(times) / self._at_once()
 
     def wanted(self, keys: Sequence[str], running: Collection[TrialSpec], ahead: bool) -> list[TrialSpec]:
-        assert self.state.plan.tuning
-        if self.state.clock() >= self.state.plan.tuning.deadline:
+        if self._left_s() <= 0:
             return []
         return super().wanted(keys, running, ahead) + self._timings(keys, running)
 
@@ -170,10 +178,8 @@ class TuneStrategy(SearchStrategy):
         return replace(plan.with_only(begun), draw=draw)
 
     def finalists(self) -> int:
-        assert self.state.plan.tuning
         if not self._finalists:
-            left_s = self.state.plan.tuning.deadline - self.state.clock()
-            has_time = left_s >= NEARLY * self._confirming_s(screening.FINALISTS)
+            has_time = self._left_s() >= NEARLY * self._confirming_s(screening.FINALISTS)
             self._finalists = screening.FINALISTS if has_time else 1
         return self._finalists
 
@@ -181,6 +187,5 @@ class TuneStrategy(SearchStrategy):
         """Only while the race's first rounds and its winners still fit."""
         assert self.state.plan.tuning
         if self.finalists() == 1:
-            left_s = self.state.plan.tuning.deadline - self.state.clock()
-            return left_s >= self._confirming_s(1) + OVERHEAD * self._rescreening_s()
+            return self._left_s() >= self._confirming_s(1) + OVERHEAD * self._rescreening_s()
         return -self._searching_s() < self.state.plan.tuning.confirming_s / 4
