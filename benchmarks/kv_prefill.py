@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from orchestrator import measure
-from tasks.kv.engines.graph import Graph
+from tasks.common.graph import Graph
 from tasks.kv.engines.tuned import TunedEngine
 from tasks.kv.models.source import Source, locate
 from tasks.kv.prompts.batch import Prompts

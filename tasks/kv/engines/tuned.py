@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from orchestrator import Unsupported
+from tasks.common.graph import Graph
 from tasks.kv.engines.base import CacheSize, Engine
 from tasks.kv.engines.cache import CacheLayer, Rotations
 from tasks.kv.engines.decoder import Decoder
-from tasks.kv.engines.graph import Graph
 from tasks.kv.engines.prefill import Prefill
 from tasks.kv.engines.store import Store
 from tasks.kv.methods.compressor import Compressor

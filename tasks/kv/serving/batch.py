@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from tasks.common.graph import Graph
 from tasks.kv.engines import fp8
 from tasks.kv.engines.cache import CacheLayer, Rotations
 from tasks.kv.engines.decoder import Decoder
-from tasks.kv.engines.graph import Graph
 from tasks.kv.engines.store import Store
 from tasks.kv.serving.pool import SCRATCH_PAGE, Pool, pages_for
 from tasks.kv.serving.transfer import upload
