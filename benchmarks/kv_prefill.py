@@ -1,7 +1,8 @@
 """The tuned engine's prefill beside its limit and beside transformers' forward pass. Needs an 80 GB GPU.
 
-    python -m benchmarks.kv_prefill [MODEL]
+    python -m benchmarks.kv_prefill [MODEL [IMAGES]]
 
+With IMAGES in each prompt, the prefill includes the vision tower, which the limit does not.
 The limit is the model's matrix products and its attention, back to back in one CUDA graph, with the weights
 in whichever layout is quicker.
 """
@@ -45,7 +46,7 @@ def limit_ms(engine: TunedEngine, source: Source, rows: int, tokens: int) -> flo
 
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
         layouts = (weights, [weight.contiguous() for weight in weights])
-        return min(measure.time(Graph(partial(layers, matrices))) for matrices in layouts)
+        return min(measure.time(Graph(partial(layers, matrices)), max_seconds=0.5) for matrices in layouts)
 
 
 def prefill(engine: TunedEngine, prompts: Prompts, is_fused: bool) -> tuple[float, float]:
@@ -53,31 +54,36 @@ def prefill(engine: TunedEngine, prompts: Prompts, is_fused: bool) -> tuple[floa
 
     def run() -> torch.Tensor:
         engine.begin(prompts, 1, None)
-        if not is_fused:
-            engine.job.read = engine.model.read
-        return engine.prefill()
+        if is_fused:
+            return engine.prefill()
+        engine.job.read = engine.model.read
+        return engine.job.run()
 
+    run()
+    if is_fused:
+        engine.finish_warm_up()
     torch.cuda.reset_peak_memory_stats()
-    return measure.time(run), torch.cuda.max_memory_allocated() / 2**30
+    ms = measure.time(run, max_seconds=0.5)
+    return ms, (torch.cuda.max_memory_allocated() + engine.graph_bytes()) / 2**30
 
 
 @torch.no_grad()
-def main(model: str = "random:llama-7b") -> int:
+def main(model: str = "random:llama-7b", images: str = "0") -> int:
     if not torch.cuda.is_available():
         sys.exit(__doc__)
     source, missed = locate(model), 0
     engine = TunedEngine(source, torch.bfloat16, "cuda")
     print(torch.cuda.get_device_name())
     for (rows, tokens), target in TARGETS.items():
-        prompts = PromptMaker(source, tokens, 0, None, "cuda").batch(rows)
-        limit = limit_ms(engine, source, rows, tokens)
-        (ms, gib), (peer_ms, peer_gib) = (prefill(engine, prompts, is_fused) for is_fused in (True, False))
+        prompts = PromptMaker(source, tokens, int(images), None, "cuda").batch(rows)
+        limit = limit_ms(engine, source, rows, prompts.tokens)
+        (peer_ms, peer_gib), (ms, gib) = (prefill(engine, prompts, is_fused) for is_fused in (False, True))
         print(
             f"{rows} × {tokens}: {ms:.1f} ms and {gib:.2f} GiB, {ms / limit:.3f}× the limit, {limit:.1f} ms "
             f"(target: {target}); transformers {peer_ms:.1f} ms and {peer_gib:.2f} GiB",
             flush=True,
         )
-        missed += bool(target and ms > target * limit)
+        missed += bool(target and not prompts.image_tokens and ms > target * limit)
     return int(missed > 0)
 
 

@@ -53,8 +53,10 @@ def warm_up(
     with measure.phase("warmup_later_tokens") as later:
         for _ in range(steps):
             tokens = engine.step(tokens).argmax(-1)
+    with measure.phase("warmup_finish") as finish:
+        engine.finish_warm_up()
     engine.reset_stopwatches()
-    return WarmUp(first.ms + later.ms, ready.ms)
+    return WarmUp(first.ms + later.ms, ready.ms + finish.ms)
 
 
 @torch.no_grad()

@@ -37,6 +37,10 @@ class Stopwatch:
         torch.cuda.synchronize()
         return sum(start.elapsed_time(end) for start, end in stretches)
 
+    def include(self, captured: "Stopwatch") -> None:
+        """Count the stretches of one that ran in a CUDA graph's capture, as the last replay timed them."""
+        self._stretches += captured._stretches
+
     def discard(self) -> None:
         """Forget the time so far, without waiting for the device."""
         self._stretches = []
@@ -44,6 +48,7 @@ class Stopwatch:
     def _now(self) -> Any:
         if not self._on_gpu:
             return time.perf_counter()
-        event = torch.cuda.Event(enable_timing=True)
+        # A graph records only its external events when it is replayed.
+        event = torch.cuda.Event(enable_timing=True, external=torch.cuda.is_current_stream_capturing())
         event.record()
         return event

@@ -49,7 +49,7 @@ def run(config: Config) -> dict[str, Any]:
     timings = [time_generation(engine, prompts, config.output_len, compressor)]
     for _ in range(_passes(config, timings[0]) - 1):
         timings.append(time_generation(engine, prompts, config.output_len, compressor))
-    peak = memory.peak_gib(device)
+    peak, replays_prefill = memory.peak_gib(device) + engine.graph_bytes() / 2**30, engine.replays_prefill
     with measure.phase("quality") as checking:
         quality = measure_quality(engine, maker, compressor, config)
     # One whole pass rather than a median of each part, so that the parts add up.
@@ -74,6 +74,7 @@ def run(config: Config) -> dict[str, Any]:
         "engine_used": engine_name,
         "fused_prefill": engine.fuses_prefill(compressor),
         "cuda_graph": engine.cuda_graph,
+        "prefill_graph": replays_prefill,
         "dtype_used": str(dtype).removeprefix("torch."),
         "prefill_attention": "eager" if compressor and Trait.EAGER in compressor.traits else "sdpa",
         "timed_passes": len(timings),

@@ -32,6 +32,7 @@ class Engine(ABC):
     """
 
     cuda_graph = False
+    replays_prefill = False  # whether a CUDA graph did the last prefill too
     stores_fp8 = False  # whether it heeds `Compressor.fp8`, whose `press` may then be None
     # How many steps warm decoding up. None is all of them, for a cache whose shape changes with each.
     warm_up_steps: int | None = None
@@ -51,6 +52,10 @@ class Engine(ABC):
         """Return whether it reads prompts with fused kernels, and not with transformers' forward pass."""
         return False
 
+    def graph_bytes(self) -> int:
+        """Return the memory that its CUDA graphs hold, and that torch does not count as allocated."""
+        return 0
+
     @abstractmethod
     def begin(self, prompts: Prompts, steps: int, compressor: Compressor | None) -> None:
         """Forget the last generation, and get set for one with `steps` calls of `step`."""
@@ -68,6 +73,9 @@ class Engine(ABC):
     def warm_up_prefill(self) -> Tensor:
         """Stand in for `prefill` in a warm-up. It may skip work that would warm nothing further."""
         return self.prefill()
+
+    def finish_warm_up(self) -> None:  # noqa: B027
+        """One-off work after the warm-up's generation. It may overwrite the cache."""
 
     @abstractmethod
     def step(self, tokens: Tensor) -> Tensor:

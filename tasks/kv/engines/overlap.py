@@ -32,5 +32,6 @@ class Overlap:
 
     def join(self) -> None:
         """Make the model's stream, not the host, wait for the job."""
-        torch.cuda.current_stream().wait_stream(_side_stream())
+        if self._inputs is not None:  # a graph's capture cannot wait for a stream that has no part in it
+            torch.cuda.current_stream().wait_stream(_side_stream())
         self._inputs = None

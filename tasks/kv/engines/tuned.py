@@ -1,14 +1,18 @@
-"""The tuned engine: a preallocated cache, fused kernels, and on a GPU one CUDA graph for a step."""
+"""The tuned engine: a preallocated cache, fused kernels, and on a GPU CUDA graphs."""
+
+from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from orchestrator import Unsupported
-from tasks.common.graph import Graph
+from tasks.common.graph import Graph, HostWaits
 from tasks.kv.engines.base import CacheSize, Engine
 from tasks.kv.engines.cache import CacheLayer, Rotations
 from tasks.kv.engines.decoder import Decoder
 from tasks.kv.engines.prefill import Prefill
+from tasks.kv.engines.replay import MOST_TOKENS, ReplayedPrefill
 from tasks.kv.engines.store import Store
 from tasks.kv.methods.compressor import Compressor
 from tasks.kv.methods.table import Trait
@@ -30,18 +34,19 @@ class TunedEngine(Engine):
         self.decoder = Decoder(self.model)
         self.cuda_graph = device == "cuda"
         self.graph: Graph | None = None
+        self._replay: ReplayedPrefill | None = None
         self._allocated_for: object = None
         self._prepared_for: object = None
 
     def begin(self, prompts: Prompts, steps: int, compressor: Compressor | None) -> None:
         self.check(compressor)
-        # Like a server, the engine keeps its cache and graph from one batch to the next of the same kind.
-        if self._allocated_for != (kind := (prompts.ids.shape, steps, compressor)):
-            self.store, self.graph = Store(len(prompts), spare=steps), None
+        # Like a server, the engine keeps its cache and graphs from one batch to the next of the same kind.
+        if self._allocated_for != (kind := (prompts.ids.shape, prompts.spans, steps, compressor)):
+            self.store, self.graph, self._replay = Store(len(prompts), spare=steps), None, None
             self._caches: list[CacheLayer] = []  # lets go of the old cache before the new one fills
             self._allocated_for, self._prepared_for = kind, None
         self.job = self.prefill_job(prompts, compressor, self.store)
-        self.steps_done = 0
+        self._compressor, self.steps_done = compressor, 0
 
     def fuses_prefill(self, compressor: Compressor | None) -> bool:
         """Some presses read the attention's weights, or run transformers' model themselves."""
@@ -52,10 +57,19 @@ class TunedEngine(Engine):
         return Prefill(self, self.model, read, prompts, compressor, store)
 
     def prefill(self) -> Tensor:
-        return self._checked(self.job.run())
+        self.replays_prefill = self._replay is not None
+        return self._replay.run(self.job) if self._replay else self._checked(self.job.run())
 
     def warm_up_prefill(self) -> Tensor:
         return self._checked(self.job.run(warm_up=True))
+
+    def finish_warm_up(self) -> None:
+        """Have a graph do the next prefills of this kind, if they are small and never wait for the GPU."""
+        prompts, compressor = self.job.prompts, self._compressor
+        if self.cuda_graph and prompts.ids.numel() <= MOST_TOKENS and self.fuses_prefill(compressor):
+            with suppress(HostWaits):
+                new_job = partial(self.prefill_job, compressor=compressor, store=self.store)
+                self._replay = ReplayedPrefill(new_job, prompts)
 
     def ready(self) -> None:
         if self._prepared_for != self.store.version:
@@ -77,6 +91,11 @@ class TunedEngine(Engine):
 
     def original_size(self) -> CacheSize:
         return self.job.original
+
+    def graph_bytes(self) -> int:
+        return sum(
+            graph.scratch_bytes() for graph in (self.graph, self._replay and self._replay.graph) if graph
+        )
 
     def check(self, compressor: Compressor | None) -> None:
         """Raise `Unsupported` for a compressor that this engine cannot run."""

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tasks.kv import kv
-from tasks.kv.generation import continuation, time_generation
+from tasks.kv.generation import continuation, time_generation, warm_up
+from tasks.kv.methods.table import METHODS, Trait
 from tasks.kv.models.shapes import SHAPES
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -74,6 +75,50 @@ def test_the_graph_in_half_precision_matches_transformers(parts, wide):
     assert (actual - expected).float().norm() / expected.float().norm() < 0.05
     _, uncompressed = continuation(built, prompts, None, tokens)
     assert (uncompressed - expected).float().norm() / expected.float().norm() > 0.25
+
+
+@pytest.mark.parametrize(
+    ("method", "mode"),
+    [
+        *((method, "sync") for method in ("none", "streaming_llm", "knorm", "snapkv", "expected_attention")),
+        *((method, mode) for method in ("mlp", "fp8(press=snapkv)") for mode in ("sync", "async")),
+    ],
+)
+def test_a_replayed_prefill_gives_other_prompts_their_own_logits_and_cache(parts, wide, method, mode):
+    axes = {"model": wide, "method": method, "compression_mode": mode, "batch_size": 4, "input_len": 200}
+    built, prompts, compressor = parts("tuned", "bfloat16", **axes)
+    tokens, expected = continuation(built, prompts[2:], compressor, 3)
+    assert not built.replays_prefill
+    warm_up(built, prompts[:2], 4, compressor, whole=False)
+    found_tokens, found = continuation(built, prompts[2:], compressor, 3)
+    assert built.replays_prefill and torch.equal(found_tokens, tokens) and torch.equal(found, expected)
+    timing = time_generation(built, prompts[:2], 4, compressor)
+    own = timing.background_ms if mode == "async" else timing.exposed_in_prefill_ms
+    assert own == 0 if method == "none" else 0 < own < timing.first_token_ms
+    assert timing.original.tokens == 200 and built.graph_bytes() > 400 * 22016 * 2
+
+
+@pytest.mark.parametrize(
+    ("axes", "is_replayed"),
+    [
+        ({"method": "random"}, True),
+        ({"method": "kvpress:SnapKVPress", "input_len": 100}, False),
+        ({"method": "observed_attention"}, False),
+        ({"batch_size": 70}, False),
+    ],
+)
+def test_a_row_says_whether_its_prefill_was_a_graph(trial, axes, is_replayed):
+    assert trial(**axes)["prefill_graph"] == is_replayed
+
+
+def is_fused(name):
+    return "decoding" not in name and not METHODS[name].traits & ~(Trait.ONE_ROW | Trait.RENUMBERS)
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if is_fused(name)])
+def test_every_press_is_replayed_or_runs_as_it_is(trial, name):
+    row = trial(method=name, batch_size=1, input_len=300, compression_factor=2)
+    assert row["compression_time_ms"] > 0
 
 
 def test_the_uncompressed_cache_never_exists(wide):
