@@ -4,13 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tasks.offload.graph import GraphedPass
     from tasks.offload.linear import ChunkedOffloadLinear
     from tasks.offload.manager import OffloadManager
     from tasks.offload.model import apply_offload_to_model
     from tasks.offload.tensor import OffloadedTensor
 
-__all__ = ["ChunkedOffloadLinear", "OffloadManager", "OffloadedTensor", "apply_offload_to_model"]
-_MODULES = dict(zip(__all__, ["linear", "manager", "tensor", "model"], strict=True))
+__all__ = [
+    "ChunkedOffloadLinear",
+    "GraphedPass",
+    "OffloadManager",
+    "OffloadedTensor",
+    "apply_offload_to_model",
+]
+_MODULES = dict(zip(__all__, ["linear", "graph", "manager", "tensor", "model"], strict=True))
 
 
 def __getattr__(name: str) -> Any:

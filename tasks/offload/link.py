@@ -45,6 +45,7 @@ class Link:
     def __init__(self, streams: Streams, asynchronous: bool) -> None:
         self.streams, self.asynchronous = streams, asynchronous
         self.loading, self.storing = Stopwatch(), Stopwatch()
+        self.is_for_graph = False  # then Python may neither wait for a copy nor read its time
         self._side: Any = streams.new() if asynchronous else None
 
     def load(self, blocks: Sequence[Block]) -> None:
@@ -60,10 +61,11 @@ class Link:
         with streams.on(copier):
             start = end = streams.mark(copier, timed=True)
             for block, buffer in zip(blocks, buffers, strict=True):
-                buffer.copy_(block.host, non_blocking=self.asynchronous)
+                buffer.copy_(block.host, non_blocking=self.asynchronous or self.is_for_graph)
                 end = streams.mark(copier, timed=True)
                 block.gpu, block.stream, block.arriving = buffer, compute, end
-        self.loading.add(start, end)
+        if not self.is_for_graph:
+            self.loading.add(start, end)
 
     def send(self, tensor: torch.Tensor) -> torch.Tensor:
         """Copy a pinned tensor that belongs to no block. Torch keeps its memory until that has ended."""

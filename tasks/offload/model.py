@@ -31,6 +31,7 @@ class Offloading:
             with tensor.pool.lock:  # an optimizer may keep it alive
                 tensor.pool.evict(tensor.block)
                 tensor.block.plain = None
+                tensor.pool.replacements += 1
             return host_copy(tensor).to(home)
 
         self._schedule.remove()

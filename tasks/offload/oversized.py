@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tasks.offload.block import Block
-from tasks.offload.windows import window
+from tasks.offload.windows import seen_from_gpu, window
 
 aten = torch.ops.aten
 _SLICES_PER_POOL = 4  # one in use, and the next ones arriving
@@ -61,9 +61,11 @@ def _fills_block(weight: Any) -> bool:
 
 def _look_up(table: Any, indices: torch.Tensor) -> torch.Tensor:
     pool = table.pool
+    pool.counts["bytes_loaded"] += indices.numel() * table.shape[1:].numel() * table.itemsize
+    if pool.link.is_for_graph:  # which cannot stop for the host to pick the rows
+        return aten.embedding.default(window(seen_from_gpu(table.block.host, table.device), table), indices)
     rows = pool.link.streams.host_empty([indices.numel(), *table.shape[1:]], table.dtype)
     torch.index_select(window(pool.current_host(table.block), table), 0, indices.cpu().flatten(), out=rows)
-    pool.counts["bytes_loaded"] += rows.nbytes
     return pool.link.send(rows.view(*indices.shape, *table.shape[1:]))
 
 

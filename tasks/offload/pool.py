@@ -8,7 +8,7 @@ import itertools
 import math
 import threading
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import torch
 
@@ -26,6 +26,7 @@ class Pool:
         self.resident: OrderedDict[Ref, tuple[int, int]] = OrderedDict()
         self.nbytes = self.tensors = 0
         self.replacements = 0  # how often a tensor has been given another block
+        self.changes = 0  # how often a block has been used or has left
         self.lent: Collection[Ref] = ()  # a layer is computing with these, so they cannot leave
         self._expected: dict[Ref, None] = {}  # in the order of their coming use
         self._behind = False  # whether an expected block may still be missing
@@ -57,6 +58,7 @@ class Pool:
                 self.counts["overflows"] += 1
             self._load(missing)
         self.link.claim(blocks)
+        self.changes += 1
         for block in blocks:
             block.last_use = next(self._clock)
             self.resident.move_to_end(block.ref)
@@ -103,6 +105,12 @@ class Pool:
         self.counts.clear()
         self.link.loading, self.link.storing = Stopwatch(), Stopwatch()
         self._note_peak()
+
+    def count_again(self, counts: Mapping[str, int]) -> None:
+        """Add the statistics of a pass that a CUDA graph has repeated."""
+        for name, count in counts.items():
+            so_far = self.counts[name]
+            self.counts[name] = max(so_far, count) if name.startswith("peak_") else so_far + count
 
     def _prefetch(self) -> None:
         """Load the expected blocks, as far ahead as fit together."""
@@ -161,6 +169,7 @@ class Pool:
         self._forget(ref)
 
     def _forget(self, ref: Ref) -> None:
+        self.changes += 1
         nbytes, tensors = self.resident.pop(ref, (0, 0))
         self.nbytes -= nbytes
         self.tensors -= tensors

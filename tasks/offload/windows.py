@@ -1,5 +1,7 @@
 """Tensors over a part of a block's memory."""
 
+from types import SimpleNamespace
+
 import torch
 
 
@@ -10,6 +12,13 @@ def window(flat: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     view = flat.as_strided(like.shape, like.stride(), like.storage_offset())
     copy_lazy_bits(like, view)
     return view
+
+
+def seen_from_gpu(pinned: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A GPU tensor over flat, pinned host memory. Kernels read just what they need of it, across the link."""
+    layout = {"shape": (pinned.nbytes,), "typestr": "|u1", "data": (pinned.data_ptr(), False), "version": 2}
+    owner = SimpleNamespace(__cuda_array_interface__=layout, memory=pinned)
+    return torch.as_tensor(owner, device=device).view(pinned.dtype)
 
 
 def copy_lazy_bits(source: torch.Tensor, target: torch.Tensor) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tasks.common.tables import Row, figure, paragraphs, table
 
-_WORKLOAD = ("workload", "in_features", "out_features", "seq_len", "batch_size", "dtype")
+_WORKLOAD = ("workload", "in_features", "out_features", "seq_len", "batch_size", "dtype", "graph")
 _METHOD = ("method", "transfers", "only")
 _WAY = ("transfers", "chunk_size", "pool_tensors", "pool_mib", "only")
 

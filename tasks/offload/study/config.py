@@ -40,6 +40,7 @@ class Config:
     only: str | None
     dtype: str
     profile: bool
+    graph: bool | None
 
 
 def applies(axes: dict[str, Any]) -> bool:
@@ -57,6 +58,7 @@ def normalize(axes: dict[str, Any]) -> dict[str, Any]:
         "out_features": workload in LAYERS,
         "chunk_size": method in CHUNKING,
         "transfers": method in ("stream", "pool"),
+        "graph": workload != "linear",
     }
     read = required | dict.fromkeys(["pool_tensors", "pool_mib", "only"], method == "pool")
     axes = {name: value if read.get(name, True) else None for name, value in axes.items()}

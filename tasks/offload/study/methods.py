@@ -1,11 +1,13 @@
 """Each way of running a workload, with the peak that it should reach."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from tasks.common.graph import HostWaits
+from tasks.offload.graph import GraphedPass
 from tasks.offload.linear import ChunkedOffloadLinear
 from tasks.offload.manager import OffloadManager
 from tasks.offload.model import apply_offload_to_model, select
@@ -18,6 +20,24 @@ class Method:
     run: Callable[[torch.Tensor], torch.Tensor]
     predicted_bytes: int | None
     manager: OffloadManager | None = None
+    graph: GraphedPass | None = None
+
+    def graphed(self, inputs: torch.Tensor) -> "Method":
+        """Return it as a CUDA graph over `inputs`, or as it is if no graph can hold its pass."""
+        assert isinstance(self.run, torch.nn.Module)
+        try:
+            graph = GraphedPass(self.run, inputs)
+        except HostWaits:
+            return self
+        return replace(self, run=lambda _: graph(), graph=graph)
+
+    def with_peak(self, inputs: torch.Tensor, device: str) -> tuple[torch.Tensor, int | None]:
+        """Run a pass, and return its output and the most GPU memory that it held, with its graph's."""
+        if device != "cuda":
+            return self.run(inputs), None
+        torch.cuda.reset_peak_memory_stats()
+        outputs = self.run(inputs)
+        return outputs, torch.cuda.max_memory_allocated() + (self.graph.scratch_bytes() if self.graph else 0)
 
 
 def build(config: Config, module: Any, device: str, resident_peak: int | None) -> Method:

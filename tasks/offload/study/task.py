@@ -34,6 +34,7 @@ def offload(
     only: str | None = None,
     dtype: Dtype = "fp16",
     profile: bool = True,
+    graph: bool | None = True,
 ) -> dict[str, Any]:
     """One forward pass, offloaded or not; measure its time, peak GPU memory, error and transfers.
 
@@ -47,6 +48,7 @@ def offload(
     pool_tensors, pool_mib: the pool's limits. `pool` needs at least one.
     only: offload just the parameters whose names contain this.
     profile: count kernels, copies and synchronisations in one more pass, and keep its trace.
+    graph: on a GPU, replay the pass of `mlp` or a model as a CUDA graph, unless it waits for the GPU.
     """
     config = Config(**normalize(dict(locals())))
     from tasks.offload.study import trial

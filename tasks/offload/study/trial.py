@@ -21,8 +21,11 @@ def run(config: Config) -> dict[str, Any]:
     module, inputs = workloads.build(config, device)
     chunks = config.workload == "linear" and config.method != "pool"
     sides, allowed = TwoInputs(inputs), accuracy.ALLOWED[config.dtype]
-    expected, resident_peak = ([], None) if chunks else _resident(module, sides, device)
+    in_graph = bool(config.graph) and device == "cuda"
+    expected, resident_peak = ([], None) if chunks else _resident(module, sides, device, in_graph)
     method = methods.build(config, module, device, resident_peak)
+    if in_graph:
+        method = method.graphed(inputs)
 
     def errors(outputs: torch.Tensor) -> dict[str, float]:
         if chunks:
@@ -40,16 +43,19 @@ def run(config: Config) -> dict[str, Any]:
         sides.turn_to(0)
         if method.manager:
             method.manager.reset_stats()
-        outputs, peak = _with_peak(method.run, inputs, device)
+        outputs, peak = method.with_peak(inputs, device)
         metrics: dict[str, Any] = {
             "time_ms": time_ms,
             "peak_mib": peak and peak / MIB,
             "predicted_mib": peak and method.predicted_bytes and method.predicted_bytes / MIB,
             "prediction_error": peak and method.predicted_bytes and method.predicted_bytes / peak - 1,
             "overlapped": config.transfers == "async" and device == "cuda",
+            "cuda_graph": method.graph is not None,
         }
         if method.manager:
             metrics |= {f"pool_{name}": value for name, value in asdict(method.manager.stats()).items()}
+            if method.graph:  # it does not time its copies
+                metrics["pool_load_ms"] = None
         if chunks or expected:
             metrics |= errors(outputs)
             output_error("the output's scaled error", metrics.pop("scaled_error"), allowed)
@@ -59,21 +65,18 @@ def run(config: Config) -> dict[str, Any]:
     return metrics
 
 
-def _resident(module: Any, sides: TwoInputs, device: str) -> tuple[list[torch.Tensor], int | None]:
+def _resident(
+    module: Any, sides: TwoInputs, device: str, in_graph: bool
+) -> tuple[list[torch.Tensor], int | None]:
     """The output for each side and the peak without offloading, if the module fits on the GPU."""
     try:
-        module.to(device)
+        method = methods.Method(module.to(device), None)
+        if in_graph:
+            method = method.graphed(sides.turn_to(1))
         with torch.inference_mode():
-            other = module(sides.turn_to(1)).cpu()
-            outputs, peak = _with_peak(module, sides.turn_to(0), device)
+            other = method.run(sides.turn_to(1)).cpu()
+            outputs, peak = method.with_peak(sides.turn_to(0), device)
         return [outputs.cpu(), other], peak
     except torch.OutOfMemoryError:
         module.cpu()
         return [], None
-
-
-def _with_peak(run: Any, inputs: torch.Tensor, device: str) -> tuple[torch.Tensor, int | None]:
-    if device != "cuda":
-        return run(inputs), None
-    torch.cuda.reset_peak_memory_stats()
-    return run(inputs), torch.cuda.max_memory_allocated()

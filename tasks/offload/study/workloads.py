@@ -2,7 +2,6 @@
 
 import random
 from functools import cache
-from typing import Any
 
 import torch
 from torch import nn
@@ -12,20 +11,10 @@ from tasks.common.model_names import check_length
 from tasks.common.precision import torch_dtype
 from tasks.common.pretrained import ModelSource
 from tasks.offload.model import select
+from tasks.offload.prefill import LastLogits
 from tasks.offload.study.config import LAYERS, SHAPES, Config
 
 _MLP_BLOCKS = 4
-
-
-class LastLogits(nn.Module):
-    """A prefill: the logits of all positions would take more memory than the weights."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.model(tokens, use_cache=False, logits_to_keep=1).logits
 
 
 class TwoInputs:
