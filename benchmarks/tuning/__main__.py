@@ -1,12 +1,15 @@
 """How soon raysweep finds a Triton kernel's best config, beside `triton.autotune`.
 
-    python -m benchmarks.tuning OUT [--only few one-shape four-shapes planted] [--runs 5] [--seconds S]
+    python -m benchmarks.tuning OUT [WORK[:RUNS[:SECONDS]] ...]
 
-Both are timed as whole commands, each with an empty Triton cache. The peer tunes at most 100 random configs,
-none with a planted fault, and that part of its time is scaled to all. `few` runs `--best` on 48 configs, and
-should take no longer than the peer. The others run `--tune` for S seconds, or else for as long as ends within
-a tenth of the peer's time. Their winners should be within 5% of the best in 4 runs of 5, by the geometric
-mean over the shapes. The best is found afterwards, by timing every config with Triton's `do_bench`.
+The work is `few`, `one-shape`, `four-shapes` and `planted`; by default all, with 5 runs each.
+
+Both tools are timed as whole commands, each with an empty Triton cache. The peer tunes at most 100 random
+configs, none with a planted fault, and that part of its time is scaled to all. It uses one core, so its
+commands run at once, before raysweep's. `few` runs `--best` on 48 configs, and should take no longer than the
+peer. The others run `--tune` for SECONDS, or else for as long as ends within a tenth of the peer's time.
+Their winners should be within 5% of the best in 4 runs of 5, by the geometric mean over the shapes. The best
+is found afterwards, by timing every config with Triton's `do_bench`.
 """
 
 import argparse
@@ -17,6 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -58,10 +62,11 @@ def tuned(name: str, out: Path, *flags: str) -> tuple[dict[str, Knobs], float]:
     return winners, seconds
 
 
-def meets_targets(name: str, out: Path, runs: int, seconds: float | None) -> bool:
+def meets_targets(out: Path, peer_s: float, name: str, runs: int = 5, seconds: int | None = None) -> bool:
     is_search = name != "few"
-    allowed = peer_seconds(name) / (10 if is_search else 1)
+    allowed = peer_s / (10 if is_search else 1)
     flags = ["--tune", f"{seconds or allowed / OVERRUN:.0f}"] if is_search else ["--best"]
+    print(name, flush=True)
     results = [
         tuned(name, out / f"{name}-{seed}", *flags, *["--seed", str(seed)] * is_search)
         for seed in range(runs)
@@ -79,11 +84,14 @@ def meets_targets(name: str, out: Path, runs: int, seconds: float | None) -> boo
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK))
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--seconds", type=float)
+    parser.add_argument("work", nargs="*", default=list(WORK))
     given = parser.parse_args()
-    met = [meets_targets(name, given.out.resolve(), given.runs, given.seconds) for name in given.only]
+    asked = {name: list(map(int, numbers)) for name, *numbers in (one.split(":") for one in given.work)}
+    if unknown := asked.keys() - WORK.keys():
+        parser.error(f"there is no work named {min(unknown)}")
+    with ThreadPoolExecutor(len(asked)) as threads:
+        peers = dict(zip(asked, threads.map(peer_seconds, asked), strict=True))
+    met = [meets_targets(given.out.resolve(), peers[name], name, *asked[name]) for name in asked]
     return int(not all(met))
 
 

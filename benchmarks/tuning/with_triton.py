@@ -16,10 +16,11 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from statistics import median
 from typing import Any
 
+import torch
 import triton
 from triton.runtime.errors import OutOfResources, PTXASError
 
@@ -27,6 +28,7 @@ from benchmarks.tuning.work import WORK, Knobs, Work
 
 SAMPLED = 100  # configs that the peer is timed on
 RETIMED, ROUNDS = 12, 5  # the best configs of a rough timing are timed again, in turns
+FAR_BEHIND, LAUNCH_MS = 2, 0.05  # a config whose single call is so slow gets no rough timing
 OPTIONS = ("num_warps", "num_stages")
 INVALID = (OutOfResources, PTXASError)
 
@@ -51,13 +53,15 @@ def peer(work: Work) -> dict[str, float]:
     return {"tuning_s": time.monotonic() - began, "share": len(configs) / len(sound)}
 
 
-def compile_all(name: str, configs: list[Knobs]) -> None:
-    work = WORK[name]
-    inputs = [work.sweep.inputs(shape) for shape in work.shapes]
-    for knobs in configs:
-        with suppress(*INVALID):
-            for tensors in inputs:
-                launcher(work)(*tensors, **knobs)
+def compile_one(name: str, knobs: Knobs) -> None:
+    with suppress(*INVALID):
+        for tensors in inputs_of(name):
+            launcher(WORK[name])(*tensors, **knobs)
+
+
+@cache
+def inputs_of(name: str) -> list[Any]:
+    return [WORK[name].sweep.inputs(shape) for shape in WORK[name].shapes]
 
 
 def truth(name: str, chosen: dict[str, list[Knobs]]) -> dict[str, list[float]]:
@@ -65,7 +69,17 @@ def truth(name: str, chosen: dict[str, list[Knobs]]) -> dict[str, list[float]]:
     work, cores = WORK[name], len(os.sched_getaffinity(0))
     configs = list(filter(work.is_sound, work.configs()))
     with multiprocessing.get_context("spawn").Pool(cores) as pool:
-        pool.map(partial(compile_all, name), [configs[first::cores] for first in range(cores)])
+        pool.map(partial(compile_one, name), configs, chunksize=1)
+
+    def once_ms(tensors: Any, knobs: Knobs) -> float:
+        with suppress(*INVALID):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            for event in (start, end):  # the first call loads the kernel, and hides the second's launch
+                launcher(work)(*tensors, **knobs)
+                event.record()
+            end.synchronize()
+            return float(start.elapsed_time(end))
+        return math.inf
 
     def ms(tensors: Any, knobs: Knobs, for_ms: float) -> float:
         with suppress(*INVALID):
@@ -76,7 +90,10 @@ def truth(name: str, chosen: dict[str, list[Knobs]]) -> dict[str, list[float]]:
     found = {}
     for shape, own in chosen.items():
         tensors = work.sweep.inputs(shape)
-        rivals = own + sorted(configs, key=partial(ms, tensors, for_ms=1))[:RETIMED]
+        rough = [once_ms(tensors, knobs) for knobs in configs]
+        limit = FAR_BEHIND * min(rough) + LAUNCH_MS
+        near = [knobs for knobs, took in zip(configs, rough, strict=True) if took <= limit]
+        rivals = own + sorted(near, key=partial(ms, tensors, for_ms=1))[:RETIMED]
         rounds = [[ms(tensors, knobs, 25) for knobs in rivals] for _ in range(ROUNDS)]
         times = list(map(median, zip(*rounds, strict=True)))
         found[shape] = [one / min(times) for one in times[: len(own)]]
