@@ -11,7 +11,7 @@ from tasks.kv.prompts.batch import Prompts
 from tasks.kv.stopwatch import Stopwatch
 
 # With more tokens in a batch, the GPU takes longer over a layer than Python takes to launch the next.
-MOST_TOKENS = 4096
+MOST_TOKENS = 2048
 
 
 class ReplayedPrefill:

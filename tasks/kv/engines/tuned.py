@@ -66,6 +66,8 @@ class TunedEngine(Engine):
     def finish_warm_up(self) -> None:
         """Have a graph do the next prefills of this kind, if they are small and never wait for the GPU."""
         prompts, compressor = self.job.prompts, self._compressor
+        if compressor and not compressor.is_bundled:  # a graph would leave out what it does on the host
+            return
         if self.cuda_graph and prompts.ids.numel() <= MOST_TOKENS and self.fuses_prefill(compressor):
             with suppress(HostWaits):
                 new_job = partial(self.prefill_job, compressor=compressor, store=self.store)

@@ -10,7 +10,7 @@ from orchestrator import Unsupported
 from tasks.kv.config import Config
 from tasks.kv.methods.checkpoint import fingerprint, fresh_networks, load_networks
 from tasks.kv.methods.merge import MergePress, merged_len
-from tasks.kv.methods.presses import Budget, build_press, parts, traits_of
+from tasks.kv.methods.presses import Budget, ModulePress, build_press, parts, traits_of
 from tasks.kv.methods.spec import parse
 from tasks.kv.methods.table import FP8, Trait
 from tasks.kv.models.source import Source
@@ -31,6 +31,13 @@ class Compressor:
         """The classes of the press and of those inside it, each with its package."""
         classes = map(type, parts(self.press))
         return " ".join(f"{one.__module__.partition('.')[0]}.{one.__name__}" for one in classes) or None
+
+    @property
+    def is_bundled(self) -> bool:
+        """Whether all its presses are kvpress's or the study's, so that it is known what they do."""
+        presses = list(parts(self.press))
+        is_known = all(type(one).__module__.startswith(("kvpress.", "tasks.kv.")) for one in presses)
+        return is_known and not any(isinstance(one, ModulePress) for one in presses)
 
 
 def build_compressor(

@@ -11,7 +11,6 @@ from transformers import DynamicCache
 
 from tasks.kv.engines.prefill import Prefill
 from tasks.kv.methods.compressor import Compressor
-from tasks.kv.methods.presses import parts
 from tasks.kv.methods.table import Trait
 from tasks.kv.models.model import Model
 
@@ -22,10 +21,9 @@ def can_share(model: Model, compressor: Compressor | None) -> bool:
         return False
     if not compressor:
         return True
-    # A press from elsewhere may remember a prompt from one layer to the next.
-    presses = parts(compressor.press) if compressor.press else ()
-    is_known = all(type(press).__module__.startswith(("kvpress.", "tasks.kv.")) for press in presses)
-    return is_known and not compressor.asynchronous and not compressor.traits & (Trait.EAGER | Trait.REPLAYS)
+    if not compressor.is_bundled:  # it may remember a prompt from one layer to the next
+        return False
+    return not compressor.asynchronous and not compressor.traits & (Trait.EAGER | Trait.REPLAYS)
 
 
 def run_together(model: Model, jobs: Sequence[Prefill]) -> Tensor:

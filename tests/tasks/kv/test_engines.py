@@ -83,9 +83,11 @@ def test_each_press_matches_kvpress_or_is_refused(parts, tiny, name):
     rows = 1 if Trait.ONE_ROW in METHODS[name].traits else 2
     axes = {"model": tiny(), "method": name + ARGUMENTS.get(name, ""), "batch_size": rows, "input_len": 200}
     _, prompts, reference = parts(None, compression_factor=2, **axes)
+    # In the first layer, equal tokens have keys of one norm, and rounding would decide which are kept.
+    prompts.ids.copy_(torch.randperm(500)[: rows * 200].view(rows, -1))
     expected = directly(tiny(), prompts, reference.press, reference.traits)
     for engine in ENGINES:
-        built, prompts, compressor = parts(engine, compression_factor=2, **axes)
+        built, _, compressor = parts(engine, compression_factor=2, **axes)
         if engine == "tuned" and compressor.traits & (Trait.MASKS | Trait.DECODES):
             with pytest.raises(Unsupported, match="engine=transformers"):
                 through(built, prompts, compressor)
@@ -188,6 +190,7 @@ def test_prefill_in_chunks_changes_nothing(parts, tiny, monkeypatch, engine, met
 @pytest.mark.parametrize("method", ["none", "snapkv", "mlp"])
 def test_a_short_warm_up_meets_every_shape_and_leaves_no_trace(parts, tiny, monkeypatch, method):
     monkeypatch.setattr(prefill, "CHUNK_TOKENS", 200)
+    monkeypatch.setattr("tasks.kv.engines.tuned.MOST_TOKENS", 200)  # no graph holds several chunks
     axes = {"model": tiny(), "method": method, "batch_size": 7, "input_len": 100}
     expected = through(*parts("tuned", **axes))
     built, prompts, compressor = parts("tuned", **axes)

@@ -84,7 +84,7 @@ def test_none_has_no_compression_time(trial):
 
 def test_a_slow_compressor_is_charged_to_compression(trial, plugins):
     row = trial(method=f"{plugins}:Stride(sleep=0.05)")
-    assert row["compression_time_ms"] >= 3 * 50
+    assert row["compression_time_ms"] >= 3 * 50 and not row["prefill_graph"]
     assert row["time_to_first_token_ms"] - row["prefill_time_ms"] == pytest.approx(row["compression_time_ms"])
 
 
