@@ -18,6 +18,7 @@ from orchestrator.outputs.saved import BYTES, CONSTANT, PYTHON, TEXT, Leaf, Mani
 TYPECODES = {"bool": "B", "int64": "q", "float64": "d"}
 NUMERIC = ("bool", "int", "uint", "float", "bfloat", "complex")
 LEAVES_IN_LAYOUT = 4
+INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 
 
 class Writer:
@@ -120,8 +121,10 @@ def first_nan(piece: Any, leaf: Leaf) -> int | None:
         return None
     if leaf.library == PYTHON:
         return next((index for index, number in enumerate(piece) if math.isnan(number)), None)
-    numbers = arrays.as_numbers(piece, leaf.dtype)
-    is_nan = numbers != numbers
+    if infinity := INFINITY_BITS.get(leaf.dtype):  # numpy is twenty times as slow with these as numbers
+        is_nan = piece.view("uint16") & 0x7FFF > infinity
+    else:
+        is_nan = piece != piece
     return int(is_nan.argmax()) if is_nan.any() else None
 
 

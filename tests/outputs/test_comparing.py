@@ -127,7 +127,17 @@ def test_libraries_and_containers_can_be_mixed(differs):
     assert summary({"a": 1, "b": {"x", "y"}}).digest == summary({"b": {"y", "x"}, "a": 1}).digest
 
 
-@pytest.mark.parametrize("value", [[1.0, 2.0, math.nan], torch.tensor([1, 2, math.nan]).bfloat16()])
+@pytest.mark.parametrize(
+    "value",
+    [
+        [1.0, 2.0, math.nan],
+        *(
+            sign * torch.tensor([math.inf, -math.inf, math.nan], dtype=dtype)
+            for dtype in (torch.bfloat16, torch.float16, torch.float32)
+            for sign in (1, -1)
+        ),
+    ],
+)
 def test_nan_is_found(value, monkeypatch):
     monkeypatch.setattr(arrays, "PIECE", 2)
     assert summary({"x": value}).fault == "y['x'][2] is NaN"
