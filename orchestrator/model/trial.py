@@ -1,5 +1,6 @@
 """What passes between the driver and a slot: blocks go out, and trials come back."""
 
+import re
 import secrets
 from array import array
 from collections.abc import Callable
@@ -168,3 +169,8 @@ class History:
 
     def counted(self) -> list[Trial]:
         return [trial for trial in self.trials.values() if trial.id not in self.exclusions]
+
+
+def without_numbers(error: str | None) -> str:
+    """Return what errors share if they differ only in their numbers and sizes."""
+    return re.sub(r"[0-9.,e+-]*[0-9]( [KMG]iB)?", "", error or "")

@@ -1,6 +1,5 @@
 """The configs without a result, by cause, with their logs."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from orchestrator.analysis.space import Point, label_axes
 from orchestrator.analysis.words import and_more
 from orchestrator.model.config import grouped
 from orchestrator.model.status import Status
+from orchestrator.model.trial import without_numbers
 from orchestrator.report.files import inside
 from orchestrator.report.text import as_on_a_terminal, short
 
@@ -37,9 +37,7 @@ class Cause:
 def causes(run_data: RunData) -> tuple[list[Cause], int]:
     """The causes, faults before limits, and how many more there are."""
     failed = [point for point in run_data.space.points if point.status.is_failure]
-    found = grouped(
-        failed, lambda p: (p.status, re.sub(r"\d+(\.\d+)?( [KMG]iB)?", "0", p.result.error or ""))
-    )
+    found = grouped(failed, lambda p: (p.status, without_numbers(p.result.error)))
     ordered = sorted(found.values(), key=lambda points: (not points[0].status.is_broken, -len(points)))
     logs = run_data.failure_logs() if found else {}
     axes = label_axes(run_data.space.points, run_data.plan.varying)

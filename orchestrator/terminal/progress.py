@@ -1,6 +1,7 @@
 """A running sweep on the terminal: a bar with the time left, or plain lines when piped."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -15,13 +16,13 @@ from typing_extensions import Self
 from orchestrator.analysis.words import plural
 from orchestrator.model.compile_caches import CACHE, CacheState
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
+from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec, without_numbers
 from orchestrator.plan.python_words import for_caller
 from orchestrator.store.running import RunningTrial, Snapshot
 from orchestrator.terminal.text import console, one_line, say
 
 PIPED_EVERY_S = 15.0
-MOST_FAILURES, MOST_RUNNING = 20, 8
+MOST_FAILURES, MOST_ALIKE, MOST_RUNNING = 20, 3, 8
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Progress:
     def __init__(self, plan: Plan) -> None:
         self.plan, self._console = plan, console(stderr=True)
         self._live: Live | None = None
-        self._done = self._failures = 0
+        self._done = self._told = 0
+        self._failures: Counter[tuple[str, str]] = Counter()  # by their kind
         self._counted: tuple[Remaining, int] | None = None  # with what `_done` was then
         self._next_count = 0.0
         self._next_line = time.monotonic() + PIPED_EVERY_S
@@ -122,11 +124,12 @@ class Progress:
     def finished(self, trial: Trial, exclusion: Exclusion | None = None) -> None:
         self._done += not exclusion
         if (exclusion and trial.columns.get(CACHE) != CacheState.WARM_UP) or trial.status.is_failure:
-            self._failures += 1
-            what = "not counted" if exclusion else trial.status
-            if self._failures <= MOST_FAILURES:
-                config = one_line(self.plan.label(trial.config))
-                self.notice(f"{what}: {config}: {one_line(exclusion.reason if exclusion else trial.error)}")
+            what, why = ("not counted", exclusion.reason) if exclusion else (trial.status, trial.error)
+            kind = what, without_numbers(why)
+            self._failures[kind] += 1
+            if self._failures[kind] <= MOST_ALIKE and self._told < MOST_FAILURES:
+                self._told += 1
+                self.notice(f"{what}: {one_line(self.plan.label(trial.config))}: {one_line(why)}")
 
     def update(self, count_remaining: Callable[[], Remaining]) -> None:
         if (now := time.monotonic()) >= self._next_count:

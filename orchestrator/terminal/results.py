@@ -1,6 +1,5 @@
 """A run's results on the terminal: the table first, and the answer last."""
 
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -16,6 +15,7 @@ from orchestrator.analysis.words import plural
 from orchestrator.model.config import grouped
 from orchestrator.model.question import Objective
 from orchestrator.model.status import Status
+from orchestrator.model.trial import without_numbers
 from orchestrator.results.config_result import ConfigResult
 from orchestrator.terminal import columns
 from orchestrator.terminal.table import Column, print_table
@@ -122,11 +122,7 @@ def failures(out: Console, run_data: RunData, results: Sequence[ConfigResult], l
 
     def cause(result: ConfigResult) -> str | None:
         """Messages about memory differ in their numbers alone, and so do many among thousands of configs."""
-        return (
-            re.sub(r"[0-9.e+-]*[0-9]", "", result.error or "")
-            if run_data.plan.policy.screens
-            else result.error
-        )
+        return without_numbers(result.error) if run_data.plan.policy.screens else result.error
 
     causes = grouped(failed, lambda r: (r.status, "" if r.status is Status.OOM else cause(r)))
     if not causes:

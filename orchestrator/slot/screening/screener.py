@@ -1,6 +1,5 @@
 """`Screener`: which of a block's screenings run side by side, how many at once, and which results stand."""
 
-import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,7 +9,7 @@ import psutil
 from orchestrator.model.columns import RATES, metric_column
 from orchestrator.model.output import Agreement, OutputCheck
 from orchestrator.model.status import Status
-from orchestrator.model.trial import LONE_SCREENING, Trial, TrialSpec
+from orchestrator.model.trial import LONE_SCREENING, Trial, TrialSpec, without_numbers
 from orchestrator.slot.comparer import Comparer
 from orchestrator.slot.events import Event, Finished
 from orchestrator.slot.output_checks import needs_check
@@ -168,5 +167,4 @@ def spec_of(trial: Trial) -> TrialSpec:
 
 
 def kind_of(trial: Trial) -> str:
-    """Return what failures share if they differ only in their numbers."""
-    return f"{trial.status} {re.sub(r'[0-9]+', '', trial.error or '')[:80]}"
+    return f"{trial.status} {without_numbers(trial.error)[:80]}"
