@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from orchestrator.outputs.saved import BYTES, CONSTANT, PYTHON, TEXT, Leaf, Mani
 TYPECODES = {"bool": "B", "int64": "q", "float64": "d"}
 NUMERIC = ("bool", "int", "uint", "float", "bfloat", "complex")
 LEAVES_IN_LAYOUT = 4
+WORTH_A_THREAD = 2**18  # values
 INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 
 
@@ -82,10 +84,9 @@ class Writer:
         leaf = Leaf(path, library, dtype, shape, self._offset, size=0)
         digest = hashlib.sha256(repr((path, dtype, shape)).encode())
         count = 0
-        for piece in pieces:
+        for piece in digested(pieces, digest):
             if not self._fault and (index := first_nan(piece, leaf)) is not None:
                 self._fault = f"{leaf.place(count + index)} is NaN"
-            digest.update(piece)
             if self._file:
                 self._file.write(piece)
             count += len(piece)
@@ -114,6 +115,19 @@ def write(
         rtol, atol = (None if limit is None else float(limit) for limit in (rtol, atol))
         saved.write_manifest(Manifest(writer.leaves, nest, rtol, atol))
     return writer
+
+
+def digested(pieces: Iterable[Any], digest: Any) -> Iterator[Any]:
+    """Yield the pieces, and add each to `digest`. For a large one, a thread does that meanwhile."""
+    with ThreadPoolExecutor(1) as thread:
+        for piece in pieces:
+            if len(piece) < WORTH_A_THREAD:
+                digest.update(piece)
+                yield piece
+            else:
+                done = thread.submit(digest.update, piece)
+                yield piece
+                done.result()
 
 
 def first_nan(piece: Any, leaf: Leaf) -> int | None:
