@@ -84,10 +84,9 @@ class Bench:
         self.reserved = Resources(1) if visible else Resources(0, 1)
         self.slot = Slot(settings, visible, threads)
 
-    def run(self, keys=None, repeat=0):
-        """Run one block, by default of every config. Yields its events, once the state has them."""
-        specs = [TrialSpec(key, repeat) for key in keys or self.plan.configs]
-        block_request = BlockRequest(
+    def request(self, keys, repeat):
+        specs = [TrialSpec(key, repeat) for key in keys]
+        return BlockRequest(
             block=Block("block", Resources(), specs),
             pairings=pairings(self.state, specs),
             configs=self.plan.configs,
@@ -98,7 +97,10 @@ class Bench:
             ranks={key: need.resources.ranks for key, need in self.job.needs.items()},
             screening=screening_of(self.plan, list(self.plan.configs), MOST_LANES) if repeat < 0 else None,
         )
-        for event in self.slot.run(block_request, "here"):
+
+    def run(self, keys=None, repeat=0):
+        """Run one block, by default of every config. Yields its events, once the state has them."""
+        for event in self.slot.run(self.request(keys or self.plan.configs, repeat), "here"):
             if isinstance(event, Finished):
                 self.state.add(event.trial, event.exclusion)
             elif isinstance(event, OutputCheck):

@@ -76,6 +76,10 @@ class SlotActor(tune.Trainable):
         self._parked = isinstance(event, Refusal)
         return {"place": self._place, "event": event, "done": event is None}
 
+    def extend(self, more: BlockRequest) -> None:
+        """The driver calls this between two steps, in answer to `FreeLanes`."""
+        self._slot.extend(more)
+
     def _advance(self) -> Event | None:
         try:
             return next(self._events, None)

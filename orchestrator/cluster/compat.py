@@ -291,11 +291,16 @@ def plain_tune() -> Iterator[None]:
         yield
 
 
+def actor_of(tune_trial: Any) -> Any:
+    """Return the handle of a running Tune trial's actor."""
+    return tune_trial.temporary_state.ray_actor
+
+
 def kill_actor(tune_trial: Any) -> None:
     """End a Tune trial's actor at once. A polite stop would wait behind its running step."""
     import ray
 
-    ray.kill(tune_trial.temporary_state.ray_actor)
+    ray.kill(actor_of(tune_trial))
 
 
 def store_value(key: bytes, value: bytes | None) -> None:

@@ -20,7 +20,7 @@ from orchestrator.cluster.settings_ref import SettingsRef
 from orchestrator.model.scratch import scratch_folder
 from orchestrator.model.status import Status
 from orchestrator.model.trial import Activity, Trial
-from orchestrator.slot.events import Event, Finished, SlotLoss
+from orchestrator.slot.events import Event, Finished, FreeLanes, SlotLoss
 from orchestrator.slot.settings import BlockRequest, SlotSettings
 
 SETTINGS = {
@@ -41,6 +41,7 @@ class BlockSource(Protocol):
     def next_request(self) -> BlockRequest | None: ...
     def started(self, block: str) -> None: ...
     def heard(self, block: str, place: str, event: Event | None) -> bool: ...
+    def extension(self, block: str, count: int) -> BlockRequest | None: ...
     def doing(self, block: str, place: str, activity: Activity | None) -> None: ...
     def gives_way(self, block: str) -> bool: ...
     def saved(self, trial_id: str) -> Trial: ...
@@ -123,6 +124,10 @@ class Receiver(tune.Stopper):
             go_on = link.dispatcher.heard(link.blocks[trial_id], result["place"], event)
             if isinstance(event, Finished):
                 link.collected[trial_id].trials.append(link.dispatcher.saved(event.trial.id))
+            if isinstance(event, FreeLanes) and (
+                more := link.dispatcher.extension(link.blocks[trial_id], event.count)
+            ):
+                compat.actor_of(link.running[trial_id]).extend.remote(more)
             result["collected"] = link.collected[trial_id]
             if go_on and isinstance(event, Finished) and link.dispatcher.gives_way(link.blocks[trial_id]):
                 compat.kill_actor(link.running[trial_id])  # Tune would keep an idle actor, with its GPUs

@@ -23,7 +23,7 @@ from orchestrator.driver.run_writer import RunWriter
 from orchestrator.model.columns import LANES
 from orchestrator.model.output import OutputCheck, Pairing
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Activity, Exclusion, Trial, TrialSpec
+from orchestrator.model.trial import Activity, Block, Exclusion, Trial, TrialSpec
 from orchestrator.results.state import RunState, good
 from orchestrator.slot.events import ArtifactPart, Disturbed, Event, Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import MOST_LANES, BlockRequest, Screening
@@ -51,10 +51,28 @@ class Dispatcher:
         if self.must_stop() or self._neighbours.is_handing_over:
             return None
         if self._job.strategy.configs_left() and any(map(cluster.has_room, cluster.reserved)):
-            self._add_configs()
+            self._add_configs(self._planner.batch)
         if not (block := self._planner.next_block(cluster.slots, cluster.has_room)):
             return None
         cluster.assign(block)
+        return self._request(block)
+
+    def extension(self, block_id: str, count: int) -> BlockRequest | None:
+        """Return up to so many more screenings for a running block, chosen from the latest results."""
+        assignment = self._cluster.assignments[block_id]
+        if (
+            self.must_stop()
+            or assignment.gives_way
+            or self._cluster.limit
+            or self._cluster.repeats_take_turns
+        ):
+            return None
+        self._add_configs(count)
+        specs = self._planner.extend(assignment.block, count)
+        return self._request(replace(assignment.block, specs=specs)) if specs else None
+
+    def _request(self, block: Block) -> BlockRequest:
+        cluster = self._cluster
         paired, configs = pairings(self._state, block.specs), self._state.plan.configs
         keys = [spec.key for spec in block.specs] + [one.baseline for one in paired.values() if one.baseline]
         return BlockRequest(
@@ -141,13 +159,13 @@ class Dispatcher:
         self._cluster.explain_wait(idle_s)
         return False
 
-    def _add_configs(self) -> None:
-        """Add a slot's worth of configs, and more until one needs a trial: it may be too large to run."""
+    def _add_configs(self, count: int) -> None:
+        """Add so many configs, and more until one needs a trial: it may be too large to run."""
         strategy, state, planner = self._job.strategy, self._state, self._planner
         strategy.slots = min(map(self._cluster.slots, self._cluster.reserved)) or 1
         while strategy.configs_left() and not planner.has_first_trials:
             before = state.plan
-            planner.add(self._job.demands(strategy.grow(planner.batch, self._job.admit)))
+            planner.add(self._job.demands(strategy.grow(count, self._job.admit)))
             if not strategy.configs_left():
                 planner.reconsider(state.plan.configs)
             if state.plan is before:

@@ -19,6 +19,7 @@ AB_TIMES = ("wall_s", "time_ms")  # what `ab` measures of a command, and of a fu
 FIRST_REPEATS = 3
 LARGEST_UNSCREENED = 8  # configs in a race
 ENDING_S = 2.0
+OVERRUN = 1.05  # of the seconds of --tune. The promise is 1.1, and most runs leave their margin unused
 SEEDS = 2**31 - 1  # a prime, so that steps of any size give each repeat another seed
 SEED_STEP = 1_327_217_885
 
@@ -81,7 +82,7 @@ class Tuning:
     @property
     def deadline(self) -> float:
         """When trials must have ended, so that there is time to stop Ray and write the results."""
-        return self.seconds - min(ENDING_S, self.seconds / 4)
+        return OVERRUN * self.seconds - min(ENDING_S, self.seconds / 4)
 
 
 @dataclass(frozen=True)

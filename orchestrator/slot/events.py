@@ -58,7 +58,14 @@ class Disturbed:
     reason: str
 
 
-Event = Finished | ArtifactPart | OutputCheck | Disturbed | Refusal  # what a slot sends
+@dataclass(frozen=True)
+class FreeLanes:
+    """So many more screenings could begin at once. The driver may extend the block before the next event."""
+
+    count: int
+
+
+Event = Finished | ArtifactPart | OutputCheck | Disturbed | Refusal | FreeLanes  # what a slot sends
 
 
 @dataclass(frozen=True)

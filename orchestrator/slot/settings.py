@@ -119,3 +119,13 @@ class BlockRequest:
     peaks: dict[str, Peaks] = field(default_factory=dict)  # that the run has measured, by their hardware
     screening: Screening | None = None  # if its trials are screenings
     repeats_take_turns: bool = False  # two trials of one config must not run side by side on a node
+
+    def extend(self, more: "BlockRequest") -> None:
+        """Take on more screenings of the same block."""
+        assert self.screening and more.screening
+        self.block.specs.extend(more.block.specs)
+        self.screening.rivalries.update(more.screening.rivalries)
+        self.pairings.update(more.pairings)
+        self.configs.update(more.configs)
+        self.calls.update(more.calls)
+        self.ranks.update(more.ranks)

@@ -51,6 +51,7 @@ class Slot:
         self._scratch = self._comparer.scratch
         self._peaks = PeakMeter(self._runner, settings)
         self._screener = Screener(self._runner, self._comparer, self._peaks, settings)
+        self.extend = self._screener.extend
         self._failed_references: dict[str, str] = {}  # why each of these baselines cannot run here
 
     def activity(self) -> Activity | None:

@@ -20,7 +20,6 @@ SHORT_BLOCK_S, LARGEST_PACK = 2.0, 200
 # Slots start anew when the demand changes. So a demand keeps them for this many times what a start takes.
 STARTS_IN_A_TURN = 20
 FEWEST_VARIANTS = 3  # in a block; with fewer, too much of the time would go to the baseline
-WAVES = 2  # screenings in a block, for each lane, at least: at a block's end, lanes wait for the slowest
 WORTH = 0.9  # spreading must cut the time to this share
 
 
@@ -177,7 +176,18 @@ class Planner:
         self._turn = Turn(demand, turn.began if turn and demand == current else now, due(demand))
         return demand
 
-    def _take_screenings(self, demand: Resources, slots: int) -> list[TrialSpec]:
+    def extend(self, block: Block, count: int) -> list[TrialSpec]:
+        """Add up to so many screenings to a running block, unless other work is due, and return them."""
+        if len(block.specs) >= LARGEST_PACK or not self.has_work or self._pieces:
+            return []
+        due = {demand: queue[0][0] for demand, queue in self._queues.items() if queue}
+        if due != {block.resources: block.specs[0].repeat}:
+            return []
+        specs = self._take_screenings(block.resources, 1, count)
+        block.specs.extend(specs)
+        return specs
+
+    def _take_screenings(self, demand: Resources, slots: int, most: int = LARGEST_PACK) -> list[TrialSpec]:
         """Start a slot's share of the screenings that are due first. They need no baseline beside them."""
         plan, queue = self._state.plan, self._queues[demand]
         repeat, contests = queue[0][0], []
@@ -187,7 +197,7 @@ class Planner:
         due = [spec for contest in contests for spec in self._wanted(contest) if spec.repeat == repeat]
         due = self._shuffled([spec for spec in due if self._demands[spec.key] == demand])
         share = len(due) if slots == 1 else math.ceil(len(due) / (2 * slots))  # the last blocks are short
-        count = min(max(share, self.batch), LARGEST_PACK)
+        count = min(max(share, self.batch), most)
         servers = {plan.setup_of(spec.key) for spec in due[:count]}
         specs = [spec for spec in due if plan.setup_of(spec.key) in servers]
         if plan.setup_axes is None:
@@ -202,7 +212,7 @@ class Planner:
     @property
     def batch(self) -> int:
         """How many new configs it takes to keep a slot busy."""
-        return WAVES * self._lanes if self._lanes > 1 else 1
+        return self._lanes
 
     def _spread(self, demand: Resources, slots: int) -> list[Block]:
         """Start all first repeats of the next group, if they can be spread over slots that would idle."""

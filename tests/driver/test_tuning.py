@@ -4,12 +4,14 @@ import csv
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from orchestrator import load
 from orchestrator.cli.main import main
-from orchestrator.model.trial import LONE_SCREENING
+from orchestrator.model.trial import FIRST_SCREENING, LONE_SCREENING
+from orchestrator.strategies.search.strategy import MOST_AT_RANDOM
 from tests.kit import eventually, just_killed, sweep_of, with_mark, write_sweep
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -56,6 +58,23 @@ def test_tuning_learns_early_what_a_lone_trial_takes_though_screenings_always_ru
     trials = sorted(run.trials.to_pylist(), key=lambda trial: trial["trial__started"])
     assert any(trial["trial__lanes"] for trial in trials)
     assert LONE_SCREENING in [trial["trial__repeat"] for trial in trials[:45]]
+
+
+def test_a_search_adds_configs_to_a_running_block_and_screens_each_once(tmp_path):
+    body = """
+        @task()
+        def work(n: int):
+            if n % 7 == 0:
+                raise ValueError(f"no tile of {n}")
+            return {"ms": measure.time(lambda: time.sleep(0.001 * (1 + n % 9)), max_seconds=0.01)}
+        sweep = Sweep(work, grid(n=range(90)), minimize="ms")
+    """
+    run = sweep_of(tmp_path, body).run(tmp_path / "run", search=60, tolerance=0, max_repeats=3)
+    trials = [trial for trial in run.trials.to_pylist() if trial["trial__repeat"] == FIRST_SCREENING]
+    assert len(trials) == len({trial["n"] for trial in trials}) == 60
+    assert all(trial["status"] == ("ok" if trial["n"] % 7 else "error") for trial in trials)
+    lanes = max(trial["trial__lanes"] or 0 for trial in trials)
+    assert max(Counter(trial["trial__block"] for trial in trials).values()) > max(lanes, MOST_AT_RANDOM)
 
 
 def test_a_trial_does_not_outlast_the_time_for_tuning(tmp_path, capsys):

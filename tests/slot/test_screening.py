@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.model.columns import LANES
 from orchestrator.model.trial import FIRST_SCREENING
+from orchestrator.slot.events import FreeLanes
 from orchestrator.slot.screening import lane
 from orchestrator.strategies import screening
 from orchestrator.strategies.scores import Scorer
@@ -80,6 +81,33 @@ def test_configs_that_hang_crash_or_are_wrong_harm_no_other(tmp_path, monkeypatc
     assert statuses[:8] == ["ok", "timeout", "crashed", "ok", "wrong", "ok", "ok", "timeout"]
     assert finalists(state) == [0, 3, 5]
     assert time.monotonic() - began < 120  # and not the hour of a lone trial's limit
+
+
+def test_a_free_lane_takes_a_new_config_while_a_slow_one_still_gets_ready(tmp_path):
+    """Config 1 is ready only once the last config has run, which the block does not have at first."""
+    helpers = """
+    def get_ready(n):
+        (HERE / str(n)).touch()
+        while n == 1 and not (HERE / "11").exists():
+            print(time.sleep(0.05), flush=True)
+    """
+    body = TASK.format(
+        ready="get_ready(n)",
+        helpers=helpers,
+        result="x * (2 + (n == 9))",
+        size=8,
+        count=12,
+        baseline={"n": 0},
+    )
+    with closing(Bench(sweep_of(tmp_path, body), best=True)) as bench:
+        keys = list(bench.plan.configs)
+        later = keys[4:]
+        for event in bench.run(keys[:4], FIRST_SCREENING):
+            if isinstance(event, FreeLanes) and later:
+                bench.slot.extend(bench.request(later[: event.count], FIRST_SCREENING))
+                del later[: event.count]
+    assert [bench.state.status(key)[0] for key in keys] == ["ok"] * 9 + ["wrong", "ok", "ok"]
+    assert all(LANES in trial.columns for trial in bench.state.history.trials.values())
 
 
 def test_a_lack_of_memory_beside_others_is_no_result(tmp_path):

@@ -11,7 +11,7 @@ from orchestrator.model.output import Agreement, OutputCheck
 from orchestrator.model.status import Status
 from orchestrator.model.trial import LONE_SCREENING, Trial, TrialSpec, without_numbers
 from orchestrator.slot.comparer import Comparer
-from orchestrator.slot.events import Event, Finished
+from orchestrator.slot.events import Event, Finished, FreeLanes
 from orchestrator.slot.output_checks import needs_check
 from orchestrator.slot.peaks import PeakMeter
 from orchestrator.slot.pool import CANNOT_LOAD, MOST_LAUNCHERS
@@ -37,6 +37,11 @@ class Screener:
         self._has_outputs = True
         self._pauses: dict[str, float] = {}  # see `Shared`
         self._true_failures: set[str] = set()  # the kinds that a config has also had alone
+        self._extensions: list[BlockRequest] = []
+
+    def extend(self, more: BlockRequest) -> None:
+        """Take the driver's answer to `FreeLanes`."""
+        self._extensions.append(more)
 
     def run(self, block_request: BlockRequest, place: str, alone: RunAlone) -> Generator[Event]:
         """Run a block of screenings."""
@@ -55,18 +60,20 @@ class Screener:
         failed: dict[str, list[Screened]] = {}
         assert block_request.screening
         lanes = min(self._lanes, block_request.screening.most_lanes)
+        may_grow = True
         while left and lanes > 1 and self._takes_turns and self._may_share(block_request):
-            count = len(left)
-            left = yield from self._wave(block_request, place, left, lanes, lone, failed)
+            earlier = len(block_request.block.specs) - len(left)
+            left = yield from self._wave(block_request, place, left, lanes, lone, failed, may_grow)
+            count, may_grow = min(lanes, len(block_request.block.specs) - earlier), False
             if len(left) > count / 2 and count >= lanes:  # it is not that a few configs are too large
                 self._lanes = max(2, lanes // 2)
             lanes = min(lanes, count) // 2
         for kind, screenings in failed.items():
-            if kind not in self._true_failures:  # they may only have got in each other's way, as over a port
-                for event in alone([screenings.pop(0).spec], False):
-                    if isinstance(event, Finished) and kind_of(event.trial) == kind:
-                        self._true_failures.add(kind)
-                    yield event
+            # They may only have got in each other's way, as over a port.
+            for event in alone([screenings.pop(0).spec], False):
+                if isinstance(event, Finished) and kind_of(event.trial) == kind:
+                    self._true_failures.add(kind)
+                yield event
             if kind in self._true_failures:
                 yield from (one.finished for one in screenings if one.finished)
             else:
@@ -98,13 +105,17 @@ class Screener:
         lanes: int,
         lone: list[TrialSpec],
         failed: dict[str, list[Screened]],
+        may_grow: bool,
     ) -> Generator[Event, None, list[TrialSpec]]:
         """Yield the results that stand, add to `lone` and `failed`, and return what needs fewer lanes."""
-        runner, settings, again, unrated = self._runner, self._settings, [], []
+        runner, settings = self._runner, self._settings
+        again: list[TrialSpec] = []
+        unrated: list[Screened] = []
         try:
             with runner.working_on(specs[0]):
+                every = [TrialSpec(key, 0) for key in block_request.calls]
                 launchers = {
-                    key: runner.load(block_request, TrialSpec(key, 0)) for key in block_request.calls
+                    runner.environment(block_request, one): runner.load(block_request, one) for one in every
                 }
         except CANNOT_LOAD:  # a lone trial reports it
             lone += specs
@@ -113,23 +124,59 @@ class Screener:
             self._comparer.scratch.launcher()
         shared = Shared(runner.stop, settings.screening_timeout, not settings.is_timeout_given, self._pauses)
         with runner.working_on(specs[0]), runner.holding(block_request.reserved) as cores:
-            wave = Wave(runner, self._comparer, block_request, place, shared, lanes, cores, launchers)
-            with closing(wave.run(specs, self._has_outputs)) as results:
-                for screened in results:
-                    trial = screened.finished and screened.finished.trial
-                    if screened.needs_fewer:
-                        again.append(screened.spec)
-                    elif not trial or not self._stands(block_request, screened, trial):
-                        lone.append(screened.spec)
-                    elif trial.status in (Status.ERROR, Status.CRASHED):
-                        failed.setdefault(kind_of(trial), []).append(screened)
-                    elif trial.work and not block_request.peaks:  # measuring them needs the slot to itself
-                        unrated.append(screened)
-                    else:
-                        yield from self._events(block_request, screened)
+            wave = Wave(
+                runner,
+                self._comparer,
+                block_request,
+                place,
+                shared,
+                lanes,
+                cores,
+                launchers,
+                self._has_outputs,
+            )
+            with closing(wave):
+                wave.add(specs)
+                while True:
+                    # What needs the slot to itself, or fewer lanes, waits for the wave to end.
+                    is_clear = self._has_stood and not (again or lone or failed or unrated)
+                    if may_grow and is_clear and wave.free_lanes:
+                        may_grow = yield from self._fill(wave)
+                    if not (results := wave.ended()):
+                        break
+                    for screened in results:
+                        trial = screened.finished and screened.finished.trial
+                        if screened.needs_fewer:
+                            again.append(screened.spec)
+                        elif not trial or not self._stands(block_request, screened, trial):
+                            lone.append(screened.spec)
+                        elif self._may_be_from_sharing(trial):
+                            failed.setdefault(kind_of(trial), []).append(screened)
+                        elif (
+                            trial.work and not block_request.peaks
+                        ):  # measuring them needs the slot to itself
+                            unrated.append(screened)
+                        else:
+                            yield from self._events(block_request, screened)
         for screened in unrated:
             yield from self._events(block_request, screened)
         return again
+
+    def _fill(self, wave: Wave) -> Generator[Event, None, bool]:
+        """Ask the driver for more screenings, and begin them. Return whether to ask again."""
+        yield FreeLanes(wave.free_lanes)
+        extensions, self._extensions = self._extensions, []
+        for more in extensions:
+            needed = (self._runner.environment(more, TrialSpec(key, 0)) for key in more.calls)
+            # The driver hands out again whatever a block leaves undone.
+            if more.block.id != wave.block_request.block.id or not wave.launchers.keys() >= set(needed):
+                return False
+            wave.block_request.extend(more)
+            wave.add(more.block.specs)
+        return True
+
+    def _may_be_from_sharing(self, trial: Trial) -> bool:
+        return trial.status in (Status.ERROR, Status.CRASHED) and kind_of(trial) not in self._true_failures
 
     def _stands(self, block_request: BlockRequest, screened: Screened, trial: Trial) -> bool:
         """Return whether a result is as good as a lone one: what it is judged by was timed in its turn."""

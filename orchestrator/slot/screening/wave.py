@@ -1,13 +1,13 @@
 """Running some screenings at once, each in a process of its own, and checking their outputs."""
 
 import time
-from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 from orchestrator.model.columns import LANES
+from orchestrator.model.needs import Environment
 from orchestrator.model.output import OutputCheck
 from orchestrator.model.status import Status
 from orchestrator.model.trial import TrialSpec
@@ -37,6 +37,8 @@ class Screened:
 
 @dataclass
 class Wave:
+    """If the task `has_outputs`, each baseline runs too, before its variants."""
+
     runner: Runner
     comparer: Comparer
     block_request: BlockRequest
@@ -44,41 +46,49 @@ class Wave:
     shared: Shared
     lanes: int
     cores: list[int] | None
-    launchers: dict[str, Launcher]  # by config
+    launchers: dict[Environment, Launcher]
+    has_outputs: bool
 
-    def run(self, specs: Sequence[TrialSpec], has_outputs: bool) -> Generator[Screened]:
-        """Yield each screening as it ends. If the task `has_outputs`, the baselines run too, and first."""
-        pairings = self.block_request.pairings
-        named = {
-            spec: pairings[spec].baseline for spec in specs if has_outputs and not pairings[spec].obstacle
-        }
-        baselines = {spec: TrialSpec(key, spec.repeat) for spec, key in named.items() if key}
-        users, wanted = Counter(baselines.values()), set(specs)
-        futures: dict[TrialSpec, Future[Screened]] = {}
-        threads = ThreadPoolExecutor(self.lanes)
-        try:
-            for spec in sorted(specs, key=lambda spec: pairings[spec].baseline is None):
-                baseline, seed = baselines.get(spec), pairings[spec].seed
-                if baseline and baseline not in futures:
-                    futures[baseline] = threads.submit(self._screen, baseline, seed, keeps_outputs=True)
-                if baseline:
-                    futures[spec] = threads.submit(self._checked, spec, seed, futures[baseline])
-                elif spec not in futures:
-                    futures[spec] = threads.submit(self._screen, spec, seed, keeps_outputs=False)
-            for future in as_completed(futures.values()):
-                screened = future.result()
-                if baseline := baselines.get(screened.spec):
-                    users[baseline] -= 1
-                    if not users[baseline]:
-                        futures[baseline].result().outputs.clear()
-                if screened.spec in wanted:
-                    yield screened
-        finally:
-            self.shared.stop.set()
-            threads.shutdown(cancel_futures=True)
-            for future in futures.values():
-                if not future.cancelled() and not future.exception():
-                    future.result().outputs.clear()
+    def __post_init__(self) -> None:
+        self._threads = ThreadPoolExecutor(self.lanes)
+        self._unread: dict[Future[Screened], TrialSpec] = {}  # those whose results are wanted
+        self._baselines: dict[TrialSpec, TrialSpec] = {}  # of the variants among them
+        self._references: dict[TrialSpec, Future[Screened]] = {}  # those baselines, with their outputs
+
+    def add(self, specs: Sequence[TrialSpec]) -> None:
+        """Have these screenings begin as lanes come free."""
+        pairings, submit = self.block_request.pairings, self._threads.submit
+        for spec in sorted(specs, key=lambda spec: pairings[spec].baseline is None):
+            key, seed = pairings[spec].baseline, pairings[spec].seed
+            if key and self.has_outputs and not pairings[spec].obstacle:
+                baseline = self._baselines[spec] = TrialSpec(key, spec.repeat)
+                if baseline not in self._references:
+                    self._references[baseline] = submit(self._screen, baseline, seed, keeps_outputs=True)
+                future = submit(self._checked, spec, seed, self._references[baseline])
+            else:
+                future = self._references.get(spec) or submit(self._screen, spec, seed, keeps_outputs=False)
+            self._unread[future] = spec
+
+    @property
+    def free_lanes(self) -> int:
+        busy = sum(not future.done() for future in {*self._unread, *self._references.values()})
+        return max(0, self.lanes - busy)
+
+    def ended(self) -> list[Screened]:
+        """Wait for a screening to end, and return all that have. That is none if none is left."""
+        done = wait(self._unread, return_when=FIRST_COMPLETED).done if self._unread else ()
+        for future in done:
+            baseline = self._baselines.pop(self._unread.pop(future), None)
+            if baseline and baseline not in self._baselines.values():
+                self._references.pop(baseline).result().outputs.clear()
+        return [future.result() for future in done]
+
+    def close(self) -> None:
+        self.shared.stop.set()
+        self._threads.shutdown(cancel_futures=True)
+        for future in (*self._unread, *self._references.values()):
+            if not future.cancelled() and not future.exception():
+                future.result().outputs.clear()
 
     @contextmanager
     def _lane(
@@ -97,7 +107,10 @@ class Wave:
         )
         try:
             rivalry = request.screening.rivalries.get(spec.key)
-            with self._lane(self.launchers[spec.key], outputs, rivalry) as (launcher, lane):
+            with self._lane(self.launchers[runner.environment(request, spec)], outputs, rivalry) as (
+                launcher,
+                lane,
+            ):
                 told = runner.pool.request(launcher, "task", [arguments], self.cores, seed)
                 started, clock = time.time(), time.monotonic()
                 ending = supervise(launcher, told, None, lane, self.shared.stop)
@@ -136,8 +149,6 @@ class Wave:
         ours, theirs, key = variant.outputs.files[name], baseline.outputs.files[name], variant.trial.key
         environment = self.runner.environment(self.block_request, TrialSpec(key, variant.trial.repeat))
         needs_task = self.comparer.needs_task(ours, environment)
-        with self._lane(self.launchers[key] if needs_task else self.comparer.scratch.launcher()) as (
-            one,
-            lane,
-        ):
+        parent = self.launchers[environment] if needs_task else self.comparer.scratch.launcher()
+        with self._lane(parent) as (one, lane):
             return self.comparer.under(one, name, ours, theirs, self.cores, lane, self.shared.stop)

@@ -119,11 +119,17 @@ class TuneStrategy(SearchStrategy):
         plan, total = self.state.plan, 0.0
         for leader in self._leaders():
             screenings = self.state.ended(leader).values()
-            own = self._lone_s(self._chosen[self._workload(plan.configs[leader])])
-            own = own or min(trial.columns.get("trial__wall_s") or 0.0 for trial in screenings)
+            rivals = self._chosen[self._workload(plan.configs[leader])]
+            # Those that an earlier start has measured stay in the race.
+            runners = max(finalists, len({leader, *filter(self.state.counted, rivals)}))
+            own = self._lone_s(rivals) or min(
+                trial.columns.get("trial__wall_s") or 0.0 for trial in screenings
+            )
             baseline = (self._lone_s([plan.pairs[leader]]) or own) if leader in plan.pairs else 0.0
-            total += ROUNDS * (finalists * own + baseline)
-            total += FRESH_REPEATS * (own + baseline) if finalists > 1 else 0
+            if runners > 1:
+                total += ROUNDS * (runners * own + baseline) + FRESH_REPEATS * (own + baseline)
+            else:
+                total += FIRST_REPEATS * (own + baseline)
         total /= self._at_once()
         return total + (self._rescreening_s() if finalists > 1 else 0)
 
