@@ -5,8 +5,8 @@
 The floor is (weights + cache bytes) / bandwidth, with the cache at its mean size over the steps. The
 targets are 1.15× the floor, and 1.4× with an FP8 cache. `--no-peer` leaves transformers out.
 
-With 128 rows, cuBLAS needs 1.16× the time to read the weights for a layer's matrix products on an H100, so a
-small cache can miss the target. Neither cuBLASLt nor fetching the next weights into the L2 cache helps.
+With 128 rows and a small cache, the matrix products set the time. Neither cuBLASLt, nor splitting them by
+depth, nor fetching the next weights into the L2 cache makes them faster.
 """
 
 import contextlib

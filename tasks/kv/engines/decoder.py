@@ -95,7 +95,7 @@ class Decoder:
             x = ops.add_norm(residual, x, layer.input_layernorm.weight, eps)
             x = attend(index, layer.self_attn, x)
             x = ops.add_norm(residual, x, layer.post_attention_layernorm.weight, eps)
-            x = layer.mlp.down_proj(ops.gate(F.linear(x, *self.gate_up[index])))
+            x = layer.mlp.down_proj(ops.gated_product(x, *self.gate_up[index]))
         return ops.add_norm(residual, x, self.lm.model.norm.weight, eps)
 
 

@@ -17,8 +17,9 @@ def add_norm(residual: Tensor, x: Tensor | None, weight: Tensor, eps: float) -> 
     return weight * F.rms_norm(residual.float(), weight.shape, eps=eps).to(weight.dtype)
 
 
-def gate(gate_up: Tensor) -> Tensor:
-    gates, ups = gate_up.chunk(2, dim=-1)
+def gated_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The first half of the linear layer's outputs gates the second."""
+    gates, ups = F.linear(x, weight, bias).chunk(2, dim=-1)
     return F.silu(gates) * ups
 
 

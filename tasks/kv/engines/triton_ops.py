@@ -7,6 +7,7 @@ Lengths are never compile-time constants, so one compilation per model serves a 
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -16,9 +17,10 @@ from tasks.kv.engines.cache import CacheLayer, Rotations
 from tasks.kv.engines.triton_attention import attend
 from tasks.kv.engines.triton_launch import launch_options, paging, slots_of, wait_for_inputs
 
-__all__ = ["add_norm", "attend", "gate", "rotate_and_append", "rotate_prompts"]
+__all__ = ["add_norm", "attend", "gated_product", "rotate_and_append", "rotate_prompts"]
 
 _LARGEST_FP8 = tl.constexpr(fp8.LARGEST)
+_PRODUCT_TILE, _PRODUCT_STEP = 128, 64
 _TILE = 16  # tokens of a prompt that one program rotates
 
 
@@ -58,11 +60,45 @@ def _gate(gate_up, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr, EARLY: tl.cons
     tl.store(out + row * WIDTH + columns, gates * tl.sigmoid(gates) * ups, inside)
 
 
-def gate(gate_up: Tensor) -> Tensor:
-    rows, width = gate_up.shape[:-1].numel(), gate_up.shape[-1] // 2
-    out = gate_up.new_empty(*gate_up.shape[:-1], width)
-    _gate[(rows, triton.cdiv(width, 1024))](gate_up, out, width, 1024, **launch_options(out.device))
+@triton.jit(do_not_specialize=["rows"])
+def _gated_product(
+    x, matrix, out, rows,
+    DEPTH: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, EARLY: tl.constexpr,
+):  # fmt: skip
+    row, columns = tl.arange(0, TILE)[:, None], tl.program_id(0) * TILE + tl.arange(0, TILE)[None, :]
+    gates, ups = tl.zeros((TILE, TILE), tl.float32), tl.zeros((TILE, TILE), tl.float32)
+    wait_for_inputs(EARLY)
+    for start in range(0, DEPTH, STEP):
+        inner = start + tl.arange(0, STEP)
+        left = tl.load(x + row * DEPTH + inner[None, :], row < rows, 0.0)
+        at = matrix + inner[:, None] * 2 * WIDTH + columns
+        gates, ups = tl.dot(left, tl.load(at), gates), tl.dot(left, tl.load(at + WIDTH), ups)
+    tl.store(out + row * WIDTH + columns, gates * tl.sigmoid(gates) * ups, row < rows)
+
+
+def gated_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows, (width, depth) = x.shape[:-1].numel(), (len(weight) // 2, weight.shape[1])
+    out, options = x.new_empty(*x.shape[:-1], width), launch_options(x.device)
+    if bias is None and _beats_cublas(rows, weight):
+        _gated_product[(width // _PRODUCT_TILE,)](
+            x, weight, out, rows, depth, width, _PRODUCT_TILE, _PRODUCT_STEP,
+            num_warps=8, num_stages=4, **options,
+        )  # fmt: skip
+    else:
+        _gate[(rows, triton.cdiv(width, 1024))](F.linear(x, weight, bias), out, width, 1024, **options)
     return out
+
+
+def _beats_cublas(rows: int, weight: Tensor) -> bool:
+    """One kernel does on Hopper, if the rows fill over half of a tile and the tiles over half of the GPU."""
+    if not _PRODUCT_TILE // 2 < rows <= _PRODUCT_TILE or not weight.is_cuda or weight.itemsize != 2:
+        return False
+    gpu, (tiles, rest) = (
+        torch.cuda.get_device_properties(weight.device),
+        divmod(len(weight), 2 * _PRODUCT_TILE),
+    )
+    is_tiled = weight.T.is_contiguous() and not rest and not weight.shape[1] % _PRODUCT_STEP
+    return is_tiled and gpu.major == 9 and tiles <= gpu.multi_processor_count < 2 * tiles
 
 
 @triton.jit

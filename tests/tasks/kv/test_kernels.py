@@ -32,13 +32,20 @@ def assert_close(actual, expected, dtype=None):
 
 
 @pytest.mark.parametrize("width", [576, 4096])
-def test_norm_and_gate(ops, draw, width):
-    residual, x, weight, gate_up = draw(2, 3, width), draw(2, 3, width), draw(width), draw(2, 3, 2 * width)
+def test_norm(ops, draw, width):
+    residual, x, weight = draw(2, 3, width), draw(2, 3, width), draw(width)
     for added in (None, x):
         ours, theirs = residual.clone(), residual.clone()
         assert_close(ops.add_norm(ours, added, weight, 1e-5), torch_ops.add_norm(theirs, added, weight, 1e-5))
         assert_close(ours, theirs)
-    assert_close(ops.gate(gate_up), torch_ops.gate(gate_up))
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "has_bias"), [((2, 3), 1500, True), ((128,), 11008, False), ((5, 13), 14336, False)]
+)
+def test_gated_product(ops, draw, rows, width, has_bias):
+    x, weight, bias = draw(*rows, 192), draw(192, 2 * width).T / 14, draw(2 * width) if has_bias else None
+    assert_close(ops.gated_product(x, weight, bias), torch_ops.gated_product(x, weight, bias))
 
 
 @pytest.mark.parametrize(
