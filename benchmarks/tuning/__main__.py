@@ -21,6 +21,8 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -28,32 +30,48 @@ from benchmarks.tuning.work import WORK, Knobs
 from orchestrator import load
 
 OVERRUN, CLOSE, MOST_RUNS = 1.1, 1.05, 0.8
+CACHES, TRUTH = "triton", "truth"  # folders, one inside the other
 
 
-def python(*words: str, cache: Path | None = None, given: object = None) -> tuple[str, float]:
-    """Run a module, and return what it printed and its seconds. Without `cache`, Triton's is empty."""
-    with tempfile.TemporaryDirectory() as empty:
-        env, began = os.environ | {"TRITON_CACHE_DIR": str(cache or empty)}, time.monotonic()
-        command = [sys.executable, "-m", *words]
-        done = subprocess.run(command, env=env, input=json.dumps(given), stdout=subprocess.PIPE, text=True)
-        seconds = time.monotonic() - began
+def python(*words: str, cache: Path, given: object = None) -> tuple[str, float]:
+    """Run a module with this cache of Triton's, and return the last line that it printed and its seconds."""
+    env, began = os.environ | {"TRITON_CACHE_DIR": str(cache)}, time.monotonic()
+    command = [sys.executable, "-m", *words]
+    done = subprocess.run(command, env=env, input=json.dumps(given), stdout=subprocess.PIPE, text=True)
+    seconds = time.monotonic() - began
     if done.returncode:
         sys.exit(f"{done.stdout}\n{' '.join(words)} exited with {done.returncode}")
-    return done.stdout, seconds
+    return done.stdout.splitlines()[-1], seconds
 
 
-def peer_seconds(name: str) -> float:
-    printed, seconds = python("benchmarks.tuning.with_triton", "peer", name)
+def cold_python(caches: Path, *words: str) -> tuple[str, float]:
+    """Run a module with an empty cache. What it compiles need not be compiled again for the truth."""
+    (caches / TRUTH).mkdir(parents=True, exist_ok=True)
+    own = Path(tempfile.mkdtemp(dir=caches))
+    result = python(*words, cache=own)
+    for entry in own.iterdir():
+        with suppress(FileExistsError):
+            (caches / TRUTH / entry.name).symlink_to(entry)
+    return result
+
+
+def peer_seconds(out: Path, name: str) -> float:
+    printed, seconds = cold_python(out / CACHES, "benchmarks.tuning.with_triton", "peer", name)
     peer = json.loads(printed)
     scaled = seconds + peer["tuning_s"] * (1 / peer["share"] - 1)
-    print(f"{name}: triton.autotune takes {scaled:.0f} s, from {seconds:.0f} s for {peer['share']:.0%} of it")
+    print(
+        f"{name}: triton.autotune takes {scaled:.0f} s, from {seconds:.0f} s for {peer['share']:.0%} of it",
+        flush=True,
+    )
     return float(scaled)
 
 
 def tuned(name: str, out: Path, *flags: str) -> tuple[dict[str, Knobs], float]:
     """Run raysweep, and return each shape's winner and the seconds."""
     work = WORK[name]
-    _, seconds = python("orchestrator", "run", *work.arguments(), "--out", str(out), *flags)
+    _, seconds = cold_python(
+        out.parent / CACHES, "orchestrator", "run", *work.arguments(), "--out", str(out), *flags
+    )
     run, axes = load(out), work.sweep.KNOBS.axes()
     winners = {row["shape"]: {axis: row[axis] for axis in axes} for row in run.winners()}
     print(f"  raysweep {' '.join(flags)}: {seconds:.1f} s, {len(run.trials)} trials, {winners}", flush=True)
@@ -72,8 +90,8 @@ def meets_targets(out: Path, peer_s: float, name: str, runs: int = 5, seconds: i
         for seed in range(runs)
     ]
     chosen = {shape: [winners[shape] for winners, _ in results] for shape in WORK[name].shapes}
-    # The cache stays, since the work on one shape and on four has the same kernels.
-    printed, _ = python("benchmarks.tuning.with_triton", "truth", name, cache=out / "triton", given=chosen)
+    cache = out / CACHES / TRUTH
+    printed, _ = python("benchmarks.tuning.with_triton", "truth", name, cache=cache, given=chosen)
     ratios = list(map(geometric_mean, zip(*json.loads(printed).values(), strict=True)))
     slowest, close = max(took for _, took in results), sum(ratio <= CLOSE for ratio in ratios)
     print(f"  at most {slowest:.1f} s (target: {allowed:.1f})")
@@ -89,9 +107,10 @@ def main() -> int:
     asked = {name: list(map(int, numbers)) for name, *numbers in (one.split(":") for one in given.work)}
     if unknown := asked.keys() - WORK.keys():
         parser.error(f"there is no work named {min(unknown)}")
+    out = given.out.resolve()
     with ThreadPoolExecutor(len(asked)) as threads:
-        peers = dict(zip(asked, threads.map(peer_seconds, asked), strict=True))
-    met = [meets_targets(given.out.resolve(), peers[name], name, *asked[name]) for name in asked]
+        peers = dict(zip(asked, threads.map(partial(peer_seconds, out), asked), strict=True))
+    met = [meets_targets(out, peers[name], name, *asked[name]) for name in asked]
     return int(not all(met))
 
 

@@ -30,7 +30,7 @@ SAMPLED = 100  # configs that the peer is timed on
 RETIMED, ROUNDS = 12, 5  # the best configs of a rough timing are timed again, in turns
 FAR_BEHIND, LAUNCH_MS = 2, 0.05  # a config whose single call is so slow gets no rough timing
 OPTIONS = ("num_warps", "num_stages")
-INVALID = (OutOfResources, PTXASError)
+INVALID = (OutOfResources, PTXASError, triton.CompilationError)
 
 
 def launcher(work: Work) -> Callable[..., Any]:
