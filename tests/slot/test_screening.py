@@ -9,7 +9,7 @@ import pytest
 from orchestrator.model.columns import LANES
 from orchestrator.model.trial import FIRST_SCREENING
 from orchestrator.slot.events import FreeLanes
-from orchestrator.slot.screening import lane
+from orchestrator.slot.screening import lane, screener
 from orchestrator.strategies import screening
 from orchestrator.strategies.scores import Scorer
 from tests.kit import Bench, sweep_of
@@ -155,6 +155,31 @@ def test_a_timing_that_overlapped_other_work_on_the_gpu_is_taken_again(tmp_path)
     state, trials = screened(tmp_path, "screening.gpu_is_free = gpu_is_free", helpers, "slowed(n)")
     assert trials[0].metrics["ms"] < 100
     assert finalists(state) == [0, 1, 2]
+
+
+def test_many_that_wait_for_the_gpu_do_not_stop_the_clock_of_the_one_that_hangs_on_it(tmp_path, monkeypatch):
+    """Each look at a held GPU takes a time slice or more, during which all other processes are stopped."""
+    monkeypatch.setattr(screener, "FEWEST_LANES", 12)
+    helpers = """
+    import fcntl
+    from orchestrator.measure import screening
+    def gpu_is_free():
+        with open(HERE / "gpu", "w") as gpu:
+            try:
+                fcntl.flock(gpu, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return True
+            except BlockingIOError:
+                return bool(time.sleep(0.02))
+    def get_ready(n):
+        screening.gpu_is_free = gpu_is_free
+        time.sleep(0.5 * (n > 2) + 0.3 * (n > 3))
+        if n == 3:
+            fcntl.flock(gpu := open(HERE / "gpu", "w"), fcntl.LOCK_EX)
+            time.sleep(150)
+    """
+    _, trials = screened(tmp_path, "get_ready(n)", helpers, count=12)
+    assert [trial.status for trial in trials] == ["ok"] * 3 + ["timeout"] + ["ok"] * 8
+    assert all(LANES in trial.columns for trial in trials)
 
 
 @pytest.mark.parametrize("timed", ["", "measure.time(lambda: None, max_seconds=0.01)"])

@@ -19,7 +19,7 @@ from orchestrator.trial.process_tree import DUMP_STACK
 # A process hangs if it shows no sign of life for this many times the longest pause of any of its rivals,
 # and for at least so many seconds: fewer if it keeps the others from timing.
 PAUSES, HUNG_S, HOLDING_UP_S = 5, 10.0, 2.0
-LOOK_S, RETRY_S = 0.5, 0.05
+LOOK_S = 0.5
 UNEXPLAINED_OVERLAPS = 5  # then the work on the GPU is nobody's here, and the config runs alone
 OWN_LIMIT = "--timeout sets a limit in place of that"
 
@@ -71,6 +71,8 @@ class Lane(Observer):
                 pauses = self._shared.pauses
                 pauses[self._rivalry] = max(pauses.get(self._rivalry, 0.0), self._longest_pause)
             self._turns.begin(self._pid)
+            waited = self._turns.clock(self._pid) - self._alive_at  # which is no part of its own time
+            self._began, self._alive_at = self._began + waited, self._alive_at + waited
         elif topic == screening.TURN_ENDS:
             return self._end_turn(was_clean=bool(value))
         elif self._outputs and topic in (outputs.BEGIN, outputs.END):
@@ -87,10 +89,6 @@ class Lane(Observer):
             self.has_timed = True
         elif self._overlaps >= UNEXPLAINED_OVERLAPS:
             self._run_alone()
-        else:  # waiting for the GPU is no part of its own time
-            self._shared.stop.wait(RETRY_S)
-            self._began += turns.clock(self._pid) - self._alive_at
-            self._alive_at = turns.clock(self._pid)
         return was_clean
 
     def _run_alone(self) -> None:

@@ -4,7 +4,9 @@ import os
 import signal
 import threading
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, sleep
+
+RETRY_S = 0.05  # between turns while the GPU is held. Without it, whoever holds it would hardly ever run
 
 
 class Turns:
@@ -16,7 +18,7 @@ class Turns:
         self.was_gpu_held = False  # by another process's work, during the latest turn
         self._running: set[int] = set()
         self._turn = threading.Lock()
-        self._began = 0.0
+        self._began = self._ended = 0.0
         self._held_s: dict[int | None, float] = {None: 0.0}  # by process, and under None by all
 
     def join(self, pid: int) -> None:
@@ -33,13 +35,16 @@ class Turns:
         """Wait for the turn, and stop all other processes."""
         self.waiting.add(pid)
         self._turn.acquire()
+        if self.was_gpu_held:
+            sleep(max(0.0, self._ended + RETRY_S - monotonic()))
         self._began, self.holder = monotonic(), pid
         self._signal_others(signal.SIGSTOP)
 
     def end(self) -> None:
         self._signal_others(signal.SIGCONT)
+        self._ended = monotonic()
         for whose in (self.holder, None):
-            self._held_s[whose] = self._held_s.get(whose, 0.0) + monotonic() - self._began
+            self._held_s[whose] = self._held_s.get(whose, 0.0) + self._ended - self._began
         self.holder = None
         self._turn.release()
 
