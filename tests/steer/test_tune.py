@@ -54,14 +54,14 @@ def test_time_for_few_trials_goes_to_new_configs_and_to_the_leader(tmp_path):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_search_does_not_go_on_once_the_race_has_begun(tmp_path, seed):
-    """The races need about half of the time, and more or less than that as the leader changes."""
+    """The races need about a third of the time, and more or less than that as the leader changes."""
     noise = {}  # by config, so that the order within a block does not matter
 
     def noisy_ms(config):
         own = noise.setdefault(repr(config), random.Random(repr(config)))
         return 1000 + 30 * ms(config) * own.uniform(1, 3)
 
-    job = compile_sweep(sweep_of(tmp_path, KNOBS), Options.checked(tune=6400, seed=seed))
+    job = compile_sweep(sweep_of(tmp_path, KNOBS), Options.checked(tune=9200, seed=seed))
     state = ended(job, noisy_ms, trial_s=lambda config: 100 + config["idle"] % 2 * 60)
     repeats = [trial.repeat for trial in state.history.trials.values()]
     assert FIRST_SCREENING not in repeats[repeats.index(0) :]

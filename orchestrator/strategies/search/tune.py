@@ -19,7 +19,7 @@ from orchestrator.strategies.search.strategy import SearchStrategy
 ROUNDS = FIRST_REPEATS + 1  # that a race is given time for
 OVERHEAD, OVERHEAD_S = 1.2, 0.1  # of a trial: its comparison, and the driver's steps
 MOST_KEPT_BACK = 0.75  # of the time
-MOST_FOR_RACES = 0.5  # of the time. If they need more, each workload's leader alone is measured
+MOST_FOR_RACES = 1 / 3  # of the time. If they need more, each workload's leader alone is measured
 NEARLY = 0.8  # races begin if this share of their time is left, since few need all their rounds
 
 
