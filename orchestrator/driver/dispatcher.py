@@ -23,7 +23,7 @@ from orchestrator.driver.run_writer import RunWriter
 from orchestrator.model.columns import LANES
 from orchestrator.model.output import OutputCheck, Pairing
 from orchestrator.model.plan import Plan
-from orchestrator.model.trial import Activity, Block, Exclusion, Trial, TrialSpec
+from orchestrator.model.trial import FIRST_SCREENING, Activity, Block, Exclusion, Trial, TrialSpec
 from orchestrator.results.state import RunState, good
 from orchestrator.slot.events import ArtifactPart, Disturbed, Event, Finished, Refusal, SlotLoss
 from orchestrator.slot.settings import MOST_LANES, BlockRequest, Screening
@@ -85,15 +85,20 @@ class Dispatcher:
             set_aside=cluster.closed,
             ranks={key: self._job.needs[key].resources.ranks for key in keys},
             peaks=dict(self._peaks),
-            screening=self._screening(keys) if block.specs[0].is_screening else None,
+            screening=self._screening(keys, block.specs[0].repeat) if block.specs[0].is_screening else None,
             repeats_take_turns=cluster.repeats_take_turns,
             ray_cpus=tuple(map(cluster.capacity.ray_cpus, cluster.reserved[block.resources].on_nodes())),
         )
 
-    def _screening(self, keys: list[str]) -> Screening:
+    def _screening(self, keys: list[str], repeat: int) -> Screening:
         # Configs that write one file, or that the user has limited, must not run at the same time.
         is_limited = self._cluster.limit or self._cluster.repeats_take_turns
-        return screening_of(self._state.plan, keys, 1 if is_limited else self._most_lanes)
+        screening = screening_of(self._state.plan, keys, 1 if is_limited else self._most_lanes)
+        return (
+            replace(screening, left_s=self._job.strategy.search_left_s())
+            if repeat == FIRST_SCREENING
+            else screening
+        )
 
     def started(self, block: str) -> None:
         self._cluster.assignments[block].started = True

@@ -77,7 +77,7 @@ class Tuning:
     @property
     def kept_back_s(self) -> float:
         """That and a margin, since races keep slots less busy than a search does."""
-        return self.confirming_s + min(self.confirming_s, self.seconds / 8)
+        return self.confirming_s + min(self.confirming_s, self.seconds / 12)
 
     @property
     def deadline(self) -> float:

@@ -3,6 +3,7 @@
 A strategy decides from the run's trials alone, so a resumed sweep goes on where it was.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from orchestrator.analysis.conclusion import Conclusion
@@ -109,6 +110,10 @@ class Strategy:
     def configs_left(self) -> int:
         """Return how many configs it may still add."""
         return 0
+
+    def search_left_s(self) -> float:
+        """Return for how much longer it will wait for a new config's screening."""
+        return math.inf
 
     def grown(self, can_run: Callable[[Mapping[str, Config]], bool]) -> Plan | None:
         """Return the plan with the next configs, if there are any now. `can_run` must have accepted them."""

@@ -77,6 +77,23 @@ def test_a_search_adds_configs_to_a_running_block_and_screens_each_once(tmp_path
     assert max(Counter(trial["trial__block"] for trial in trials).values()) > max(lanes, MOST_AT_RANDOM)
 
 
+@pytest.mark.slow
+def test_configs_that_are_slow_to_get_ready_do_not_take_the_time_for_confirming(tmp_path):
+    body = """
+        HERE = Path(__file__).parent
+        @task()
+        def work(n: int):
+            if not (HERE / f"ready{n}").exists() and len(list(HERE.glob("ready*"))) >= 12:
+                while True:
+                    print(time.sleep(0.1), flush=True)
+            (HERE / f"ready{n}").touch()
+            return {"ms": measure.time(lambda: time.sleep(0.001 * (1 + n % 9)), max_seconds=0.01)}
+        sweep = Sweep(work, grid(n=range(900)), minimize="ms")
+    """
+    run = sweep_of(tmp_path, body).run(tmp_path / "run", tune=30, timeout=3000, tolerance=0)
+    assert len(run.winners()) == 1 and {row["status"] for row in run.rows()} == {"ok"}
+
+
 def test_a_trial_does_not_outlast_the_time_for_tuning(tmp_path, capsys):
     body = """
         @task()

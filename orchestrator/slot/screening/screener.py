@@ -136,7 +136,8 @@ class Screener:
                 self._has_outputs,
             )
             with closing(wave):
-                wave.add(specs)
+                assert block_request.screening
+                wave.add(specs, block_request.screening.left_s)
                 while True:
                     # What needs the slot to itself, or fewer lanes, waits for the wave to end.
                     is_clear = self._has_stood and not (again or lone or failed or unrated)
@@ -172,7 +173,8 @@ class Screener:
             if more.block.id != wave.block_request.block.id or not wave.launchers.keys() >= set(needed):
                 return False
             wave.block_request.extend(more)
-            wave.add(more.block.specs)
+            assert more.screening
+            wave.add(more.block.specs, more.screening.left_s)
         return True
 
     def _may_be_from_sharing(self, trial: Trial) -> bool:

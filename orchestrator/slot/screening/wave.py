@@ -1,5 +1,6 @@
 """Running some screenings at once, each in a process of its own, and checking their outputs."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -55,8 +56,9 @@ class Wave:
         self._baselines: dict[TrialSpec, TrialSpec] = {}  # of the variants among them
         self._references: dict[TrialSpec, Future[Screened]] = {}  # those baselines, with their outputs
 
-    def add(self, specs: Sequence[TrialSpec]) -> None:
-        """Have these screenings begin as lanes come free."""
+    def add(self, specs: Sequence[TrialSpec], left_s: float) -> None:
+        """Have these screenings begin as lanes come free. The wave ends after `left_s` at the latest."""
+        self._ends_at = time.monotonic() + min(left_s, threading.TIMEOUT_MAX)
         pairings, submit = self.block_request.pairings, self._threads.submit
         for spec in sorted(specs, key=lambda spec: pairings[spec].baseline is None):
             key, seed = pairings[spec].baseline, pairings[spec].seed
@@ -75,8 +77,9 @@ class Wave:
         return max(0, self.lanes - busy)
 
     def ended(self) -> list[Screened]:
-        """Wait for a screening to end, and return all that have. That is none if none is left."""
-        done = wait(self._unread, return_when=FIRST_COMPLETED).done if self._unread else ()
+        """Wait for a screening to end, and return all that have. That is none once the wave is over."""
+        left_s = max(0.0, self._ends_at - time.monotonic())
+        done = wait(self._unread, left_s, FIRST_COMPLETED).done if self._unread else ()
         for future in done:
             baseline = self._baselines.pop(self._unread.pop(future), None)
             if baseline and baseline not in self._baselines.values():

@@ -20,6 +20,7 @@ ROUNDS = FIRST_REPEATS + 1  # that a race is given time for
 OVERHEAD, OVERHEAD_S = 1.2, 0.1  # of a trial: its comparison, and the driver's steps
 MOST_KEPT_BACK = 0.75  # of the time
 MOST_FOR_RACES = 1 / 3  # of the time. If they need more, each workload's leader alone is measured
+GRACE_S = 1.0  # for screenings that still run when the search is to end
 NEARLY = 0.8  # races begin if this share of their time is left, since few need all their rounds
 
 
@@ -72,6 +73,11 @@ class TuneStrategy(SearchStrategy):
 
     def configs_left(self) -> int:
         return 0 if self._is_over else min(self.room, max(1, self._fitting()))
+
+    def search_left_s(self) -> float:
+        """One that is slow to compile must not take the race's time, if every workload has a leader."""
+        can_race = len(self._leaders()) == len(self._chosen)
+        return max(0.0, self._searching_s()) + GRACE_S if can_race else math.inf
 
     def _fitting(self) -> int:
         """Return how many more configs there is time to screen."""
@@ -169,7 +175,7 @@ class TuneStrategy(SearchStrategy):
     ) -> list[TrialSpec]:
         """Once the search is over, a config that has not begun would take the race's time."""
         first = super().first_trials(state, keys, running)
-        is_late = self._is_over and self._searching_s() < 0 and self._leaders()
+        is_late = self._searching_s() < 0 and self._leaders()
         return [
             one for one in first if not is_late or one in running or one.key in state.plan.baselines_in_use
         ]
