@@ -96,7 +96,9 @@ class Judge:
                         key
                     ):  # it gets no verdict, so it must not ease the others'
                         differences.append(difference)
-            self._budget = error_budget(plan.policy, plan.comparisons, differences)
+            # Screenings get no verdict and enter no figure, so they take no part of the error rate.
+            set_aside = sum(plan.is_screened(key) and not self.state.counted(key) for key in plan.pairs)
+            self._budget = error_budget(plan.policy, plan.comparisons - set_aside, differences)
             self._changes_at_budget = self._changes_seen
         return self._budget
 

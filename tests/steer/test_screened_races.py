@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from orchestrator import grid
+from orchestrator.results.judge import Judge
 from tests.kit import job_of
 from tests.steer.made_up import ended, results_of, sweep_of
 
@@ -54,6 +55,11 @@ def test_finalists_that_fail_alone_give_way_to_the_next(tmp_path):
 
 def test_the_finalists_meet_what_is_required(tmp_path):
     assert winner(raced(tmp_path, lambda config: 10 + 3 * config["n"], require="ms>45")).config == {"n": 12}
+
+
+def test_configs_that_were_only_screened_make_no_verdict_harder(tmp_path):
+    state = raced(tmp_path, lambda config: 10 + 3 * config["n"], baseline={"n": 29})
+    assert Judge(state).budget().comparisons == 3
 
 
 def test_a_small_race_is_not_screened(tmp_path):
