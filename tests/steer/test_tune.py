@@ -45,6 +45,12 @@ def test_it_uses_its_time_and_confirms_the_best_that_it_saw(tmp_path, seconds, l
     assert status == 0
 
 
+def test_an_axis_that_sets_one_config_apart_is_not_said_to_hardly_matter(tmp_path):
+    configs = grid(impl=["own"]) * KNOBS + grid(impl=["library"], a=[9], b=[21], idle=[0])
+    state, _, words, _ = tuned(tmp_path, 50, configs)
+    assert state.plan.importance.keys() == {"a", "b", "idle"} and "impl" not in words
+
+
 def test_time_for_few_trials_goes_to_new_configs_and_to_the_leader(tmp_path):
     state, winners, _, status = tuned(tmp_path, 2500, trial_s=100.0)
     seen = state.plan.configs.values()

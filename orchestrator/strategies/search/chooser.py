@@ -19,6 +19,7 @@ MOST_PAIRS = 400_000  # of a result and a candidate, in one choice
 LEADERS = 4  # the best configs, whose surroundings are always among the candidates
 FEWEST_EXPLAINED = 20  # results, to say which axes matter
 EXPLAINED, LAST_FITS = 1000, 4  # random configs for that, and fits before it
+LEAST_VARIED = 0.05  # of those. An axis that only a baseline varies would seem not to matter
 LEAST_CHANCE = 0.01  # of running, for a config among failures
 NEIGHBOURS = 100  # tried for each choice, if the survey is only a part of the grid
 
@@ -124,9 +125,10 @@ class Chooser:
         usual, moved = self._model.predictions(these, *results), {}
         for axis in axes:
             changed = np.where([own == axis for own in self._features.axes], those, these)
-            moved[axis] = float(np.mean((self._model.predictions(changed, *results) - usual) ** 2))
+            if (changed != these).any(axis=1).mean() >= LEAST_VARIED:
+                moved[axis] = float(np.mean((self._model.predictions(changed, *results) - usual) ** 2))
         total = sum(moved.values())
-        return {axis: moved[axis] / total for axis in sorted(axes, key=lambda a: -moved[a])} if total else {}
+        return {axis: moved[axis] / total for axis in sorted(moved, key=lambda a: -moved[a])} if total else {}
 
     def _fitted(
         self, model: GaussianProcess, values: Mapping[str, float], leaders: list[str]
