@@ -74,7 +74,8 @@ def kv(
     dtype: `auto` is bfloat16 on a GPU that has it, float16 on an older one, and float32 on a CPU.
     prompts: a text, CSV or JSONL file; synthetic prompts without one.
     passes: timed generations, after a whole one as warm-up. The row holds the median one. By default the
-        warm-up is as short as the engine allows, and there are three, or one if it takes a second or more.
+        warm-up is as short as the engine allows, and there are three, or one if it takes a second or more
+        (with CUDA graphs, 0.25 s).
     quality_prompts: prompts for KL divergence, and for each passkey depth. Each retrieval task has four
         times as many cases. 1 skips those tasks, and 0 all of quality.
     """

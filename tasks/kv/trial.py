@@ -20,6 +20,7 @@ from tasks.kv.quality import measure_quality
 USUAL_PASSES = 3
 # Passes this long differ far less from each other than trials do, so a second one would change no verdict.
 LONG_PASS_MS = 1000
+GRAPHS_ARE_STEADIER = 4  # so many times, as the host has no part in their time
 
 
 def check(config: Config) -> None:
@@ -47,7 +48,7 @@ def run(config: Config) -> dict[str, Any]:
     warmup = warm_up(engine, prompts, config.output_len, compressor, whole=config.passes is not None)
     memory.reset_peak(device)
     timings = [time_generation(engine, prompts, config.output_len, compressor)]
-    for _ in range(_passes(config, timings[0]) - 1):
+    for _ in range(_passes(config, engine, timings[0]) - 1):
         timings.append(time_generation(engine, prompts, config.output_len, compressor))
     peak, replays_prefill = memory.peak_gib(device) + engine.graph_bytes() / 2**30, engine.replays_prefill
     with measure.phase("quality") as checking:
@@ -87,11 +88,12 @@ def run(config: Config) -> dict[str, Any]:
     }
 
 
-def _passes(config: Config, first: Timing) -> int:
+def _passes(config: Config, engine: Engine, first: Timing) -> int:
     """Return how many generations to time, the first included."""
     if config.passes is not None:
         return config.passes
-    return 1 if first.total_ms >= LONG_PASS_MS else USUAL_PASSES
+    long_ms = LONG_PASS_MS / (GRAPHS_ARE_STEADIER if engine.cuda_graph else 1)
+    return 1 if first.total_ms >= long_ms else USUAL_PASSES
 
 
 def _speed(timing: Timing, config: Config, prompt_len: int, compressor: Compressor | None) -> dict[str, Any]:
