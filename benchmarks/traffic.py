@@ -188,7 +188,7 @@ def main() -> None:
     arguments = parser.parse_args()
     trace = read_trace(arguments.trace)
     for name in [arguments.only] if arguments.only else parts:
-        parts[name](str(arguments.trace), trace, arguments.runs)
+        parts[name](str(arguments.trace.resolve()), trace, arguments.runs)
 
 
 if __name__ == "__main__":
