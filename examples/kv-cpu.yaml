@@ -3,11 +3,11 @@ task: kv
 needs_gpu: false
 grid:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
-  method: [none, streaming_llm, fp8]
+  method: [none, fp8, "fp8(press=streaming_llm)"]
   batch_size: 10
   input_len: 128
   output_len: 10
-  compression_factor: 8
+  compression_factor: 2
   quality_prompts: 1
 minimize: time_per_token_ms
 limits: {repeats: 3}

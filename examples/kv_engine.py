@@ -1,6 +1,6 @@
 """Another inference engine under the KV study: transformers and kvpress as they come, on the whole batch.
 
-python sweeps/kv.py --quick engine=examples/kv_engine.py:PlainEngine
+python sweeps/kv.py --quick method=none,streaming_llm engine=examples/kv_engine.py:PlainEngine
 """
 
 from typing import Any

@@ -13,15 +13,15 @@ full = methods * grid(
     output_len=[64],
     compression_factor=[5],
 )
-# Both methods shrink the cache: one pays with its answers, and the other with speed. Many short prompts make
-# the cache large enough to matter, and keep the measuring of quality short.
+# On a CPU, FP8 saves memory at the cost of speed. Dropping half of the tokens wins some of that back, and
+# loses answers. Many short prompts make the cache large enough to matter, and keep measuring quality short.
 quick = grid(
     model=["HuggingFaceTB/SmolLM2-135M-Instruct"],
-    method=["none", "streaming_llm", "fp8"],
+    method=["none", "fp8", "fp8(press=streaming_llm)"],
     batch_size=[10],
     input_len=[128],
     output_len=[10],
-    compression_factor=[8],
+    compression_factor=[2],
     quality_prompts=[1],
 )
 
