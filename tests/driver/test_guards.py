@@ -105,6 +105,14 @@ def test_a_new_guard_reruns_a_trial_that_never_counts(driver_of):
     assert (driver.why_excluded(cold), driver.why_excluded(warm)) == ("it filled a cache", None)
 
 
+def test_only_the_first_failures_of_a_kind_are_announced(driver_of):
+    driver = driver_of(count=6)
+    for size in (1, 20, 300, 4000, 5):
+        driver.run("a", "oom", error=f"it needs {size} MiB")
+    driver.run("a", "oom", error="the host has no memory")
+    assert (driver.has_said("oom: n="), driver.has_said("the host has no memory")) == (4, 1)
+
+
 def test_trials_whose_gpus_have_other_links_are_not_pooled(driver_of):
     driver = driver_of()
 
