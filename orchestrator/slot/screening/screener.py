@@ -153,9 +153,7 @@ class Screener:
                             lone.append(screened.spec)
                         elif self._may_be_from_sharing(trial):
                             failed.setdefault(kind_of(trial), []).append(screened)
-                        elif (
-                            trial.work and not block_request.peaks
-                        ):  # measuring them needs the slot to itself
+                        elif trial.work and not block_request.peaks:  # which are measured alone
                             unrated.append(screened)
                         else:
                             yield from self._events(block_request, screened)
