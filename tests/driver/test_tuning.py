@@ -71,6 +71,8 @@ def test_a_search_adds_configs_to_a_running_block_and_screens_each_once(tmp_path
     """
     run = sweep_of(tmp_path, body).run(tmp_path / "run", search=60, tolerance=0, max_repeats=3)
     trials = [trial for trial in run.trials.to_pylist() if trial["trial__repeat"] == FIRST_SCREENING]
+    # Several errors in a row have one of them run again, to check its GPU.
+    trials = [trial for trial in trials if "to check its GPU" not in (trial["trial__excluded"] or "")]
     assert len(trials) == len({trial["n"] for trial in trials}) == 60
     assert all(trial["status"] == ("ok" if trial["n"] % 7 else "error") for trial in trials)
     lanes = max(trial["trial__lanes"] or 0 for trial in trials)

@@ -70,6 +70,7 @@ SCALE = {"s": 1, "m": 100, "l": 10_000}
     [grid(shape=list(SCALE)) * KNOBS, grid(shape=["s", "m"]) * KNOBS + grid(shape=["l"]) * KNOBS],
     ids=["product", "sum"],
 )
+@pytest.mark.slow
 def test_a_search_shares_its_configs_evenly_and_finds_a_winner_for_each_workload(tmp_path, configs):
     def distance(config):
         return abs(config["a"] - 30) + abs(config["b"] - 70)
@@ -163,6 +164,7 @@ def test_a_search_nears_the_best_of_a_billion_with_text_a_sum_and_a_filter(tmp_p
     assert min(map(ms, found)) <= 14  # the best is 11
 
 
+@pytest.mark.slow
 def test_workloads_learn_from_each_other(tmp_path):
     def distance(config):
         return abs(config["a"] - 30) + abs(config["b"] - 70)
