@@ -60,12 +60,7 @@ class Dispatcher:
     def extension(self, block_id: str, count: int) -> BlockRequest | None:
         """Return up to so many more screenings for a running block, chosen from the latest results."""
         assignment = self._cluster.assignments[block_id]
-        if (
-            self.must_stop()
-            or assignment.gives_way
-            or self._cluster.limit
-            or self._cluster.repeats_take_turns
-        ):
+        if self.must_stop() or assignment.gives_way or self._is_limited():
             return None
         self._add_configs(count)
         specs = self._planner.extend(assignment.block, count)
@@ -90,15 +85,15 @@ class Dispatcher:
             ray_cpus=tuple(map(cluster.capacity.ray_cpus, cluster.reserved[block.resources].on_nodes())),
         )
 
+    def _is_limited(self) -> bool:
+        """Configs that write one file, or that the user has limited, must not run at the same time."""
+        return bool(self._cluster.limit or self._cluster.repeats_take_turns)
+
     def _screening(self, keys: list[str], repeat: int) -> Screening:
-        # Configs that write one file, or that the user has limited, must not run at the same time.
-        is_limited = self._cluster.limit or self._cluster.repeats_take_turns
-        screening = screening_of(self._state.plan, keys, 1 if is_limited else self._most_lanes)
-        return (
-            replace(screening, left_s=self._job.strategy.search_left_s())
-            if repeat == FIRST_SCREENING
-            else screening
-        )
+        screening = screening_of(self._state.plan, keys, 1 if self._is_limited() else self._most_lanes)
+        if repeat != FIRST_SCREENING:
+            return screening
+        return replace(screening, left_s=self._job.strategy.search_left_s())
 
     def started(self, block: str) -> None:
         self._cluster.assignments[block].started = True

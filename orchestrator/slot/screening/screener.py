@@ -67,7 +67,7 @@ class Screener:
             count, may_grow = min(lanes, len(block_request.block.specs) - earlier), False
             if len(left) > count / 2 and count >= lanes:  # it is not that a few configs are too large
                 self._lanes = max(2, lanes // 2)
-            lanes = min(lanes, count) // 2
+            lanes = count // 2
         for kind, screenings in failed.items():
             # They may only have got in each other's way, as over a port.
             for event in alone([screenings.pop(0).spec], False):
