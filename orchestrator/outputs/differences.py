@@ -129,7 +129,8 @@ def typical_size(side: Side) -> float:
     """Return the mean size of the values, without zeros, infinities and masks."""
     total, count = 0.0, 0
     for piece in side.pieces():
-        values = piece if piece.dtype == np.float32 else widened(piece)  # numpy is very slow with float16
+        is_quick_float = piece.dtype.kind == "f" and piece.dtype != np.float16
+        values = piece if is_quick_float else widened(piece)
         sizes = np.abs(values[sets_scale(values)])
         total += float(sizes.sum(dtype=np.float64))
         count += int(np.count_nonzero(sizes != 0))
