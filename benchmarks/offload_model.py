@@ -4,8 +4,8 @@
 
 Both the resident and the offloaded pass are CUDA graphs, and their peaks include the graphs' memory. The
 targets, for a prefill of the Qwen2.5-0.5B shape in fp16 at each length, are at most 1.2× the larger limit,
-and the resident model's logits. A pool of two layers cannot fetch the 260 MiB head early, so the pass ends by
-waiting for it.
+the resident model's logits, and its peak with two layers in place of all weights. Such a pool cannot fetch
+the 260 MiB head early, so the pass ends by waiting for it.
 
 --peers adds the same pool without a graph, a blocking one, and accelerate's cpu_offload, than which it must
 be 1.5× as fast.
@@ -80,7 +80,10 @@ def main(peers: bool) -> bool:
     is_equal = all(torch.equal(own.logits, plain.logits) for own, plain in zip(ours, resident, strict=True))
     print(f"One copy takes {copy:.1f} ms. Equal logits: {is_equal}.")
     print(", ".join(f"{ratio:.2f}×" for ratio in ratios), f"the larger limit (target: {TARGET}×)")
-    is_met = is_equal and max(ratios) <= TARGET
+    allowed = [plain.peak_mib - (size(model) - two_layers) / MIB for plain in resident]
+    print("The targets for the pool's peaks:", ", ".join(f"{mib:.0f} MiB" for mib in allowed))
+    is_small = all(own.peak_mib <= mib for own, mib in zip(ours, allowed, strict=True))
+    is_met = is_equal and is_small and max(ratios) <= TARGET
     return (not peers or beats_peers(model, two_layers, ours)) and is_met
 
 
