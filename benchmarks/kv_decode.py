@@ -5,8 +5,8 @@
 The floor is (weights + cache bytes) / bandwidth, with the cache at its mean size over the steps. The
 targets are 1.15× the floor, and 1.4× with an FP8 cache. `--no-peer` leaves transformers out.
 
-With 128 rows and a small cache, the matrix products set the time. Neither cuBLASLt, nor splitting them by
-depth, nor fetching the next weights into the L2 cache makes them faster.
+With 128 rows and a small cache, the matrix products set the time. Neither cuBLASLt nor fetching the next
+weights into the L2 cache helps, and splitting the products by depth gains at most 0.3%.
 """
 
 import contextlib
