@@ -19,6 +19,7 @@ AB_TIMES = ("wall_s", "time_ms")  # what `ab` measures of a command, and of a fu
 FIRST_REPEATS = 3
 LARGEST_UNSCREENED = 8  # configs in a race
 ENDING_S = 2.0
+LEAST_MARGIN_S = 3.0  # late screenings get a second more, and ending them takes time too
 OVERRUN = 1.05  # of the seconds of --tune. The promise is 1.1, and most runs leave their margin unused
 SEEDS = 2**31 - 1  # a prime, so that steps of any size give each repeat another seed
 SEED_STEP = 1_327_217_885
@@ -77,7 +78,8 @@ class Tuning:
     @property
     def kept_back_s(self) -> float:
         """That and a margin, since races keep slots less busy than a search does."""
-        return self.confirming_s + min(self.confirming_s, self.seconds / 12)
+        margin = max(LEAST_MARGIN_S, min(self.confirming_s, self.seconds / 12))
+        return self.confirming_s + margin if self.confirming_s else 0.0
 
     @property
     def deadline(self) -> float:
