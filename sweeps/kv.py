@@ -51,6 +51,9 @@ sweep = Sweep(
         "kl_divergence": "nats",
     },
     labels={
+        **dict.fromkeys(["method", "compression_mode"], "{}"),
+        "batch_size": "batch {}",
+        "input_len": "{}-token prompts",
         "overall_throughput": "throughput",
         "time_per_token_ms": "time per token",
         "time_to_first_token_ms": "time to first token",

@@ -40,15 +40,19 @@ def break_even(row: Row, baseline: Row, per_token: str | None) -> int | str:
 
 
 def summary(run: Any) -> str:
-    """Return when each method breaks even, what fits only with compression, and each workload's front."""
+    """Return where each method pays, when it breaks even, what fits only with it, and the fronts."""
     rows = run.rows()
     workload, method = _labels(rows)
     costs = {"memory_peak_gb": "lower", "kl_divergence": "lower"}
     fronts: list[Row] = []
     only: list[Row] = []
+    gains: list[Row] = []
+    by_id = {row["config__id"]: row for row in rows}
     for standing in _standings(run, maximize="overall_throughput", costs=costs):
         ran = _ran(standing)
         name, baseline = {_SHAPE: workload(ran[0])}, standing.baseline
+        if speedups := standing.speedups:
+            gains.append(name | {method(by_id[key]): _gain(one) for key, one in speedups.items()})
         if standing.winner:
             fronts += [name | {"method": method(one.values)} | _point(one.values) for one in standing.front]
         if baseline and baseline.status.lacks_memory:
@@ -59,7 +63,6 @@ def summary(run: Any) -> str:
 
     even: dict[str, Row] = {}
     is_any_clear = False
-    by_id = {row["config__id"]: row for row in rows}
     has_decoded = any(row.get("time_per_token_ms") is not None for row in rows)
     for standing in _standings(run, minimize="time_per_token_ms", costs={}) if has_decoded else ():
         for key, speedup in standing.speedups.items():
@@ -73,7 +76,7 @@ def summary(run: Any) -> str:
     even_title = "Output tokens until a method breaks even"
     why_none = "unclear for every method" if even else "no method that may win has a baseline that ran"
     sections = [
-        _trades(run, rows, method),
+        _trades(run, rows, method) or table("Throughput against no compression", gains),
         table(even_title, list(even.values())) if is_any_clear else f"{even_title}: {why_none}.",
         table("Fits only with compression", only),
         table(front_title, fronts) or f"{front_title}: nothing may win.",
@@ -84,6 +87,10 @@ def summary(run: Any) -> str:
     if any(row.get("model_weights") == "random" or row.get("compressor_weights") == "random" for row in rows):
         sections.append("Quality was not measured for rows with random weights.")
     return paragraphs(sections)
+
+
+def _gain(speedup: Any) -> str:
+    return f"{speedup.ratio:.2f}× {speedup.verdict or ''}"
 
 
 def _trades(run: Any, rows: list[Row], method: Callable[[Row], str]) -> str:
