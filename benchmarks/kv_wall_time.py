@@ -1,32 +1,31 @@
-"""How long the KV study's 28 corner configs take, where the time goes, and what haste costs in accuracy.
+"""How long one pass over the KV study's grid takes, where the time goes, and what haste costs in accuracy.
 
-python benchmarks/kv_wall_time.py [--only time|accuracy] [--out FOLDER]
+python benchmarks/kv_wall_time.py [--only time|accuracy] [--out FOLDER] [--run FOLDER]
 
-Needs an 80 GB GPU. The peer is `passes=3`: a whole warm-up, and three timed passes. Each config and its peer
-run back to back, several times, so that the gap between them has an interval.
+Needs an 80 GB GPU, unless `--run` names a run of the study to read the times from. The peer in accuracy is
+`passes=3`: a whole warm-up, and three timed passes. Each config and its peer run back to back, several times,
+so that the gap between them has an interval.
 """
 
 import argparse
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator import Sweep, grid, task, zipped
+from orchestrator import Sweep, grid, load, task, zipped
 from sweeps import kv as study
 from tasks.kv import kv
 
 Trial = dict[str, Any]
 
-TARGET_S, TOLERANCE, REPEATS = 140, 0.005, 4
-corners = study.methods * grid(batch_size=[1, 128], input_len=[256, 2048])
-# The corners that are furthest from their peers in a single trial.
+TARGET_S, TOLERANCE, REPEATS = 400, 0.005, 3
+# Short generations, in which a cold start would weigh the most.
 furthest = zipped(
-    method=["knorm", "mlp", "knorm", "streaming_llm", "streaming_llm"],
-    mode=["sync", "async", "sync", "async", "sync"],
-    batch_size=[1, 1, 128, 128, 128],
-    input_len=[256, 256, 256, 256, 2048],
+    method=["knorm", "mlp", "mlp", "none", "streaming_llm"],
+    mode=["sync", "async", "sync", "sync", "async"],
+    batch_size=[1, 1, 8, 8, 128],
+    input_len=[256, 256, 512, 2048, 256],
 )
 
 
@@ -36,8 +35,9 @@ def with_passes(method: str, mode: Any, batch_size: int, input_len: int, passes:
     return kv(method=method, compression_mode=mode, batch_size=batch_size, input_len=input_len, passes=passes)
 
 
-def run_corners(folder: Path) -> list[Trial]:
-    trials = replace(study.sweep, grid=corners).run(out=folder, repeats=1).trials.to_pylist()
+def first_pass(folder: Path, stored: Path | None) -> list[Trial]:
+    run = load(stored) if stored else study.sweep.run(out=folder, repeats=1)
+    trials = [trial for trial in run.trials.to_pylist() if trial["trial__repeat"] == 0]
     for trial in trials:
         if trial["status"] not in ("ok", "oom"):
             sys.exit(f"{label(trial)} failed: {trial['error']}")
@@ -90,10 +90,11 @@ def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("--only", choices=["time", "accuracy"])
     parser.add_argument("--out", type=Path)
+    parser.add_argument("--run", type=Path)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = given.out or Path(scratch)
-        is_slow = given.only != "accuracy" and report_time(run_corners(folder / "corners")) > TARGET_S
+        is_slow = given.only != "accuracy" and report_time(first_pass(folder / "study", given.run)) > TARGET_S
         is_off = given.only != "time" and report_gaps(folder / "peers") > TOLERANCE
     return int(is_slow or is_off)
 

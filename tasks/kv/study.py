@@ -32,7 +32,7 @@ def guess_seconds(config: dict[str, Any]) -> float | None:
     if config["model"] != "random:llava-1.5-7b":
         return None
     generations = 1 if config["passes"] is None else 1 + config["passes"]
-    return 2.8 + 3e-5 * config["batch_size"] * config["input_len"] * generations
+    return 1.6 + 2.5e-5 * config["batch_size"] * config["input_len"] * generations
 
 
 @task(

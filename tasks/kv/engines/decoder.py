@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -57,8 +57,11 @@ class Decoder:
 
         return self.lm.lm_head(self._through_layers(self.lm.model.embed_tokens(tokens), attend))
 
-    def read(self, prompts: Prompts, after_attention: Hook) -> Tensor:
-        """Do what `Model.read` does. The hook gets what it would get from transformers."""
+    def read(self, prompts: Prompts, after_attention: Hook, skipped: Container[int] = ()) -> Tensor:
+        """Do what `Model.read` does. The hook gets what it would get from transformers.
+
+        A warm-up may skip layers, for which the hook gets random keys and values.
+        """
         embeds, cache = self._model.embed(prompts), DynamicCache()
         positions = torch.arange(prompts.tokens, device=embeds.device)[None]
         cos, sin = self.lm.model.rotary_emb(embeds, positions)
@@ -67,11 +70,16 @@ class Decoder:
 
         def attend(index: int, attention: Any, x: Tensor) -> Tensor:
             cache.layers.append(layer := DynamicLayer())
-            output = attention.o_proj(self._attend_causally(index, attention, x, cos[0], sin[0], layer))
+            if index in skipped:
+                shape = (len(x), self.lm.config.num_key_value_heads, prompts.tokens, attention.head_dim)
+                _hold(layer, x.new_empty(shape).normal_(), x.new_empty(shape).normal_())
+                output = x
+            else:
+                output = attention.o_proj(self._attend_causally(index, attention, x, cos[0], sin[0], layer))
             after_attention(attention, (), shared | {"hidden_states": x}, (output, None))
             return output
 
-        return self._through_layers(embeds, attend)
+        return self._through_layers(embeds, attend, skipped)
 
     def _attend_causally(
         self, index: int, attention: Any, x: Tensor, cos: Tensor, sin: Tensor, layer: DynamicLayer
@@ -81,22 +89,29 @@ class Decoder:
         queries, keys, values = self.ops.rotate_prompts(
             F.linear(x, *self.qkv[index]), cos, sin, kv_heads, norms, self._eps
         )
-        layer.lazy_initialization(keys, values)
-        layer.keys, layer.values = keys, values
+        _hold(layer, keys, values)
         attended = F.scaled_dot_product_attention(
             queries, keys, values, is_causal=True, scale=attention.scaling, enable_gqa=True
         )
         return attended.transpose(1, 2).flatten(2)
 
-    def _through_layers(self, residual: Tensor, attend: Callable[[int, Any, Tensor], Tensor]) -> Tensor:
+    def _through_layers(
+        self, residual: Tensor, attend: Callable[[int, Any, Tensor], Tensor], skipped: Container[int] = ()
+    ) -> Tensor:
         """Return the last layer's normed states. `residual` begins as the embeddings, and is overwritten."""
         ops, eps, x = self.ops, self._eps, None
         for index, layer in enumerate(self.layers):
             x = ops.add_norm(residual, x, layer.input_layernorm.weight, eps)
             x = attend(index, layer.self_attn, x)
-            x = ops.add_norm(residual, x, layer.post_attention_layernorm.weight, eps)
-            x = layer.mlp.down_proj(ops.gated_product(x, *self.gate_up[index]))
+            if index not in skipped:
+                x = ops.add_norm(residual, x, layer.post_attention_layernorm.weight, eps)
+                x = layer.mlp.down_proj(ops.gated_product(x, *self.gate_up[index]))
         return ops.add_norm(residual, x, self.lm.model.norm.weight, eps)
+
+
+def _hold(layer: DynamicLayer, keys: Tensor, values: Tensor) -> None:
+    layer.lazy_initialization(keys, values)
+    layer.keys, layer.values = keys, values
 
 
 def norms_of(attention: Any) -> tuple[Tensor, Tensor] | None:

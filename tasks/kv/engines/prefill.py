@@ -75,7 +75,7 @@ class Prefill:
         """Fill the store, and return the last position's logits.
 
         A warm-up reads only one chunk of each size. That runs every kernel and allocates the whole store,
-        but leaves the other prompts' cache and logits meaningless.
+        but leaves the cache and the logits meaningless.
         """
         with self._attention_kind():
             hidden = self._with_replay() if Trait.REPLAYS in self.traits else self._layer_by_layer(warm_up)

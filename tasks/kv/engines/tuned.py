@@ -61,6 +61,14 @@ class TunedEngine(Engine):
         return self._replay.run(self.job) if self._replay else self._checked(self.job.run())
 
     def warm_up_prefill(self) -> Tensor:
+        """Skip the middle layers, unless what the method keeps may depend on their values.
+
+        The last two run after the cache is allocated, which leaves torch the memory for activations.
+        """
+        compressor = self._compressor
+        keeps_alike = not compressor or (compressor.is_bundled and Trait.ONE_ROW not in compressor.traits)
+        if keeps_alike and self.fuses_prefill(compressor):
+            self.job.read = partial(self.decoder.read, skipped=range(1, len(self.decoder.layers) - 2))
         return self._checked(self.job.run(warm_up=True))
 
     def finish_warm_up(self) -> None:

@@ -57,6 +57,7 @@ FAMILIES = {
     "mistral": TEXT | {"sliding_window": 512, "num_key_value_heads": 1},
     "qwen2": TEXT | {"tie_word_embeddings": True},
     "qwen3": TEXT | {"head_dim": 32},
+    "llama-deep": TEXT | {"num_hidden_layers": 5},
     **{
         f"llama-{kind}": TEXT | {"rope_parameters": {"rope_type": kind, "rope_theta": 1e4} | settings}
         for kind, settings in ROPES.items()
