@@ -11,7 +11,7 @@ from tasks.common.graph import Graph, HostWaits
 from tasks.kv.engines.base import CacheSize, Engine
 from tasks.kv.engines.cache import CacheLayer, Rotations
 from tasks.kv.engines.decoder import Decoder
-from tasks.kv.engines.prefill import Prefill
+from tasks.kv.engines.prefill import CHUNK_TOKENS, Prefill
 from tasks.kv.engines.replay import MOST_TOKENS, ReplayedPrefill
 from tasks.kv.engines.store import Store
 from tasks.kv.methods.compressor import Compressor
@@ -61,13 +61,14 @@ class TunedEngine(Engine):
         return self._replay.run(self.job) if self._replay else self._checked(self.job.run())
 
     def warm_up_prefill(self) -> Tensor:
-        """Skip the middle layers, unless what the method keeps may depend on their values.
+        """Skip the middle layers of a single chunk, unless what the method keeps may depend on their values.
 
-        The last two run after the cache is allocated, which leaves torch the memory for activations.
+        The last two run after the cache is allocated, which leaves torch the memory for activations. A longer
+        prefill meets the GPU's power limit, and would read 4% too fast if it began on a rested one.
         """
-        compressor = self._compressor
+        compressor, prompts = self._compressor, self.job.prompts
         keeps_alike = not compressor or (compressor.is_bundled and Trait.ONE_ROW not in compressor.traits)
-        if keeps_alike and self.fuses_prefill(compressor):
+        if keeps_alike and self.fuses_prefill(compressor) and prompts.ids.numel() <= CHUNK_TOKENS:
             self.job.read = partial(self.decoder.read, skipped=range(1, len(self.decoder.layers) - 2))
         return self._checked(self.job.run(warm_up=True))
 

@@ -142,7 +142,7 @@ def test_the_reports_opening_says_what_compression_cost_in_quality(tmp_path):
     unknown = opening("unknown", {})
     assert "quality_kept, kl_divergence and passkey_accuracy were not measured" in unknown
     worse = opening("worse", real(0.92) | {"kl_divergence": 5.0, "passkey_accuracy": 0})
-    assert "8.0% lower quality_kept than method=none, and a worse kl_divergence and passkey_accuracy" in worse
+    assert "8.0% lower quality_kept than none, and a worse kl_divergence and passkey_accuracy" in worse
 
 
 def real(kept):

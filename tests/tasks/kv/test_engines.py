@@ -208,6 +208,19 @@ def test_a_short_warm_up_meets_every_shape_and_leaves_no_trace(parts, tiny, monk
     assert built.store is store and store.version == version, "the timed pass allocated its cache"
 
 
+def layers_in_warm_up(engine, prompts, compressor):
+    computed = set()
+
+    def note(module, args, kwargs, output):
+        if output.ndim == 3:  # not a decode step
+            computed.add(module)
+
+    engine.finish_warm_up = lambda: None  # a graph would compute every layer
+    with hooked([layer.mlp.down_proj for layer in engine.decoder.layers], note):
+        warm_up(engine, prompts, STEPS + 1, compressor, whole=False)
+    return len(computed)
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -222,20 +235,16 @@ def test_a_short_warm_up_meets_every_shape_and_leaves_no_trace(parts, tiny, monk
 def test_a_warm_up_skips_layers_only_if_it_still_allocates_the_whole_cache(parts, tiny, name):
     axes = {"model": tiny("llama-deep"), "method": name + ARGUMENTS.get(name, ""), "input_len": 200}
     built, prompts, compressor = parts("tuned", compression_factor=2, **axes)
-    ends, computed = [layer.mlp.down_proj for layer in built.decoder.layers], set()
-
-    def note(module, args, kwargs, output):
-        if output.ndim == 3:  # not a decode step
-            computed.add(ends.index(module))
-
-    built.finish_warm_up = lambda: None  # a graph would compute every layer
-    with hooked(ends, note):
-        warm_up(built, prompts, STEPS + 1, compressor, whole=False)
     is_plain = not (compressor and compressor.traits & (Trait.ONE_ROW | Trait.EAGER))
-    assert computed == ({0, 3, 4} if is_plain else {0, 1, 2, 3, 4})
+    assert layers_in_warm_up(built, prompts, compressor) == (3 if is_plain else 5)
     version, found = built.store.version, through(built, prompts, compressor)
     assert built.store.version == version
     assert_same(found, through(*parts("tuned", compression_factor=2, **axes)))
+
+
+def test_a_prefill_of_several_chunks_is_warmed_up_with_every_layer(parts, tiny, monkeypatch):
+    monkeypatch.setattr("tasks.kv.engines.tuned.CHUNK_TOKENS", 200)
+    assert layers_in_warm_up(*parts("tuned", model=tiny("llama-deep"), batch_size=2, input_len=200)) == 5
 
 
 def test_the_example_engine_matches_kvpress(parts, tiny, request):
