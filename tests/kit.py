@@ -31,6 +31,8 @@ from orchestrator.store.journal import Journal
 from orchestrator.subjects.command.subject import Command
 
 ROOT = Path(__file__).parent.parent
+# Real runs of the studies on an H100. Unlike those in examples/, they never change.
+FROZEN = {path.name.removesuffix("-h100"): path for path in ROOT.glob("tests/released/*/*-h100")}
 HEADER = """\
 import os, signal, subprocess, sys, time
 from pathlib import Path

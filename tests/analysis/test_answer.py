@@ -20,7 +20,7 @@ from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from orchestrator.terminal import results
 from orchestrator.terminal.formats import render
-from tests.kit import ROOT
+from tests.kit import FROZEN
 from tests.report.kit import run_data_of, state_of, study, study_outcome
 
 BASELINE = {"baseline": {"method": "a"}, "minimize": "ms"}
@@ -180,7 +180,7 @@ def test_with_a_baseline_each_workload_has_its_winner_and_none_wins_overall_unle
 
 
 def test_the_offload_example_compares_nothing_across_workloads(capsys):
-    folder = ROOT / "examples" / "offload-h100"
+    folder = FROZEN["offload"]
     for standing in load(folder).conclusion().workloads:
         assert len({result.config["workload"] for result in (standing.winner, *standing.ties)}) == 1
     assert main(["show", str(folder)]) == 0
@@ -286,7 +286,7 @@ def test_a_gains_cost_is_in_the_lead():
 
 
 def test_the_stored_serving_run_reads_plainly_with_its_studys_labels():
-    run_data = RunData.read(Folder(ROOT / "benchmarks" / "kv-serving-h100"))
+    run_data = RunData.read(Folder(FROZEN["kv-serving"]))
     plan = replace(run_data.plan, labels=load_sweep("kv_serving").labels)
     assert said(replace(run_data, plan=plan))[0] == (
         "With 256-token answers, fp8(press=snapkv) serves 48% more requests than none (34% to 63%). "

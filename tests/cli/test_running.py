@@ -20,11 +20,11 @@ from orchestrator.slot import supervise
 from orchestrator.store import running
 from orchestrator.store.folder import Folder
 from orchestrator.terminal.progress import tally
-from tests.kit import ROOT, folder_with
+from tests.kit import FROZEN, folder_with
 from tests.report.kit import finished
 from tests.results.test_cases import sweep_of, swept
 
-KV = ROOT / "examples" / "kv-h100"
+KV = FROZEN["kv"]
 SWEEP = Sweep(lambda n: {}, grid(n=[1, 2]), baseline={"n": 1}, minimize="ms")
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from orchestrator import BadInput, load
 from orchestrator.cli.main import main
-from tests.kit import ROOT
+from tests.kit import FROZEN
 
-FOLDER = str(ROOT / "examples" / "kv-h100")
+FOLDER = str(FROZEN["kv"])
 
 
 def shown(capsys, *flags):

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator import BadInput, Sweep, ab, grid, load
 from orchestrator.plan.python_words import with_arguments
-from tests.kit import ROOT
+from tests.kit import FROZEN
 
 SWEEP = Sweep(lambda n: {}, grid(n=[1, 2]))
 
@@ -48,7 +48,7 @@ def test_a_sweep_names_no_flag(tmp_path, options, words):
 
 def test_a_run_names_no_flag():
     with pytest.raises(BadInput, match="ignore="):
-        load(ROOT / "examples" / "kv-h100").compare(load(ROOT / "examples" / "encoder-h100"))
+        load(FROZEN["kv"]).compare(load(FROZEN["encoder"]))
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ import pytest
 from orchestrator import load
 from orchestrator.analysis.run_data import RunData
 from orchestrator.store.folder import Folder
-from tests.kit import ROOT, raysweep
+from tests.kit import FROZEN, ROOT, raysweep
 
 FORMAT_1, FORMAT_2 = (ROOT / "tests" / "released" / name for name in ("format1", "format2"))
 KINDS = ["bisection", "capacity", "cases", "outputs", "race", "ranks", "typed", "users"]
-EXAMPLES = [ROOT / "examples" / f"{name}-h100" for name in ("encoder", "kv", "offload")]
+EXAMPLES = sorted(FROZEN.values())
 WHOLE = [FORMAT_2 / f"{kind}-whole" for kind in KINDS]
 HALFWAY = [FORMAT_1 / "halfway", *(FORMAT_2 / f"{kind}-halfway" for kind in KINDS)]
 FROM_DERIVE = {"speedup_vs_baseline", "is_beneficial", "calls_per_s"}  # a journal does not hold these

@@ -9,7 +9,7 @@ from tests.kit import ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 IN_CHROMIUM = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
-EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/run.json"))
+EXAMPLES = sorted(path.parent for path in ROOT.glob("examples/*/run.json"))
 
 
 def figure(page, title):

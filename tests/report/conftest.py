@@ -1,13 +1,13 @@
 """Chromium. Every page that a test opens must end with no console message and no request."""
 
+import functools
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from orchestrator.cli.main import main
-from tests.kit import ROOT
-from tests.report.browsing import CHROMIUM, EXAMPLES
+from tests.report.browsing import CHROMIUM
 
 
 # Not for the session: while Playwright runs, it holds the thread's event loop.
@@ -43,9 +43,13 @@ def visit(browser, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def examples(tmp_path_factory):
-    """The report of each measured example, by its folder's name."""
-    out = tmp_path_factory.mktemp("examples")
-    for name in EXAMPLES:
-        assert main(["report", str(ROOT / "examples" / name), "--out", str(out / name)]) == 0
-    return {name: out / name / "report.html" for name in EXAMPLES}
+def report_of(tmp_path_factory):
+    """Gives the report of a stored run."""
+
+    @functools.cache
+    def write(folder):
+        out = tmp_path_factory.mktemp("report") / folder.name
+        assert main(["report", str(folder), "--out", str(out)]) == 0
+        return out / "report.html"
+
+    return write

@@ -143,9 +143,9 @@ def test_a_crowded_plot_is_drawn_and_the_table_stays_small(visit, tmp_path):
     assert column(page, "ms") == [str(3199 % 97)]
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
-def test_the_measured_examples(visit, examples, example):
-    page = visit(examples[example])
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda folder: folder.name)
+def test_the_measured_examples(visit, report_of, example):
+    page = visit(report_of(example))
     assert page.locator("#unfinished, figure .notice").count() == 0
     assert page.locator("#summary").count() == 1
     assert_readable(page)

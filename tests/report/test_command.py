@@ -11,14 +11,14 @@ from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
 from orchestrator.report import failures, provenance
 from orchestrator.store.folder import Folder
-from tests.kit import ROOT, folder_with, raysweep, write_sweep
+from tests.kit import folder_with, raysweep, write_sweep
 from tests.report.browsing import EXAMPLES
 from tests.report.kit import MARKUP, awkward, finished, study, study_outcome
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda folder: folder.name)
 def test_an_example_is_a_finished_run(example):
-    assert RunData.read(Folder(ROOT / "examples" / example)).finished
+    assert RunData.read(Folder(example)).finished
 
 
 def test_a_run_ends_with_a_report_that_the_folder_alone_rebuilds(tmp_path):

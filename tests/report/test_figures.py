@@ -17,7 +17,7 @@ from orchestrator.report import figures as figures_module
 from orchestrator.report.figures import figures
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
-from tests.kit import ROOT
+from tests.kit import FROZEN
 from tests.report.kit import run_data_of, state_of, study, study_outcome
 
 
@@ -220,7 +220,7 @@ def test_fronts_are_of_the_declared_costs_in_each_workload():
 
 
 def test_the_serving_report_weighs_the_cache_and_keeps_its_workloads_apart():
-    drawn = titled(RunData.read(Folder(ROOT / "benchmarks" / "kv-serving-h100")))
+    drawn = titled(RunData.read(Folder(FROZEN["kv-serving"])))
     assert [title for title in drawn if "Pareto" in title] == [
         "Pareto front of cache_mib_per_request and capacity_per_s"
     ]

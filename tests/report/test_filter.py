@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from orchestrator import BadInput, Sweep, grid, load
 from orchestrator.analysis.run_data import RunData
 from orchestrator.cli.main import main
-from tests.kit import ROOT
+from tests.kit import FROZEN
 from tests.report.browsing import IN_CHROMIUM, column, figure, saved_csv
 from tests.report.kit import finished
 
@@ -115,8 +115,8 @@ def test_the_page_and_where_keep_the_same_rows(visit, tmp_path):
     assert refused > 50
 
 
-def test_the_filter_on_the_kv_study(visit, examples):
-    page = visit(examples["kv-h100"])
+def test_the_filter_on_the_kv_study(visit, report_of):
+    page = visit(report_of(FROZEN["kv"]))
     for text, (count, words) in {
         "random": (6, "Looking for the text “random” in the columns shown"),
         "oom": (1, ""),
@@ -137,19 +137,19 @@ def test_the_filter_on_the_kv_study(visit, examples):
         assert words in page.text_content("#table .notice"), text
 
 
-def test_the_address_keeps_the_view_and_the_csv_has_its_rows(visit, examples):
-    page = visit(examples["kv-h100"])
+def test_the_address_keeps_the_view_and_the_csv_has_its_rows(visit, report_of):
+    page = visit(report_of(FROZEN["kv"]))
     page.get_by_label("Filter").fill("status=ok,oom or method='a&b #+%'")
     for _ in range(2):
         page.get_by_role("button", name="speedup").click()
     page.get_by_label("All columns").check()
     page.get_by_role("link", name="Reproduce").click()
-    sent = visit(examples["kv-h100"], fragment="#" + page.url.partition("#")[2])
+    sent = visit(report_of(FROZEN["kv"]), fragment="#" + page.url.partition("#")[2])
     assert sent.get_by_label("Filter").input_value() == "status=ok,oom or method='a&b #+%'"
     assert column(sent, "model") == column(page, "model")
     expect(sent.locator("#table h2")).to_be_in_viewport()
 
-    rows, stored = saved_csv(sent), load(ROOT / "examples" / "kv-h100").rows()
+    rows, stored = saved_csv(sent), load(FROZEN["kv"]).rows()
     speedups = sorted((row["speedup"] for row in stored if row["speedup"]), reverse=True)
     assert [float(row["speedup"]) for row in rows if row["speedup"]] == speedups
     assert (len(rows), list(rows[0])) == (26, list(stored[0]))
@@ -199,10 +199,10 @@ def test_the_filter_takes_what_the_table_shows_and_shows_what_it_tests(visit, tm
     assert page.get_by_role("button", name="hidden").count() == 0
 
 
-def test_the_address_keeps_a_menus_picture_and_a_jump_takes_the_keyboard_along(visit, examples):
-    page = visit(examples["kv-h100"])
+def test_the_address_keeps_a_menus_picture_and_a_jump_takes_the_keyboard_along(visit, report_of):
+    page = visit(report_of(FROZEN["kv"]))
     figure(page, "Pareto").get_by_label("Picture", exact=True).select_option("batch_size=8 input_len=2048")
-    sent = visit(examples["kv-h100"], fragment="#" + page.url.partition("#")[2])
+    sent = visit(report_of(FROZEN["kv"]), fragment="#" + page.url.partition("#")[2])
     expect(figure(sent, "Pareto")).to_have_attribute("data-drawn", "3")
     expect(figure(sent, "Pareto")).to_be_in_viewport()
     sent.get_by_role("link", name="Table").press("Enter")

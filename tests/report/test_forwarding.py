@@ -20,7 +20,7 @@ from orchestrator.report.figures import figures
 from orchestrator.store.folder import Folder
 from orchestrator.store.journal import Journal
 from orchestrator.trial import versions
-from tests.kit import state_with
+from tests.kit import FROZEN, state_with
 from tests.report.browsing import EXAMPLES, IN_CHROMIUM, column, drawn_texts, figure
 from tests.report.kit import finished, run_data_of, state_of, study, study_outcome
 
@@ -29,9 +29,9 @@ PHONE, A4 = 390, 703  # pixels; the paper's are those within its margins
 OVERFLOW = "all => all.map(one => one.scrollWidth - one.clientWidth)"
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
-def test_on_a_phone_every_plot_is_whole_and_a_row_keeps_its_config(visit, examples, example):
-    page = visit(examples[example], PHONE)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda folder: folder.name)
+def test_on_a_phone_every_plot_is_whole_and_a_row_keeps_its_config(visit, report_of, example):
+    page = visit(report_of(example), PHONE)
     assert set(page.locator("html, .chart").evaluate_all(OVERFLOW)) == {0}
     sizes = page.locator(".chart svg").evaluate_all(
         "all => all.map(s => s.clientWidth / s.getAttribute('width'))"
@@ -57,9 +57,9 @@ def test_a_plot_that_cannot_fit_says_so_and_a_wider_window_undoes_the_stack(visi
 @pytest.mark.parametrize(
     ("example", "fragment", "words", "rows", "last"),
     [
-        ("kv-h100", "", "26 of 26 configs.", 26, "memory_peak_gb"),
+        (FROZEN["kv"], "", "26 of 26 configs.", 26, "memory_peak_gb"),
         (
-            "offload-h100",
+            FROZEN["offload"],
             "#filter=method%3Dpool&columns=all",
             "3 of 8 configs. Filter: method=pool.",
             3,
@@ -67,8 +67,10 @@ def test_a_plot_that_cannot_fit_says_so_and_a_wider_window_undoes_the_stack(visi
         ),
     ],
 )
-def test_paper_has_every_row_and_result_and_the_filter(visit, examples, example, fragment, words, rows, last):
-    page = visit(examples[example], fragment=fragment)
+def test_paper_has_every_row_and_result_and_the_filter(
+    visit, report_of, example, fragment, words, rows, last
+):
+    page = visit(report_of(example), fragment=fragment)
     # A print ends by clearing its tables, so they are kept as it begins, and then laid out at its width.
     keep = "() => window.kept = [...document.querySelector('#table .printed').children]"
     page.evaluate(f"addEventListener('beforeprint', {keep})")
@@ -84,8 +86,8 @@ def test_paper_has_every_row_and_result_and_the_filter(visit, examples, example,
     assert set(page.locator("html, .printed, .chart").evaluate_all(OVERFLOW)) == {0}
 
 
-def test_paper_has_every_picture_of_a_menu(visit, examples):
-    page = visit(examples["kv-h100"])
+def test_paper_has_every_picture_of_a_menu(visit, report_of):
+    page = visit(report_of(FROZEN["kv"]))
     count = "() => window.atTheEnd = document.querySelectorAll('.picture svg').length"
     page.evaluate(f"addEventListener('afterprint', {count})")
     first, second = (page.pdf(format="A4").count(b"/Type /Page\n") for _ in range(2))
@@ -97,8 +99,8 @@ def test_paper_has_every_picture_of_a_menu(visit, examples):
     assert front.locator("h3").all_inner_texts() == front.locator("option").all_text_contents()
 
 
-def test_without_javascript_the_main_plot_shows(visit, examples, tmp_path):
-    page = visit(examples["kv-h100"], PHONE, scripts=False)
+def test_without_javascript_the_main_plot_shows(visit, report_of, tmp_path):
+    page = visit(report_of(FROZEN["kv"]), PHONE, scripts=False)
     assert page.locator("figure:visible h2").all_inner_texts() == ["Speedup over the baseline"]
     row = page.locator(".still table", has_text="input_len=2048").locator("tr", has_text="random")
     assert row.locator("td").all_inner_texts() == ["1.04×", "1.16×", "1.23×", "not run"]
@@ -115,8 +117,8 @@ def test_without_javascript_the_main_plot_shows(visit, examples, tmp_path):
     assert along(40).locator(".still img").evaluate("image => image.naturalWidth") > 800
 
 
-def test_the_kv_study_has_one_scale_and_its_export_stands_alone(visit, examples):
-    page = visit(examples["kv-h100"])
+def test_the_kv_study_has_one_scale_and_its_export_stands_alone(visit, report_of):
+    page = visit(report_of(FROZEN["kv"]))
     texts = drawn_texts(page)
     assert texts.count("overall_throughput") == texts.count("35,000") == 2  # one scale for both
     assert "5.5% to 54% lower memory_peak_gb" in page.text_content("#answer")
@@ -131,8 +133,8 @@ def test_the_kv_study_has_one_scale_and_its_export_stands_alone(visit, examples)
     assert "was not recorded; driver 580.178.04" in page.inner_text("#reproduce")
 
 
-def test_the_offload_study_reads_one_way(visit, examples):
-    page = visit(examples["offload-h100"])
+def test_the_offload_study_reads_one_way(visit, report_of):
+    page = visit(report_of(FROZEN["offload"]))
     texts = drawn_texts(page)
     assert not [text for text in texts if "None" in text]
     assert {"random:qwen2.5-0.5b, 2048", "workload, seq_len", "5.57× slower"} <= set(texts)

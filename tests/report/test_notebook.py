@@ -6,7 +6,7 @@ import re
 from IPython.core.formatters import DisplayFormatter
 
 from orchestrator import Sweep, grid, load
-from tests.kit import ROOT, folder_with
+from tests.kit import FROZEN, folder_with
 
 
 def shown(value):
@@ -14,7 +14,7 @@ def shown(value):
 
 
 def test_a_run_shows_its_answer_its_winners_and_its_main_plot():
-    run = load(ROOT / "examples" / "encoder-h100")
+    run = load(FROZEN["encoder"])
     page = shown(run)["text/html"]
     assert "mode=cuda_graph is 4.1× faster" in page
     assert "seq_len=512 batch_size=128" in page

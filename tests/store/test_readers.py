@@ -8,7 +8,7 @@ import polars
 import pytest
 
 from orchestrator import Sweep, grid, load
-from tests.kit import ROOT
+from tests.kit import FROZEN
 from tests.report.kit import ODD_METRIC, finished
 
 READERS = {
@@ -21,7 +21,7 @@ READERS = {
 @pytest.fixture(scope="module", params=["odd", "empty", "measured"])
 def folder(request, tmp_path_factory):
     if request.param == "measured":
-        return ROOT / "examples" / "kv-h100"
+        return FROZEN["kv"]
 
     def outcome(config, repeat):
         if request.param == "empty":

@@ -20,7 +20,7 @@ from sweeps.kv import sweep
 from tasks.kv.answer import break_even, derive, summary
 from tasks.kv.retrieval import scores
 from tasks.kv.retrieval.cases import TASKS
-from tests.kit import ROOT
+from tests.kit import FROZEN, ROOT
 from tests.report.kit import finished
 
 USUAL = {
@@ -118,7 +118,7 @@ def test_the_front_needs_an_advantage_beyond_noise(tmp_path):
 
 
 def test_the_studys_front_is_the_engines_in_every_workload_of_the_example():
-    run = load(ROOT / "examples" / "kv-h100")
+    run = load(FROZEN["kv"])
     fronts = {}
     for batch, _, length, method, *_ in map(str.split, section(summary(run), "Front of")):
         fronts.setdefault((batch, length), set()).add(method)
