@@ -254,10 +254,11 @@ def title_of(plot: Plot, plan: Plan) -> str:
         return plot.title
     if plot.parts:
         return " and ".join(title_of(part, plan) for part in plot.parts)
+    names = [plan.labels.get(metric, metric) for metric in plot.metrics]
     if plot.kind == "pareto":
-        return f"Pareto front of {' and '.join(plot.metrics)}"
+        return f"Pareto front of {' and '.join(names)}"
     if plot.kind == "heatmap" and plot.metrics == ["speedup"]:
         is_speed = verdict_word(Verdict.FASTER, plan) == Verdict.FASTER
         return f"{'Speedup' if is_speed else 'Gain'} over the baseline"
     along = {"series": ["step"], "curves": plot.x, "bars": plot.by[:1], "heatmap": plot.by + plot.x}
-    return plot.metrics[0] + (f" by {' and '.join(along[plot.kind])}" if along[plot.kind] else "")
+    return names[0] + (f" by {' and '.join(along[plot.kind])}" if along[plot.kind] else "")

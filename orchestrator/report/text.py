@@ -30,7 +30,8 @@ def verdict_word(verdict: Verdict, plan: Plan) -> str:
 
 def factor(speedup: float, plan: Plan) -> str:
     """Return a speedup to be read: "1.23×", but "5.57× slower" or "5.57× worse", and not "0.18×"."""
-    return f"{ratio(1 / speedup)} {verdict_word(Verdict.SLOWER, plan)}" if 0 < speedup < 1 else ratio(speedup)
+    is_loss = speedup > 0 and round(speedup, 3) < 1
+    return f"{ratio(1 / speedup)} {verdict_word(Verdict.SLOWER, plan)}" if is_loss else ratio(speedup)
 
 
 def as_on_a_terminal(output: str) -> str:

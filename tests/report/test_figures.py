@@ -15,6 +15,7 @@ from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from orchestrator.report import figures as figures_module
 from orchestrator.report.figures import figures
+from orchestrator.report.text import factor
 from orchestrator.store import tables
 from orchestrator.store.folder import Folder
 from tests.kit import FROZEN
@@ -257,8 +258,20 @@ def test_tied_points_stand_apart():
     for title in ("ms by n", "Pareto front of peak_gb and ms"):
         dots = [mark for mark in all_marks(drawn[title]) if "x" in mark]
         assert len({(dot["x"], dot["dx"], dot["dy"]) for dot in dots}) == len(dots) == 14
+    assert {mark["dy"] for mark in all_marks(drawn["ms by n"]) if "x" in mark} == {0}, (
+        "a dot shows another value"
+    )
+
+
+def test_a_loss_that_rounds_to_nothing_is_not_called_slower():
+    plan = run_data_of(study(), study_outcome).plan
+    assert [factor(speedup, plan) for speedup in (0.9999, 0.997, 0.5)] == [
+        "1.000×",
+        "1.003× slower",
+        "2.00× slower",
+    ]
 
 
 def test_an_axis_has_the_metrics_label():
     run_data = run_data_of(study(labels={"ms": "step time"}, units={"ms": "ms"}), study_outcome)
-    assert '"title": "step time (ms)"' in json.dumps(titled(run_data)["ms by batch"].pictures[0].spec)
+    assert '"title": "step time (ms)"' in json.dumps(titled(run_data)["step time by batch"].pictures[0].spec)

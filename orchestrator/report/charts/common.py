@@ -200,8 +200,13 @@ def may_not_win(sheet: Sheet, look: str) -> Iterator[str]:
         yield f"{look} may not win."
 
 
-def spread(dots: Sequence[Spec], x: Spec, y: Spec, size: tuple[float, float], gap: float) -> None:
-    """Give the dots that lie within `gap` pixels of each other a shift, `dx` and `dy`, that parts them."""
+def spread(
+    dots: Sequence[Spec], x: Spec, y: Spec, size: tuple[float, float], gap: float, is_level: bool = False
+) -> None:
+    """Give the dots that lie within `gap` pixels of each other a shift, `dx` and `dy`, that parts them.
+
+    If `is_level`, they keep their heights, and many of them overlap in part.
+    """
     if len(dots) > MOST_SPREAD:
         return
     clumps: dict[tuple[float, float], list[Spec]] = defaultdict(list)
@@ -209,11 +214,11 @@ def spread(dots: Sequence[Spec], x: Spec, y: Spec, size: tuple[float, float], ga
         here = size[0] * share_of(x, dot["x"]), size[1] * share_of(y, dot["y"])
         clumps[next((first for first in clumps if math.dist(first, here) < gap), here)].append(dot)
     for clump in (clump for clump in clumps.values() if len(clump) > 1):
-        across = min(len(clump), max(SPREAD_ROW, math.isqrt(len(clump))))
-        rows = math.ceil(len(clump) / across)
+        across = len(clump) if is_level else min(len(clump), max(SPREAD_ROW, math.isqrt(len(clump))))
+        rows, step = math.ceil(len(clump) / across), gap * (min(1, SPREAD_ROW / across) if is_level else 1)
         for index, dot in enumerate(clump):
             row, column = divmod(index, across)
-            dot |= {"dx": gap * (column - (across - 1) / 2), "dy": gap * (row - (rows - 1) / 2)}
+            dot |= {"dx": step * (column - (across - 1) / 2), "dy": gap * (row - (rows - 1) / 2)}
 
 
 def share_of(channel: Spec, value: float) -> float:

@@ -63,7 +63,7 @@ def draw(sheet: Sheet, drawing: Drawing) -> Spec:
         size = 60 if len(data) <= MOST_DOTS * len(lines) else 6
         if len(data) <= MOST_TICKS * len(lines):  # more would leave no room between them
             for column in grouped(data, lambda dot: dot["x"]).values():
-                spread(column, x, y, (width, height), 10)
+                spread(column, x, y, (width, height), 10, is_level=True)
         dot = {"type": "point", "size": size, "opacity": 1, "strokeWidth": 1.5} | SHIFTED
         layers = [
             layer({"type": "area", "opacity": 0.1}, band | SEGMENT, "datum.low != null"),
