@@ -88,7 +88,7 @@ def study_summary(out: Console, summary: str) -> None:
     for block in blocks(summary):
         (say if block.is_aligned else say_wrapped)(out, f"\n{block.text}", "bold" if block.header else None)
         if block.header:
-            print_table(out, table_columns(block.header, block.rows))
+            print_table(out, table_columns(block.header, block.rows), longest=None)
 
 
 def best_first(run_data: RunData, results: Sequence[ConfigResult]) -> list[ConfigResult]:

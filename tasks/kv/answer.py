@@ -9,6 +9,7 @@ from tasks.kv.retrieval.summary import retrieval_summary
 
 Row = dict[str, Any]
 _SHAPE = "batch × input"
+_MOST_FRONTS_IN_FULL = 4  # with more workloads, each front gets one row
 _METHOD_AXES = ("compression_factor", "kv_budget", "checkpoint")
 _WORKLOAD_AXES = (
     "model",
@@ -40,26 +41,25 @@ def break_even(row: Row, baseline: Row, per_token: str | None) -> int | str:
 
 
 def summary(run: Any) -> str:
-    """Return where each method pays, when it breaks even, what fits only with it, and the fronts."""
+    """Return when each method breaks even, what fits only with compression, and each workload's front."""
     rows = run.rows()
     workload, method = _labels(rows)
     costs = {"memory_peak_gb": "lower", "kl_divergence": "lower"}
     fronts: list[Row] = []
     only: list[Row] = []
-    gains: list[Row] = []
     by_id = {row["config__id"]: row for row in rows}
-    for standing in _standings(run, maximize="overall_throughput", costs=costs):
+    standings = _standings(run, maximize="overall_throughput", costs=costs)
+    for standing in standings:
         ran = _ran(standing)
         name, baseline = {_SHAPE: workload(ran[0])}, standing.baseline
-        if speedups := standing.speedups:
-            gains.append(name | {method(by_id[key]): _gain(one) for key, one in speedups.items()})
-        if standing.winner:
-            fronts += [name | {"method": method(one.values)} | _point(one.values) for one in standing.front]
+        front = [one.values for one in standing.front] if standing.winner else []
+        if len(standings) <= _MOST_FRONTS_IN_FULL:
+            fronts += [name | {"method": method(row)} | _point(row) for row in front]
+        elif front:
+            fronts.append(name | _together(front, method))
         if baseline and baseline.status.lacks_memory:
-            why = {"none": "out of memory" if baseline.repeats else "out of memory at a smaller size"}
-            only += [
-                name | {"method": method(r), "peak GiB": f"{r['memory_peak_gb']:.1f}"} | why for r in ran
-            ]
+            why = "out of memory" if baseline.repeats else "out of memory at a smaller size"
+            only.append(name | _together(ran, method) | {"none": why})
 
     even: dict[str, Row] = {}
     is_any_clear = False
@@ -76,7 +76,7 @@ def summary(run: Any) -> str:
     even_title = "Output tokens until a method breaks even"
     why_none = "unclear for every method" if even else "no method that may win has a baseline that ran"
     sections = [
-        _trades(run, rows, method) or table("Throughput against no compression", gains),
+        _trades(run, rows, method),
         table(even_title, list(even.values())) if is_any_clear else f"{even_title}: {why_none}.",
         table("Fits only with compression", only),
         table(front_title, fronts) or f"{front_title}: nothing may win.",
@@ -87,10 +87,6 @@ def summary(run: Any) -> str:
     if any(row.get("model_weights") == "random" or row.get("compressor_weights") == "random" for row in rows):
         sections.append("Quality was not measured for rows with random weights.")
     return paragraphs(sections)
-
-
-def _gain(speedup: Any) -> str:
-    return f"{speedup.ratio:.2f}× {speedup.verdict or ''}"
 
 
 def _trades(run: Any, rows: list[Row], method: Callable[[Row], str]) -> str:
@@ -143,6 +139,13 @@ def _labels(rows: list[Row]) -> tuple[Callable[[Row], str], Callable[[Row], str]
         return "none" if row["method"] == "none" else row["method"] + mode + settings(row, _METHOD_AXES)
 
     return workload, method
+
+
+def _together(rows: list[Row], method: Callable[[Row], str]) -> Row:
+    """Return the methods of several rows, and the range of their peaks."""
+    peaks = sorted(row["memory_peak_gb"] for row in rows)
+    ends = dict.fromkeys(f"{peak:.1f}" for peak in (peaks[0], peaks[-1]))
+    return {"methods": ", ".join(map(method, rows)), "peak GiB": " to ".join(ends)}
 
 
 def _point(row: Row) -> Row:

@@ -81,19 +81,6 @@ def test_one_workload_gets_each_methods_trade(tmp_path):
     assert said == ["knorm 1.50× faster 25% 50%"]
 
 
-def test_several_workloads_get_a_table_of_where_each_method_pays(tmp_path):
-    def metrics(config):
-        return {
-            "overall_throughput": {1: 80, 8: 150}[config["batch_size"]]
-            if config["method"] == "knorm"
-            else 100
-        }
-
-    run = made(tmp_path, metrics, method=["none", "knorm", "random"], batch_size=[1, 8])
-    said = section(summary(run), "against no compression")
-    assert said == ["1 × 256 0.80× slower 1.00× same", "8 × 256 1.50× faster 1.00× same"]
-
-
 def test_the_quick_preset_is_the_example_file(tmp_path):
     def plan(name, **options):
         return open_session(load_sweep(name), Options.checked(out=tmp_path / "run", **options)).plan
@@ -120,8 +107,9 @@ def test_the_front_needs_an_advantage_beyond_noise(tmp_path):
 def test_the_studys_front_is_the_engines_in_every_workload_of_the_example():
     run = load(FROZEN["kv"])
     fronts = {}
-    for batch, _, length, method, *_ in map(str.split, section(summary(run), "Front of")):
-        fronts.setdefault((batch, length), set()).add(method)
+    for row in section(summary(run), "Front of"):
+        batch, length, methods = re.match(r"(\d+) × (\d+) (\D+) \d", row).groups()
+        fronts[batch, length] = set(methods.split(", "))
     assert len(fronts) == 7
     for (batch, length), methods in fronts.items():
         where = f"batch_size=={batch} and input_len=={length}"
