@@ -155,8 +155,10 @@ def about_trials(run_data: RunData) -> Iterator[Caveat]:
 def about_configs(run_data: RunData) -> Iterator[Caveat]:
     def why_no_speedup(point: Point) -> str | None:
         why, baseline = point.result.notes.get(NoteCode.NO_SPEEDUP), run_data.space.baseline(point)
+        if why and baseline and baseline.status.lacks_memory:
+            return "the baseline does not fit in memory"
         if why and baseline and baseline.status.is_failure:  # its own message is shown with the failures
-            return f"its baseline is {baseline.status}"
+            return f"the baseline is {baseline.status}"
         return why
 
     good = {point.result.key: point for point in run_data.space.points if point.status is Status.OK}

@@ -100,7 +100,7 @@ def row_of(say: Phrases, choice: Choice) -> list[str]:
         against = "it is the baseline"
     elif standing.baseline and standing.baseline.status.lacks_memory:
         against = "the baseline does not fit in memory"
-    name = say.label(config, say.space.variant_names)
+    name = say.in_workload(config)
     cheaper = [
         f"best {say.cost(cost).name}: {say.variant(one)}"
         for cost, one in standing.cheapest.items()

@@ -144,7 +144,13 @@ def of_several(say: Phrases, found: Sequence[Choice]) -> Iterator[str]:
                 Finding.NONE: "no config may win",
             }[finding]
         if all(one.standing.baseline and one.standing.baseline.status.lacks_memory for one in own):
-            text += f", and {baseline_of(say, own)} does not fit in memory"
+            lacking = f"{baseline_of(say, own)} does not fit in memory"
+            is_open = finding is Finding.OPEN
+            text = (
+                f"{lacking}, and several configs that do could be the best"
+                if is_open
+                else f"{text}, and {lacking}"
+            )
         yield f"{where(say, own, len(found))}, {text}"
 
 

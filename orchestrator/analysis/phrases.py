@@ -48,9 +48,13 @@ class Phrases:
     def label(self, result: ConfigResult, axes: Sequence[str]) -> str:
         return self.named(self.space.by_id[result.key].applying(axes))
 
+    def in_workload(self, result: ConfigResult) -> str:
+        is_baseline = self.space.by_id[result.key].is_baseline
+        return self.label(result, self.space.baseline_names if is_baseline else self.space.variant_names)
+
     def variant(self, result: ConfigResult) -> str:
         """Return a config's name within its workload."""
-        return self.label(result, self.space.variant_names) or self.config(result)
+        return self.in_workload(result) or self.config(result)
 
     def at(self, result: ConfigResult) -> str:
         """Return " at " and the config's workload, or nothing if there is only one."""
@@ -60,7 +64,7 @@ class Phrases:
     def config(self, result: ConfigResult) -> str:
         """Return a config's name within the run."""
         if self.space.variant_names:
-            return self.label(result, self.space.variant_names) + self.at(result)
+            return self.in_workload(result) + self.at(result)
         return self.label(result, self.space.plan.varying) or "the only config"
 
     def scope(self, standing: GroupOutcome) -> str:

@@ -131,6 +131,16 @@ class Space:
         return label_axes(self.points, self.variant)
 
     @cached_property
+    def baseline_names(self) -> list[str]:
+        """The axes that name a baseline: only the first, if all are words and it tells which is meant."""
+        axes, baselines = self.variant_names, [point for point in self.points if point.is_baseline]
+        if self.plan.draw or not all(point.is_word(axis) for point in baselines for axis in axes):
+            return axes
+        own = {point.key(axes[:1]) for point in baselines}
+        namesakes = [point for point in self.points if point.key(axes[:1]) in own]
+        return axes[:1] if count(namesakes, axes) == len(own) else axes
+
+    @cached_property
     def workload_names(self) -> list[str]:
         """The axes that name a workload, with those on which the workloads' baselines differ."""
         baselines = [point for point in self.points if point.is_baseline and self.is_by_baseline]

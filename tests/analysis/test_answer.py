@@ -103,10 +103,25 @@ def test_over_several_workloads_it_says_where_a_variant_wins_and_loses():
     assert headline == (
         "In 7 of 10 workloads, method=fast is 2.0× to 4.0× faster than method=base. "
         "With batch=1 length=128 or batch=1 length=512, keep method=base: nothing is shown to beat it. "
-        "With batch=16 length=512, no config is shown to have the lowest time, "
-        "and method=base does not fit in memory"
+        "With batch=16 length=512, method=base does not fit in memory, "
+        "and several configs that do could be the best"
     )
     assert "7 faster, 9 unclear, 2 slower" in parts["How sure"]
+
+
+@pytest.mark.parametrize(("also_async", "name"), [("fast", "method=none"), ("none", "method=none mode=sync")])
+def test_a_baseline_is_named_by_its_first_word_if_that_tells_which(also_async, name):
+    configs = grid(method=["none", "fast"], mode=["sync"]) + grid(method=[also_async], mode=["async"])
+    sweep = Sweep(
+        lambda method, mode: {}, configs, baseline={"method": "none", "mode": "sync"}, minimize="ms"
+    )
+
+    def outcome(config, repeat):
+        return {"ms": (1 if config == {"method": "fast", "mode": "sync"} else 2) + repeat / 1e3}
+
+    assert said(run_data_of(sweep, outcome))[0].startswith(
+        f"method=fast mode=sync is 2.0× faster than {name}: "
+    )
 
 
 @pytest.mark.parametrize("question", [BASELINE, {"minimize": "ms"}])
