@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -20,6 +21,8 @@ LARGEST_READ = 8 * 2**20  # a larger file is known by its size and its time of c
 LARGEST_PACKAGE = 200  # modules. In a larger one of the user's, any edit counts
 MOST_FILES = 200  # of a folder; the others are left out
 DIGEST = "#"  # begins a fact of a recipe that is a digest, and so not worth showing
+IMPORTERS = {"import_module", "__import__", "resolve_name", "run_module"}
+DOTTED, ENTRY_POINT = re.compile(r"[\w.]{1,200}"), re.compile(r"(\w[\w.]{0,200}):[A-Za-z_][\w.]*")
 NO_DATA = ("/dev/", "/proc/", "/sys/")
 
 
@@ -48,13 +51,26 @@ def parsed(content: bytes) -> ast.Module:
 
 def imported(code: Iterable[ast.AST], package: tuple[str, ...] = ()) -> Iterator[str]:
     """Yield the dotted names that `code` may import, at any depth."""
-    for node in (node for statement in code for node in ast.walk(statement)):
+    nodes = [node for statement in code for node in ast.walk(statement)]
+    yield from imported_by_text(nodes, package)
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             parent = package[: len(package) + 1 - node.level] if node.level else ()
             module = [*parent, *filter(None, [node.module])]
             yield from (".".join([*module, alias.name]) for alias in node.names)
+
+
+def imported_by_text(nodes: Sequence[ast.AST], package: tuple[str, ...]) -> Iterator[str]:
+    """Yield the module of each text like `module:Class`. If the code imports by name, any text may be one."""
+    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    yield from (found[1] for text in texts if (found := ENTRY_POINT.fullmatch(text)))
+    if any(getattr(node, "attr", getattr(node, "id", None)) in IMPORTERS for node in nodes):
+        names = {text for text in texts if DOTTED.fullmatch(text)} - {"__main__"}
+        for name in names | {start + name for start in names if start.endswith(".") for name in names}:
+            if parts := [*filter(None, name.split("."))]:
+                yield ".".join([*package * name.startswith("."), *parts])
 
 
 def literals(code: Iterable[ast.AST]) -> set[str]:

@@ -262,6 +262,26 @@ def test_a_module_on_the_path_is_the_tasks_code(tmp_path, monkeypatch):
     del sys.modules["on_path"]
 
 
+@pytest.mark.parametrize(
+    "loader",
+    [
+        "importlib.import_module('plug.quick')",
+        "importlib.import_module('.quick', __package__)",
+        "importlib.import_module('plug.' + ('quick' if importlib else 'idle'))",
+        "for name in ['quick']:\n    importlib.import_module(f'{__package__}.{name}')",
+        "for name in ['plug.quick']:\n    __import__(name)",
+        "ENGINES = {'quick': 'plug.quick:Engine'}",
+    ],
+)
+def test_a_module_that_is_imported_by_its_name_is_the_tasks_code(tmp_path, loader):
+    write({"plug/__init__.py": "", "plug/loader.py": f"import importlib\n{loader}", "plug/quick.py": ""})
+    write({"plug/unused.py": "", "results.py": ""})
+    body = "def work():\n    import plug.loader\n    open('results.json')\nsweep = Sweep(work, grid())"
+    facts = job_of(sweep_of(tmp_path, body)).recipe.code
+    files = {name.rpartition(" in ")[2] for name in facts if " in " in name}
+    assert files == {"plug/__init__.py", "plug/loader.py", "plug/quick.py"}
+
+
 def test_an_installed_task_counts_with_its_package_and_without_the_libraries_beside_it(tmp_path, monkeypatch):
     work = "import its_library\nfrom installed_task import helper\ndef work(n: int): return {'ms': n}"
     write({"site/installed_task/__init__.py": work, "site/installed_task/helper.py": ""})
