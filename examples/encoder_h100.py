@@ -17,6 +17,12 @@ sweep = Sweep(
     maximize="tokens_per_s",
     costs={"logits_relative_error": "lower", "p99_ms": "lower", "memory_peak_gb": "lower"},
     units={"tokens_per_s": "tokens/s", "memory_peak_gb": "GiB"},
+    labels={
+        "tokens_per_s": "throughput",
+        "memory_peak_gb": "peak memory",
+        "batch_size": "batch {}",
+        "seq_len": "{}-token texts",
+    },
     summary=summary,
 )
 

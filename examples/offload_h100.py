@@ -27,6 +27,7 @@ sweep = Sweep(
     show=["peak_mib", "predicted_mib", "relative_error"],
     costs={"peak_mib": "lower", "relative_error": "lower"},
     units={"time_ms": "ms", "peak_mib": "MiB", "predicted_mib": "MiB"},
+    labels={"peak_mib": "peak memory"},
     summary=summary,
 )
 

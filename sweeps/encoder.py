@@ -31,6 +31,12 @@ sweep = Sweep(
         "memory_peak_gb": "GiB",
         "memory_reserved_gb": "GiB",
     },
+    labels={
+        "tokens_per_s": "throughput",
+        "memory_peak_gb": "peak memory",
+        "batch_size": "batch {}",
+        "seq_len": "{}-token texts",
+    },
     plots=[
         plot.pareto(minimize=limit, maximize="tokens_per_s", by=["mode", "dtype"], each=["model", "seq_len"])
         for limit in ("p99_ms", "memory_peak_gb")
