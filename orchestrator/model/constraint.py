@@ -122,8 +122,14 @@ class Either:
         return tuple(clause for option in self.options for clause in option.clauses)
 
     def judged(self, judge: ClauseTest) -> str | None:
+        """An option such as `impl==torch` only exempts some configs, so a limit's reason is enough."""
         reasons = [option.judged(judge) for option in self.options]
-        return ", and ".join(dict.fromkeys(filter(None, reasons))) if all(reasons) else None
+        of_limits = [
+            reason
+            for option, reason in zip(self.options, reasons, strict=True)
+            if any(clause.sign not in LIST_SIGNS for clause in option.clauses)
+        ]
+        return ", and ".join(dict.fromkeys(filter(None, of_limits or reasons))) if all(reasons) else None
 
 
 @dataclass(frozen=True)
@@ -158,11 +164,11 @@ class Constraint:
             clause.limits(kinds[clause.column], {})
 
     def why_not(self, values: Values, baseline: Values | None = None) -> str | None:
-        """Return every reason why a config fails, or None if it passes."""
+        """Return why a config fails, or None if it passes."""
         return self.judged(lambda clause: clause.why_not(values, baseline or {}))
 
     def judged(self, judge: ClauseTest) -> str | None:
-        """Return every reason why the whole fails, given a judge of single clauses."""
+        """Return why the whole fails, given a judge of single clauses."""
         reasons = [term.judged(judge) if isinstance(term, Either) else judge(term) for term in self.terms]
         return "; ".join(filter(None, reasons)) or None
 

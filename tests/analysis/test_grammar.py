@@ -82,13 +82,13 @@ def test_and_or_and_parentheses_mean_what_they_do_in_python():
         assert (not parse(joined(texts)).why_not(row)) == all(eval(text, {}, row) for text in texts), texts
 
 
-def test_require_with_or_gives_every_reason_and_repeated_flags_all_hold(tmp_path, capsys):
+def test_require_with_or_gives_the_limits_reason_and_repeated_flags_all_hold(tmp_path, capsys):
     path = made(tmp_path, replace(SWEEP, require="impl==silent or cos>=0.99*baseline"))
     assert impls(load(path).best()) == ["silent"]
     assert [row["require__failed"] for row in load(path).rows()] == [
         None,
         None,
-        "impl is wrong, which fails impl==silent, and cos is 0.2, which fails cos>=0.99*baseline (0.99)",
+        "cos is 0.2, which fails cos>=0.99*baseline (0.99)",
         None,
     ]
     flags = ["--where", "impl=ref or impl=good", "--where", "ms<6"]
