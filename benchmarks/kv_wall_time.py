@@ -19,13 +19,13 @@ from tasks.kv import kv
 
 Trial = dict[str, Any]
 
-TARGET_S, TOLERANCE, REPEATS = 400, 0.005, 3
-# Short generations, in which a cold start would weigh the most.
+TARGET_S, TOLERANCE, REPEATS = 400, 0.005, 4
+# Short generations, in which a cold start weighs the most, and prefills that meet the GPU's power limit.
 furthest = zipped(
-    method=["knorm", "mlp", "mlp", "none", "streaming_llm"],
-    mode=["sync", "async", "sync", "sync", "async"],
-    batch_size=[1, 1, 8, 8, 128],
-    input_len=[256, 256, 512, 2048, 256],
+    method=["knorm", "mlp", "mlp", "none", "streaming_llm", "knorm", "streaming_llm"],
+    mode=["sync", "async", "sync", "sync", "async", "sync", "sync"],
+    batch_size=[1, 1, 8, 8, 128, 128, 128],
+    input_len=[256, 256, 512, 2048, 256, 256, 2048],
 )
 
 
