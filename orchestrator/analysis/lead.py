@@ -145,12 +145,10 @@ def of_several(say: Phrases, found: Sequence[Choice]) -> Iterator[str]:
             }[finding]
         if all(one.standing.baseline and one.standing.baseline.status.lacks_memory for one in own):
             lacking = f"{baseline_of(say, own)} does not fit in memory"
-            is_open = finding is Finding.OPEN
-            text = (
-                f"{lacking}, and several configs that do could be the best"
-                if is_open
-                else f"{text}, and {lacking}"
-            )
+            if finding is Finding.OPEN:
+                text = f"{lacking}, and several configs that do could be the best"
+            else:
+                text += f", and {lacking}"
         yield f"{where(say, own, len(found))}, {text}"
 
 

@@ -64,7 +64,7 @@ def imported(code: Iterable[ast.AST], package: tuple[str, ...] = ()) -> Iterator
 
 def imported_by_text(nodes: Sequence[ast.AST], package: tuple[str, ...]) -> Iterator[str]:
     """Yield the module of each text like `module:Class`. If the code imports by name, any text may be one."""
-    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    texts = texts_among(nodes)
     yield from (found[1] for text in texts if (found := ENTRY_POINT.fullmatch(text)))
     if any(getattr(node, "attr", getattr(node, "id", None)) in IMPORTERS for node in nodes):
         names = {text for text in texts if DOTTED.fullmatch(text)} - {"__main__"}
@@ -75,8 +75,12 @@ def imported_by_text(nodes: Sequence[ast.AST], package: tuple[str, ...]) -> Iter
 
 def literals(code: Iterable[ast.AST]) -> set[str]:
     """Return the texts in `code` that could be a file's name."""
-    values = (node.value for one in code for node in ast.walk(one) if isinstance(node, ast.Constant))
-    return {text for text in values if isinstance(text, str) and "." in text[1:] and len(text) < 200}
+    texts = texts_among(node for one in code for node in ast.walk(one))
+    return {text for text in texts if "." in text[1:] and len(text) < 200}
+
+
+def texts_among(nodes: Iterable[ast.AST]) -> set[str]:
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
 
 
 def closure(

@@ -47,7 +47,6 @@ def summary(run: Any) -> str:
     costs = {"memory_peak_gb": "lower", "kl_divergence": "lower"}
     fronts: list[Row] = []
     only: list[Row] = []
-    by_id = {row["config__id"]: row for row in rows}
     standings = _standings(run, maximize="overall_throughput", costs=costs)
     for standing in standings:
         ran = _ran(standing)
@@ -63,6 +62,7 @@ def summary(run: Any) -> str:
 
     even: dict[str, Row] = {}
     is_any_clear = False
+    by_id = {row["config__id"]: row for row in rows}
     has_decoded = any(row.get("time_per_token_ms") is not None for row in rows)
     for standing in _standings(run, minimize="time_per_token_ms", costs={}) if has_decoded else ():
         for key, speedup in standing.speedups.items():

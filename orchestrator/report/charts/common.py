@@ -214,8 +214,11 @@ def spread(
         here = size[0] * share_of(x, dot["x"]), size[1] * share_of(y, dot["y"])
         clumps[next((first for first in clumps if math.dist(first, here) < gap), here)].append(dot)
     for clump in (clump for clump in clumps.values() if len(clump) > 1):
-        across = len(clump) if is_level else min(len(clump), max(SPREAD_ROW, math.isqrt(len(clump))))
-        rows, step = math.ceil(len(clump) / across), gap * (min(1, SPREAD_ROW / across) if is_level else 1)
+        if is_level:
+            across, step = len(clump), gap * min(1, SPREAD_ROW / len(clump))
+        else:
+            across, step = min(len(clump), max(SPREAD_ROW, math.isqrt(len(clump)))), gap
+        rows = math.ceil(len(clump) / across)
         for index, dot in enumerate(clump):
             row, column = divmod(index, across)
             dot |= {"dx": step * (column - (across - 1) / 2), "dy": gap * (row - (rows - 1) / 2)}
