@@ -21,6 +21,8 @@ USUAL_PASSES = 3
 # Passes this long differ far less from each other than trials do, so a second one would change no verdict.
 LONG_PASS_MS = 1000
 GRAPHS_ARE_STEADIER = 4  # so many times, as the host has no part in their time
+# A GPU that has waited so long, as for kernels to compile, runs faster until it meets its power limit again.
+RESTED_MS = 600
 
 
 def check(config: Config) -> None:
@@ -45,7 +47,9 @@ def run(config: Config) -> dict[str, Any]:
         if compressor and compressor.fp8 and not engine_class.stores_fp8:
             raise Unsupported(f"engine {engine_name} has no FP8 cache")
         engine = engine_class(source, dtype, device)
-    warmup = warm_up(engine, prompts, config.output_len, compressor, whole=config.passes is not None)
+    warmups = [warm_up(engine, prompts, config.output_len, compressor, whole=config.passes is not None)]
+    if config.passes is None and warmups[0].ready_ms > RESTED_MS:
+        warmups.append(warm_up(engine, prompts, config.output_len, compressor, whole=False))
     memory.reset_peak(device)
     timings = [time_generation(engine, prompts, config.output_len, compressor)]
     for _ in range(_passes(config, engine, timings[0]) - 1):
@@ -81,8 +85,8 @@ def run(config: Config) -> dict[str, Any]:
         "timed_passes": len(timings),
         "setup_time_ms": setup.ms,
         "load_time_ms": load.ms,
-        "capture_time_ms": warmup.ready_ms if engine.cuda_graph else None,
-        "warmup_time_ms": warmup.total_ms,
+        "capture_time_ms": sum(one.ready_ms for one in warmups) if engine.cuda_graph else None,
+        "warmup_time_ms": sum(one.total_ms for one in warmups),
         "passes_time_ms": sum(timing.total_ms for timing in timings),
         "quality_time_ms": checking.ms,
     }

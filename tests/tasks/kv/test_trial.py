@@ -8,6 +8,7 @@ import kvpress
 import pytest
 
 from orchestrator import Unsupported
+from tasks.kv.engines.tuned import TunedEngine
 from tasks.kv.plugins import resolve
 from tasks.kv.quality import METRICS
 
@@ -75,6 +76,15 @@ def test_only_the_default_cuts_passes_and_warm_up(
     row = trial(method=f"{plugins}:Stride(sleep={sleep})", engine="tuned", passes=passes)
     assert row["timed_passes"] == timed
     assert resolve(f"{plugins}:Stride").calls == 3 * (warm_up_chunks + 2 * timed)
+
+
+def test_a_warm_up_is_done_again_if_the_device_rested_in_it(trial, plugins, monkeypatch):
+    ready, waits = TunedEngine.ready, [0.7]
+    monkeypatch.setattr(
+        TunedEngine, "ready", lambda self: (time.sleep(waits.pop() if waits else 0), ready(self))
+    )
+    row = trial(method=f"{plugins}:Stride", engine="tuned", passes=None)
+    assert resolve(f"{plugins}:Stride").calls == 3 * (2 + row["timed_passes"])
 
 
 def test_none_has_no_compression_time(trial):
