@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import DynamicCache, DynamicLayer
 
 from orchestrator import Unsupported
+from tasks.kv.engines import torch_ops
 from tasks.kv.engines.cache import CacheLayer, Rotations
 from tasks.kv.models.model import Hook, Model
 from tasks.kv.models.weights import fuse
@@ -26,6 +27,7 @@ class Decoder:
             )
         on_gpu = lm.device.type == "cuda"
         self.ops = importlib.import_module(f"tasks.kv.engines.{'triton_ops' if on_gpu else 'torch_ops'}")
+        self.attend_causally = torch_ops.attend_causally
         self.lm, self.layers, self._eps = lm, list(lm.model.layers), lm.config.rms_norm_eps
         # With few rows, cuBLAS reads a matrix more quickly if it is stored by columns.
         pack = functools.partial(fuse, by_columns=on_gpu)
@@ -34,6 +36,11 @@ class Decoder:
         for layer in self.layers:
             pack(layer.self_attn.o_proj)
             pack(layer.mlp.down_proj)
+
+    def expect_many_lengths(self) -> None:
+        """Attend without cuDNN, whose plan for each new length of prompt takes longer than the prefill."""
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        self.attend_causally = self.ops.attend_causally
 
     def rotation_tables(self, first: int, count: int) -> tuple[Tensor, Tensor]:
         """Return the cosines and sines of `count` positions, as decoding would meet them."""
@@ -90,10 +97,7 @@ class Decoder:
             F.linear(x, *self.qkv[index]), cos, sin, kv_heads, norms, self._eps
         )
         _hold(layer, keys, values)
-        attended = F.scaled_dot_product_attention(
-            queries, keys, values, is_causal=True, scale=attention.scaling, enable_gqa=True
-        )
-        return attended.transpose(1, 2).flatten(2)
+        return self.attend_causally(queries, keys, values, attention.scaling)
 
     def _through_layers(
         self, residual: Tensor, attend: Callable[[int, Any, Tensor], Tensor], skipped: Container[int] = ()

@@ -9,15 +9,19 @@ from transformers.cache_utils import DynamicLayer
 DTYPE = torch.float8_e4m3fn
 LARGEST = torch.finfo(DTYPE).max
 # A prompt's largest value is stored below 2**6, so a later token's may be seven times as large.
-_PROMPT_EXPONENT = 6
-_LEAST_EXPONENT = -14  # a smaller scale would not be exact in float16
+PROMPT_EXPONENT = 6
+LEAST_EXPONENT = -14  # a smaller scale would not be exact in float16
 
 
-def scales_of(keys: Tensor, values: Tensor) -> Tensor:
-    """Return the scales, (row, head, 2), of a prompt's cache. Powers of two add no rounding of their own."""
+def to_fp8(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a prompt's keys and values in FP8, and their scales, (row, head, 2).
+
+    The scales are powers of two, which add no rounding of their own.
+    """
     largest = torch.stack([torch.linalg.vector_norm(x, torch.inf, dim=(2, 3)) for x in (keys, values)], -1)
-    exponents = torch.frexp(largest.float()).exponent - _PROMPT_EXPONENT
-    return torch.exp2(exponents.clamp(min=_LEAST_EXPONENT).float())
+    exponents = torch.frexp(largest.float()).exponent - PROMPT_EXPONENT
+    scales = torch.exp2(exponents.clamp(min=LEAST_EXPONENT).float())
+    return *quantize(keys, values, scales), scales
 
 
 def quantize(keys: Tensor, values: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ Each layer's keys and values are compressed and moved to the store as soon as it
 the uncompressed cache of the whole batch never exists. `none` takes the same path.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -42,12 +42,13 @@ class Prefill:
         prompts: Prompts,
         compressor: Compressor | None,
         store: Store,
+        to_fp8: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]] = fp8.to_fp8,
     ) -> None:
         # Not the engine itself: a cycle would leave its memory and graph to the garbage collector.
         self.exposed, self.background = engine.exposed, engine.background
         self.model, self.read, self.prompts, self.store = model, read, prompts, store
         self.press = compressor.press if compressor else None
-        self.is_fp8 = bool(compressor and compressor.fp8)
+        self.is_fp8, self._to_fp8 = bool(compressor and compressor.fp8), to_fp8
         self.traits = compressor.traits if compressor else Trait.NONE
         self.overlap = Overlap() if compressor and compressor.asynchronous else None
         self.original = CacheSize(0, 0)
@@ -126,8 +127,7 @@ class Prefill:
         """If the method asks for it, round a layer to FP8 and return its scales."""
         if not self.is_fp8:
             return None
-        scales = fp8.scales_of(layer.keys, layer.values)
-        layer.keys, layer.values = fp8.quantize(layer.keys, layer.values, scales)
+        layer.keys, layer.values, scales = self._to_fp8(layer.keys, layer.values)
         return scales
 
     def _move_to_store(self, module: Any, layer: Any, scales: Tensor | None) -> None:

@@ -9,6 +9,8 @@ from torch import Tensor
 from tasks.kv.engines import fp8
 from tasks.kv.engines.cache import CacheLayer, Rotations
 
+to_fp8 = fp8.to_fp8
+
 
 def add_norm(residual: Tensor, x: Tensor | None, weight: Tensor, eps: float) -> Tensor:
     """Add `x` to `residual` in place, and return its RMS norm."""
@@ -37,6 +39,14 @@ def rotate_prompts(
         return x * cos + torch.cat([-x[..., dim // 2 :], x[..., : dim // 2]], -1) * sin
 
     return rotate(q), rotate(k).contiguous(), v.contiguous()
+
+
+def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    """Attention of each token over itself and those before it. Returns (row, token, head * dim)."""
+    attended = F.scaled_dot_product_attention(
+        queries, keys, values, is_causal=True, scale=scale, enable_gqa=True
+    )
+    return attended.transpose(1, 2).flatten(2)
 
 
 def rotate_and_append(

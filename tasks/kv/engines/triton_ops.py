@@ -12,14 +12,22 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tasks.kv.engines import fp8
 from tasks.kv.engines.cache import CacheLayer, Rotations
 from tasks.kv.engines.triton_attention import attend
+from tasks.kv.engines.triton_causal import attend_causally
+from tasks.kv.engines.triton_fp8 import scaled, to_fp8
 from tasks.kv.engines.triton_launch import launch_options, paging, slots_of, wait_for_inputs
 
-__all__ = ["add_norm", "attend", "gated_product", "rotate_and_append", "rotate_prompts"]
+__all__ = [
+    "add_norm",
+    "attend",
+    "attend_causally",
+    "gated_product",
+    "rotate_and_append",
+    "rotate_prompts",
+    "to_fp8",
+]
 
-_LARGEST_FP8 = tl.constexpr(fp8.LARGEST)
 _PRODUCT_TILE, _PRODUCT_STEP = 128, 64
 _TILE = 16  # tokens of a prompt that one program rotates
 
@@ -134,11 +142,6 @@ def _split(
     return key, value
 
 
-@triton.jit
-def _scaled(x, scale_at):
-    return tl.clamp(x.to(tl.float32) / tl.load(scale_at), -_LARGEST_FP8, _LARGEST_FP8)
-
-
 @triton.jit(do_not_specialize=["lengths", "pages", "scales", "positions", "width"])
 def _rotate_and_append(
     qkv, queries, keys, values, lengths, pages, scales, cos_table, sin_table, positions, q_norm, k_norm,
@@ -158,7 +161,7 @@ def _rotate_and_append(
     )  # fmt: skip
     if scales is not None:
         scales += 2 * (row * KV_HEADS + kv_head)
-        key, value = _scaled(key, scales), _scaled(value, scales + 1)
+        key, value = scaled(key, tl.load(scales)), scaled(value, tl.load(scales + 1))
     tl.store(keys + at, key, inside)
     tl.store(values + at, value, inside)
 

@@ -54,7 +54,7 @@ class TunedEngine(Engine):
 
     def prefill_job(self, prompts: Prompts, compressor: Compressor | None, store: Store) -> Prefill:
         read = self.decoder.read if self.fuses_prefill(compressor) else self.model.read
-        return Prefill(self, self.model, read, prompts, compressor, store)
+        return Prefill(self, self.model, read, prompts, compressor, store, self.decoder.ops.to_fp8)
 
     def prefill(self) -> Tensor:
         self.replays_prefill = self._replay is not None

@@ -9,18 +9,25 @@ from typing import Any
 import kvpress
 import torch
 import torch.nn.functional as F
+from kvpress.utils import get_prerope_query_states
 from torch import Tensor
+from transformers.models.llama.modeling_llama import rotate_half
 
 
 class SnapKV(kvpress.SnapKVPress):
     def score(
         self, module: Any, hidden_states: Tensor, keys: Tensor, values: Tensor, attentions: Any, kwargs: Any
     ) -> Tensor:
-        (rows, heads, tokens, _), window = keys.shape, self.window_size
+        (rows, heads, tokens, dim), window = keys.shape, self.window_size
         if attentions is not None or hidden_states.shape[1] <= window:
             return super().score(module, hidden_states, keys, values, attentions, kwargs)
-        rotations = kwargs["position_embeddings"]
-        attended = self.compute_window_attention(module, hidden_states, keys, window, rotations).mean(-2)
+        cos, sin = (table[:, None, -window:] for table in kwargs["position_embeddings"])
+        queries = get_prerope_query_states(module, hidden_states[:, -window:])
+        grouped = (queries * cos + rotate_half(queries) * sin).reshape(rows, heads, -1, dim)
+        logits = (grouped @ keys.mT).view(rows, -1, window, tokens).div_(dim**0.5)
+        # Only the window's own keys can lie in a query's future.
+        logits[..., -window:].add_(logits.new_full((window, window), -torch.inf).triu_(1))
+        attended = logits.softmax(-1)[..., :-window].mean(-2)
         smooth = F.avg_pool1d(attended, self.kernel_size, 1, self.kernel_size // 2)
         earlier = smooth.view(rows, heads, attended.shape[1] // heads, tokens - window).mean(2)
         return torch.cat([earlier, above(earlier, window)], -1)

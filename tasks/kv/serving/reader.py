@@ -35,6 +35,7 @@ class PromptReader:
             if config.kv_budget and self.compressor.name == "mlp":
                 raise ValueError("mlp's networks merge groups of one size, so it takes no kv_budget here")
         self.engine = TunedEngine(source, dtype, device)
+        self.engine.decoder.expect_many_lengths()
         self.engine.check(self.compressor)
         self.reads_together = can_share(self.engine.model, self.compressor)
 

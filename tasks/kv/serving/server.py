@@ -41,8 +41,6 @@ def serve(settings: Settings) -> NoReturn:
 @torch.no_grad()
 def build(settings: Settings) -> Parts:
     config, device = settings.config, measure.device()
-    # cuDNN's attention makes a plan for each new prompt length, which takes longer than the prefill.
-    torch.backends.cuda.enable_cudnn_sdp(False)
     dtype, source = torch_dtype(config.dtype, device), locate(config.model)
     source.check_length(config.input_len, config.num_images, config.output_len)
     most_tokens = settings.max_tokens or source.max_tokens

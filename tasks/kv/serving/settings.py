@@ -18,7 +18,7 @@ class Settings:
     pool_gib: float | None = None
     max_batch: int = 512
     max_tokens: int | None = None
-    prefill_chunk: int = 1024  # about 25 ms of a 7B model on an H100
+    prefill_chunk: int = 1200  # about 30 ms of a 7B model on an H100
 
 
 def parse(argv: Sequence[str] | None = None) -> Settings:

@@ -21,16 +21,13 @@ def test_rounding_loses_three_percent_at_any_magnitude(exponent, dtype):
     torch.manual_seed(0)
     keys, values = (torch.randn(2, 3, 50, 16) * 2.0**exponent).to(dtype), torch.randn(2, 3, 50, 16).to(dtype)
     keys[1, 2] = 0
-    scales = fp8.scales_of(keys, values)
-    for restored, x in zip(
-        fp8.restore(*fp8.quantize(keys, values, scales), scales, dtype), (keys, values), strict=True
-    ):
+    for restored, x in zip(fp8.restore(*fp8.to_fp8(keys, values), dtype), (keys, values), strict=True):
         assert 0.02 < distance(restored.float(), x.float()) < 0.03
 
 
 def test_a_later_token_beyond_the_range_saturates():
     ones = torch.ones(1, 1, 1, 4)
-    scales = fp8.scales_of(ones, ones)
+    *_, scales = fp8.to_fp8(ones, ones)
     keys, values = fp8.restore(*fp8.quantize(7 * ones, -1e4 * ones, scales), scales, torch.float32)
     assert (keys.unique().item(), values.unique().item()) == (7, -14)
 

@@ -111,6 +111,17 @@ def test_a_row_says_whether_its_prefill_was_a_graph(trial, axes, is_replayed):
     assert trial(**axes)["prefill_graph"] == is_replayed
 
 
+def test_snapkv_keeps_what_kvpress_keeps_of_a_long_prompt(parts, wide):
+    kept = []
+    for method in ("snapkv", "kvpress:SnapKVPress"):
+        built, prompts, compressor = parts(
+            "tuned", "bfloat16", model=wide, method=method, batch_size=1, input_len=3584
+        )
+        continuation(built, prompts, compressor, 1)
+        kept.append(torch.stack([keys[:, :, :-1].sort(2).values for keys, _ in built.store.filled(1)]))
+    assert torch.equal(*kept)
+
+
 def is_fused(name):
     return "decoding" not in name and not METHODS[name].traits & ~(Trait.ONE_ROW | Trait.RENUMBERS)
 

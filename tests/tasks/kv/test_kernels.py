@@ -61,6 +61,29 @@ def test_prompts_are_split_and_rotated(ops, draw, rows, tokens, kv_heads, group,
         assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize(
+    ("rows", "tokens", "kv_heads", "group", "dim"),
+    [(1, 1, 2, 1, 128), (3, 129, 2, 4, 64), (2, 700, 3, 1, 128), (1, 256, 1, 3, 128), (2, 50, 1, 7, 80)],
+)
+def test_causal_attention(ops, draw, rows, tokens, kv_heads, group, dim):
+    queries = 3 * draw(rows, tokens, kv_heads * group, dim).transpose(1, 2)
+    inputs = queries, draw(rows, kv_heads, tokens, dim), draw(rows, kv_heads, tokens, dim)
+    expected = torch_ops.attend_causally(*(x.float() for x in inputs), dim**-0.5)
+    for ours, theirs in zip(ops.attend_causally(*inputs, dim**-0.5), expected, strict=True):
+        assert_close(ours, theirs)
+        assert_close(ours[-1], theirs[-1])
+
+
+@pytest.mark.skipif(INTERPRETED, reason="the interpreter drops a carry when it rounds to FP8")
+@pytest.mark.parametrize(("tokens", "dim"), [(1, 128), (717, 128), (33, 80)])
+def test_a_prompt_is_rounded_to_fp8(ops, draw, tokens, dim):
+    keys, values = draw(2, 3, tokens + 5, dim)[:, :, :tokens], draw(2, 3, tokens, dim)
+    keys[0, 1], keys[1, 0, -1, -1], values[0, 0, 0, 0] = 0, -1024, 31.875
+    values[1] *= 2.0**-12
+    for ours, theirs in zip(ops.to_fp8(keys, values), fp8.to_fp8(keys, values), strict=True):
+        assert ours.dtype == theirs.dtype and torch.equal(ours.float(), theirs.float())
+
+
 def random_cache(draw, lengths, kv_heads, dim, spare, page_tokens, is_fp8):
     """A cache whose unfilled slots are NaN, so that reading one must show."""
     rows, device = len(lengths), draw(1).device
