@@ -49,7 +49,7 @@ def run(config: Config) -> dict[str, Any]:
         engine = engine_class(source, dtype, device)
     warmups = [warm_up(engine, prompts, config.output_len, compressor, whole=config.passes is not None)]
     if config.passes is None and warmups[0].ready_ms > RESTED_MS:
-        warmups.append(warm_up(engine, prompts, config.output_len, compressor, whole=False))
+        warmups.append(warm_up(engine, prompts, config.output_len, compressor, whole=True))
     memory.reset_peak(device)
     timings = [time_generation(engine, prompts, config.output_len, compressor)]
     for _ in range(_passes(config, engine, timings[0]) - 1):
