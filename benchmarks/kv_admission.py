@@ -2,7 +2,7 @@
 
     python benchmarks/kv_admission.py
 
-The server queues no decode step meanwhile, so the GPU idles for what its kernels leave of that time.
+Where the kernels leave much of that time, the host limits the server.
 """
 
 import gc

@@ -41,14 +41,7 @@ MIXES = {
     "random:llama-7b": [(5, 4000), (30, 4000), (90, 4000), (250, 1000)],
     "random:mistral-7b": [(5, 32000), (60, 32000), (250, 4000)],
 }
-SATURATING = Load(
-    api="completions",
-    concurrency=64,
-    requests=64,
-    input_tokens=2048,
-    output_tokens=128,
-    server_metrics="/stats",
-)
+PROMPTS = (3584, 2048)  # the shorter leaves the host less time for its part
 SAMPLE_S = 0.1
 
 
@@ -109,8 +102,16 @@ def server(method: str) -> Iterator[int]:
                 child.terminate()
 
 
-def busy_share(port: int, load: Load = SATURATING) -> float:
+def busy_share(port: int, prompt: int) -> float:
     """Return the share of the measured requests' time in which a kernel ran."""
+    load = Load(
+        api="completions",
+        concurrency=64,
+        requests=64,
+        input_tokens=prompt,
+        output_tokens=128,
+        server_metrics="/stats",
+    )
     pynvml.nvmlInit()
     gpu = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
     readings, is_over = [], threading.Event()
@@ -134,9 +135,10 @@ def main() -> int:
         sys.exit(__doc__)
     shares = []
     for method in ("none", "fp8(press=snapkv)"):
-        print(f"{method}, at saturation: ", end="")
         with server(method) as port:
-            shares.append(busy_share(port))
+            for prompt in PROMPTS:
+                print(f"{method}, at saturation with prompts of {prompt} tokens:")
+                shares.append(busy_share(port, prompt))
     rate = bandwidth()
     ratios: list[float] = []
     print(f"{torch.cuda.get_device_name()}: a copy moves {rate / 1e9:.2f} TB/s")

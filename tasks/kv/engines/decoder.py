@@ -114,8 +114,8 @@ class Decoder:
 
 
 def _hold(layer: DynamicLayer, keys: Tensor, values: Tensor) -> None:
-    layer.lazy_initialization(keys, values)
     layer.keys, layer.values = keys, values
+    layer.dtype, layer.device, layer.is_initialized = keys.dtype, keys.device, True
 
 
 def norms_of(attention: Any) -> tuple[Tensor, Tensor] | None:

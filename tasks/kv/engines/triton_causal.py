@@ -7,6 +7,7 @@ Torch's flash attention needs no plan, and is the one to use except on Hopper, w
 # Triton reads annotations as the types to compile for.
 # mypy: allow-untyped-defs, allow-incomplete-defs
 
+import functools
 import math
 
 import torch
@@ -62,10 +63,14 @@ def _attend_causally(
     tl.store(out + at, total / mass[:, None], positions < tokens)
 
 
+@functools.cache
+def _is_other_gpu(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_properties(device).major != 9
+
+
 def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
     rows, heads, tokens, dim = queries.shape
-    is_other_gpu = queries.is_cuda and torch.cuda.get_device_properties(queries.device).major != 9
-    if is_other_gpu or dim not in (64, 128) or queries.itemsize != 2:
+    if _is_other_gpu(queries.device) or dim not in (64, 128) or queries.itemsize != 2:
         return torch_ops.attend_causally(queries, keys, values, scale)
     queries, at_once = queries.transpose(1, 2).contiguous(), math.gcd(_HEADS_AT_ONCE, heads)
     out = torch.empty_like(queries)

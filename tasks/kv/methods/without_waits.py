@@ -4,6 +4,7 @@ kvpress's read their largest score back, and copy small tensors to the GPU. Each
 costs more than the press's kernels.
 """
 
+import functools
 from typing import Any
 
 import kvpress
@@ -25,11 +26,10 @@ class SnapKV(kvpress.SnapKVPress):
         queries = get_prerope_query_states(module, hidden_states[:, -window:])
         grouped = (queries * cos + rotate_half(queries) * sin).reshape(rows, heads, -1, dim)
         logits = (grouped @ keys.mT).view(rows, -1, window, tokens).div_(dim**0.5)
-        # Only the window's own keys can lie in a query's future.
-        logits[..., -window:].add_(logits.new_full((window, window), -torch.inf).triu_(1))
+        logits[..., -window:].masked_fill_(future(window, keys.device), -torch.inf)
         attended = logits.softmax(-1)[..., :-window].mean(-2)
         smooth = F.avg_pool1d(attended, self.kernel_size, 1, self.kernel_size // 2)
-        earlier = smooth.view(rows, heads, attended.shape[1] // heads, tokens - window).mean(2)
+        earlier = smooth if smooth.shape[1] == heads else smooth.unflatten(1, (heads, -1)).mean(2)
         return torch.cat([earlier, above(earlier, window)], -1)
 
 
@@ -56,6 +56,12 @@ class ExpectedAttention(kvpress.ExpectedAttentionPress):
         if self.use_vnorm:
             later = (later + self.epsilon) * values[:, :, sinks:].norm(dim=-1)
         return torch.cat([above(later, sinks), later], -1)
+
+
+@functools.cache
+def future(tokens: int, device: torch.device) -> Tensor:
+    """Return which of the last keys come after each of the last queries."""
+    return torch.ones(tokens, tokens, dtype=torch.bool, device=device).triu(1)
 
 
 def above(scores: Tensor, tokens: int) -> Tensor:

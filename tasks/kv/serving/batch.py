@@ -84,8 +84,7 @@ class Batch(Generic[Member]):
         self._held[member] = self.pool.take(sum(counts))
         table = pad_sequence(list(self._held[member].split(counts)), batch_first=True)
         self._pages[:, row, : table.shape[1]] = upload(table, self._device)
-        for layer, (keys, values) in enumerate(store.filled()):
-            self.pool.write(self._pages[layer, row], keys[0], values[0])
+        self.pool.write(self._pages[:, row], store.filled())
         if self._scales is not None:
             self._scales[:, row] = torch.cat([store.scales[layer] for layer in range(len(counts))])
         counters = [*(store.kept(layer) for layer in range(len(counts))), prefilled.next_position]

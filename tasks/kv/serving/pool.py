@@ -1,6 +1,7 @@
 """The server's cache: one pool of pages, which any layer of any request may take."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -34,10 +35,14 @@ class Pool:
         self._stack[self.free_pages : self.free_pages + len(pages)] = pages.flip(0)
         self.free_pages += len(pages)
 
-    def write(self, pages: Tensor, keys: Tensor, values: Tensor) -> None:
-        """Fill `pages`, from the start, with one sequence's (head, token, dim) keys and values."""
-        tokens = torch.arange(keys.shape[1], device=keys.device)
-        page, slot = pages[tokens // PAGE_TOKENS], tokens % PAGE_TOKENS
-        for stored, new in ((self.keys, keys), (self.values, values)):
-            # An indexed copy moves one element at a time, so it is given wide ones.
-            stored.view(torch.int64)[page, :, slot] = new.contiguous().view(torch.int64).transpose(0, 1)
+    def write(self, pages: Tensor, layers: Sequence[tuple[Tensor, Tensor]]) -> None:
+        """Fill each layer's row of `pages` with its (1, head, token, dim) keys and values."""
+        tokens = torch.arange(max(keys.shape[2] for keys, _ in layers), device=pages.device)
+        tokens_pages, slots = pages[:, tokens // PAGE_TOKENS].long(), tokens % PAGE_TOKENS
+        # An indexed copy moves one element at a time, so it is given wide ones.
+        stores = [stored.view(torch.int64).transpose(1, 2) for stored in (self.keys, self.values)]
+        for page, layer in zip(tokens_pages, layers, strict=True):
+            count = layer[0].shape[2]
+            at = page[:count], slots[:count]
+            for stored, new in zip(stores, layer, strict=True):
+                stored.index_put_(at, new.contiguous().view(torch.int64)[0].transpose(0, 1))

@@ -21,6 +21,7 @@ from tasks.kv.prompts.images import IMAGE
 from tasks.kv.serving.batch import Prefilled
 from tasks.kv.serving.together import can_share, run_together
 from tasks.kv.serving.transfer import upload
+from tasks.kv.stopwatch import Stopwatch
 
 # Presses refuse a prompt that is shorter than their window, and there would be little to gain.
 SHORTEST_PRESSED = 128
@@ -36,6 +37,8 @@ class PromptReader:
                 raise ValueError("mlp's networks merge groups of one size, so it takes no kv_budget here")
         self.engine = TunedEngine(source, dtype, device)
         self.engine.decoder.expect_many_lengths()
+        # Nobody reads their times here, and the host's clock costs less than the GPU's events.
+        self.engine.exposed = self.engine.background = Stopwatch("cpu")
         self.engine.check(self.compressor)
         self.reads_together = can_share(self.engine.model, self.compressor)
 
@@ -68,7 +71,6 @@ class PromptReader:
 
     def _prefilled(self, job: Prefill, logits: Tensor) -> Prefilled:
         self.engine.exposed.discard()
-        self.engine.background.discard()
         position = job.next_position
         return Prefilled(job.store.moved(), logits, position, job.press is not None)
 
