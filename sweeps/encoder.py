@@ -33,6 +33,7 @@ sweep = Sweep(
     },
     labels={
         "tokens_per_s": "throughput",
+        "p99_ms": "p99 latency",
         "memory_peak_gb": "peak memory",
         "batch_size": "batch {}",
         "seq_len": "{}-token texts",

@@ -18,6 +18,8 @@ from orchestrator.results.config_result import ConfigResult
 from orchestrator.results.ranking import MetricOrder, front, why_unranked
 from orchestrator.stats.verdict import Verdict
 
+NEARLY_AS_CHEAP = 0.1  # of the largest saving, which a config may lack and still be named for it
+
 
 def conclude(
     run_data: RunData,
@@ -252,7 +254,7 @@ class WinnerPicker:
         winner = standing.winner
         assert winner
         baseline = self._space.by_id.get(winner.workload)
-        goals, worse, better_ones, cheapest = [self._objective], [], [], {}
+        goals, worse, better_ones, cheapest, bargains = [self._objective], [], [], {}, {}
         on_every_metric = allowed
         for name, better in self._asked.costs.items():
             if not better or name == self._objective.metric:
@@ -264,16 +266,16 @@ class WinnerPicker:
                 on_every_metric = measured
             if not has_it(winner):
                 continue
-            ranking = self._ranking(list(filter(has_it, allowed)), goal)
+            ranking = self._ranking(rivals := list(filter(has_it, allowed)), goal)
             if ranking.leader is not winner and ranking.outcome(ranking.leader, winner) is Verdict.FASTER:
                 cheapest[name] = ranking.leader
+                bargains[name] = max(nearly_as_cheap(rivals, ranking, winner, name), key=self._merit)
             outcome = self._outcome(winner, baseline.result, goal) if baseline else None
             worse += [name] * (outcome is Verdict.SLOWER)
             better_ones += [name] * (outcome is Verdict.FASTER)
         on_front = pareto(self._run_data, on_every_metric, goals) if goals[1:] else [winner, *standing.ties]
-        return replace(
-            standing, front=on_front, worse_costs=worse, better_costs=better_ones, cheapest=cheapest
-        )
+        standing = replace(standing, front=on_front, worse_costs=worse, better_costs=better_ones)
+        return replace(standing, cheapest=cheapest, bargains=bargains)
 
     def _outcome(self, ours: ConfigResult, theirs: ConfigResult, goal: Objective) -> Verdict | None:
         if ours is theirs or not self._has(goal.metric)(theirs):
@@ -282,3 +284,13 @@ class WinnerPicker:
 
     def _has(self, metric: str) -> Callable[[ConfigResult], bool]:
         return lambda result: not why_unranked(result, metric, self._run_data.repeats)
+
+
+def nearly_as_cheap(
+    results: Sequence[ConfigResult], ranking: MetricOrder, winner: ConfigResult, cost: str
+) -> list[ConfigResult]:
+    """Return the configs that are shown to beat the winner in a cost, by nearly as much as its leader."""
+    least = ranking.leader.values[cost]
+    slack = NEARLY_AS_CHEAP * abs(winner.values[cost] - least)
+    near = (one for one in results if one is not winner and abs(one.values[cost] - least) <= slack)
+    return [one for one in near if ranking.outcome(one, winner) is Verdict.FASTER]

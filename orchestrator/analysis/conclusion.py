@@ -40,6 +40,8 @@ class GroupOutcome:
     worse_costs: list[str] = field(default_factory=list)  # in which the winner is worse than the baseline
     better_costs: list[str] = field(default_factory=list)
     cheapest: dict[str, ConfigResult] = field(default_factory=dict)  # by cost, if it beats the winner in it
+    # By cost, the best in the objective of the configs that save nearly as much as the cheapest.
+    bargains: dict[str, ConfigResult] = field(default_factory=dict, repr=False)
 
     @property
     def is_unopposed(self) -> bool:

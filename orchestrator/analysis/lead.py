@@ -212,7 +212,7 @@ def trades_in(choice: Choice) -> Iterator[Trade]:
         for cost in (*standing.worse_costs, *standing.better_costs):
             yield Trade(choice, cost, chosen, standing.baseline, cost in standing.worse_costs)
     else:
-        for cost, cheaper in standing.cheapest.items():
+        for cost, cheaper in standing.bargains.items():
             if cheaper.key in standing.leads:
                 yield Trade(choice, cost, cheaper, chosen, False)
 
@@ -232,7 +232,7 @@ def trade(say: Phrases, found: Sequence[Choice]) -> Iterator[str]:
     def key(one: Trade) -> tuple[object, ...]:
         return one.cost, one.config is one.choice.config
 
-    trades = [one for choice in found for one in trades_in(choice)]
+    trades, subject = [one for choice in found for one in trades_in(choice)], None
     for is_loss in (False, True):
         groups = grouped((one for one in trades if one.is_loss == is_loss), key).values()
         if not groups:
@@ -244,10 +244,12 @@ def trade(say: Phrases, found: Sequence[Choice]) -> Iterator[str]:
         other = common(say, [one.other for one in own], "the baseline" if is_chosen else "the best")
         if first.choice.standing not in say.conclusion.workloads:
             name, other = say.config(first.config), say.config(first.other)
+        earlier, subject = subject, [(one.config.key, one.other.key) for one in own]
+        than = "" if subject == earlier else other
         if gains(own):
-            text = cost.changed(gains(own), other)
+            text = cost.changed(gains(own), than)
         else:
-            text = f"has a {'worse' if is_loss else 'better'} {cost.name} than {other}"
+            text = f"has a {'worse' if is_loss else 'better'} {cost.name}{f' than {than}' * bool(than)}"
         leads = [one.choice.standing.leads[one.config.key].inverse for one in own if not is_chosen]
         if leads and (loss := shown_loss(say, leads)):
             text += f", but {loss}"
@@ -255,7 +257,7 @@ def trade(say: Phrases, found: Sequence[Choice]) -> Iterator[str]:
         if also := [c for c in also if all(c in one.choice.standing.worse_costs for one in own)]:
             text += f", and a worse {words.listed([say.cost(c).name for c in also])}"
         opening = f"{where(say, [one.choice for one in own], len(found))}, " if len(found) > 1 else ""
-        yield f"{opening}{name} {text}"
+        yield f"But it {text}" if subject == earlier else f"{opening}{name} {text}"
 
 
 def shown_loss(say: Phrases, speedups: Sequence[Speedup]) -> str:

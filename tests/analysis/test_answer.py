@@ -200,7 +200,7 @@ def test_the_offload_example_compares_nothing_across_workloads(capsys):
         assert len({result.config["workload"] for result in (standing.winner, *standing.ties)}) == 1
     assert main(["show", str(folder)]) == 0
     answer = capsys.readouterr().out.rpartition("\n\n")[2]
-    assert "keep method=resident" in answer and "84% to 97% lower peak_mib than method=resident" in answer
+    assert "keep method=resident" in answer and "84% to 96% lower peak_mib than method=resident" in answer
     assert main(["show", str(folder), "--minimize", "time_ms"]) == 0
     assert "lowest time of all workloads" in capsys.readouterr().out
 
@@ -284,6 +284,32 @@ def test_costs_stand_beside_the_winner_with_the_config_that_is_cheaper():
     assert headline.endswith("Keep method=a. method=b has 96% lower mib than method=a, but is 3.0× slower")
     assert parts["Not measured"] == "kl was not measured."
     assert methods(conclude(run_data).workloads[0].front) == ["a", "b"]
+
+
+def test_a_saving_is_not_priced_by_a_slow_config_that_saves_a_little_more():
+    figures = {"a": (10, 4000), "slow": (32, 145), "nearly": (14, 160), "half": (11, 2000)}
+
+    def outcome(config, repeat):
+        ms, mib = figures[config["method"]]
+        return {"ms": ms + repeat / 1000, "mib": mib}
+
+    sweep = Sweep(lambda method: {}, grid(method=list(figures)), **BASELINE, costs={"mib": "lower"})
+    run_data = run_data_of(sweep, outcome)
+    assert said(run_data)[0].endswith(
+        "method=nearly has 96% lower mib than method=a, but takes 40% more time"
+    )
+    assert conclude(run_data).workloads[0].cheapest["mib"].config["method"] == "slow"
+
+
+def test_a_saving_and_a_cost_of_one_config_name_it_once():
+    def outcome(config, repeat):
+        ms, mib, watts = {"a": (30, 100, 200), "b": (10, 130, 100)}[config["method"]]
+        return {"ms": ms + repeat / 1000, "mib": mib, "watts": watts}
+
+    costs = {"mib": "lower", "watts": "lower"}
+    sweep = Sweep(lambda method: {}, grid(method=["a", "b"]), **BASELINE, costs=costs)
+    lead = said(run_data_of(sweep, outcome))[0]
+    assert lead.endswith("method=b has 50% lower watts than method=a. But it has 30% higher mib")
 
 
 def test_a_gains_cost_is_in_the_lead():
