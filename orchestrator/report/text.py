@@ -29,8 +29,11 @@ def verdict_word(verdict: Verdict, plan: Plan) -> str:
 
 
 def factor(speedup: float, plan: Plan) -> str:
-    """Return a speedup to be read: "1.23×", but "5.57× slower" or "5.57× worse", and not "0.18×"."""
-    is_loss = speedup > 0 and round(speedup, 3) < 1
+    """Return a speedup to be read: "1.23×", but "5.57× slower" or "5.57× worse", and not "0.18×".
+
+    A loss of under 2% is usually `same`, so it gets no word.
+    """
+    is_loss = 0 < speedup < 0.98
     return f"{ratio(1 / speedup)} {verdict_word(Verdict.SLOWER, plan)}" if is_loss else ratio(speedup)
 
 

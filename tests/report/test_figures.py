@@ -263,11 +263,11 @@ def test_tied_points_stand_apart():
     )
 
 
-def test_a_loss_that_rounds_to_nothing_is_not_called_slower():
+def test_a_loss_of_under_two_percent_is_not_called_slower():
     plan = run_data_of(study(), study_outcome).plan
     assert [factor(speedup, plan) for speedup in (0.9999, 0.997, 0.5)] == [
         "1.000×",
-        "1.003× slower",
+        "0.997×",
         "2.00× slower",
     ]
 

@@ -34,9 +34,9 @@ function formatNumber(value) {
   return size >= 1e12 || (size > 0 && size < 1e-4) ? rounded.toExponential() : String(rounded);
 }
 
-// A loss reads 5.572× slower or 5.572× worse, and not 0.179×.
+// A loss reads 5.572× slower or 5.572× worse, and not 0.179×. One of under 2% gets no word.
 function speedupTexts(value, ends, words) {
-  const isSlower = value > 0 && value < 1;
+  const isSlower = value > 0 && value < 0.98;
   const format = (factor) => (factor >= 0.1 && factor < 1000 ? factor.toFixed(3) : formatNumber(factor));
   const shown = isSlower ? ends.map((end) => 1 / end).reverse() : ends;
   const interval = shown.length ? `[${shown.map(format).join(", ")}]` : "";
