@@ -102,8 +102,8 @@ def row_of(say: Phrases, choice: Choice) -> list[str]:
         against = "the baseline does not fit in memory"
     name = say.in_workload(config)
     cheaper = [
-        f"best {say.cost(cost).name}: {say.variant(one)}"
-        for cost, one in standing.cheapest.items()
+        f"for {say.cost(cost).name}: {say.variant(one)}"
+        for cost, one in standing.bargains.items()
         if choice.finding is not Finding.GAIN and one is not config
     ]
     level = level_with(say, choice)
