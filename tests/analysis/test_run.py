@@ -128,7 +128,7 @@ def test_the_table_and_the_answer_fit_the_terminal(example, width, capsys, monke
     folder = ROOT / "examples" / f"{example}-h100"
     assert main(["show", str(folder)]) == 0
     text = capsys.readouterr().out
-    own_lines = [line for line in text.splitlines() if not line.startswith(("oom: ", "  log: "))]
+    own_lines = [line for line in text.splitlines() if not line.startswith(("oom: ", "skipped: ", "  log: "))]
     assert max(map(len, own_lines)) <= width
     assert "…" not in "".join(own_lines)
 

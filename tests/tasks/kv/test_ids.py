@@ -1,12 +1,10 @@
 """The example's stored run still belongs to the study."""
 
-import runpy
-
 from orchestrator import load
 from orchestrator.driver.job import expand
 from orchestrator.plan.options import Options
 from sweeps.kv import sweep
-from tests.kit import ROOT, job_of
+from tests.kit import FROZEN, ROOT, job_of
 
 
 def planned(sweep, **overrides):
@@ -14,10 +12,12 @@ def planned(sweep, **overrides):
 
 
 def test_the_example_keeps_its_ids():
-    example = runpy.run_path(str(ROOT / "examples" / "kv_h100.py"))["sweep"]
     stored = {row["config__id"] for row in load(ROOT / "examples" / "kv-h100").rows()}
-    assert planned(example).keys() == stored
-    assert stored <= planned(sweep, passes=[1]).keys()
+    assert planned(sweep).keys() == stored
+
+
+def test_a_released_run_keeps_its_ids():
+    assert {row["config__id"] for row in load(FROZEN["kv"]).rows()} <= planned(sweep, passes=[1]).keys()
 
 
 def test_a_resume_would_notice_a_change_to_either_engine_or_to_their_kernels():
