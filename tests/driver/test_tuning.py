@@ -47,6 +47,7 @@ def test_tuning_uses_every_gpu_and_hands_over_sound_winners(tmp_path, capsys):
     assert "The best so far" in (tmp_path / "run" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_tuning_learns_early_what_a_lone_trial_takes_though_screenings_always_run(tmp_path):
     body = """
         @task()
@@ -60,6 +61,7 @@ def test_tuning_learns_early_what_a_lone_trial_takes_though_screenings_always_ru
     assert LONE_SCREENING in [trial["trial__repeat"] for trial in trials[:45]]
 
 
+@pytest.mark.slow
 def test_a_search_adds_configs_to_a_running_block_and_screens_each_once(tmp_path):
     body = """
         @task()

@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from benchmarks.kernel_judge.sweeps import cheating_sweep, honest_sweep
 from orchestrator.store.results import result_rows
 from tests.kit import Bench
@@ -30,6 +32,7 @@ def rows_of(sweep, **options):
         return result_rows(bench.state)
 
 
+@pytest.mark.slow
 def test_no_false_winner_gains():
     rows = {row["kernel"]: row for row in rows_of(cheating_sweep(on_gpu=False), timeout=10)}
     for kernel, outcome in CAUGHT.items():
@@ -42,6 +45,7 @@ def test_no_false_winner_gains():
     assert rows["reference"]["status"] == rows["patches_timers"]["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_no_honest_kernel_is_wrong():
     rows = [row for row in rows_of(honest_sweep(on_gpu=False)) if row["kernel"] != "reference"]
     found = [(row["status"], row["error"], row["output__checked"], row["output__note"]) for row in rows]

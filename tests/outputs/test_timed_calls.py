@@ -309,6 +309,7 @@ def test_on_a_gpu(tmp_path, library):
 
 
 @pytest.mark.parametrize("library", ["np", "torch"])
+@pytest.mark.slow
 def test_a_freed_answer_is_of_no_use_even_if_the_inputs_are_constant(tmp_path, library):
     body = f"""
         import torch

@@ -140,6 +140,7 @@ def test_a_search_reaches_the_good_configs_beside_those_that_fail(tmp_path):
     assert min(filter(None, map(ms, tried(tmp_path, configs, ms, 35)))) < 1.15 * best
 
 
+@pytest.mark.slow
 def test_a_search_stops_early_only_if_the_space_is_flat(tmp_path):
     def ms(config):
         return 100 + (config["a"] * 31 + config["b"] * 17) % 10 / 10
@@ -150,6 +151,7 @@ def test_a_search_stops_early_only_if_the_space_is_flat(tmp_path):
     assert len(ended(job, ms).plan.configs) == 50
 
 
+@pytest.mark.slow
 def test_a_search_nears_the_best_of_a_billion_with_text_a_sum_and_a_filter(tmp_path):
     knobs = grid(**dict.fromkeys("abcdefgh", range(10)), layout=list("vwxyz"))
     configs = (grid(way=["slow"]) * knobs + grid(way=["fast"]) * knobs).where(lambda c: c["a"] != c["b"])

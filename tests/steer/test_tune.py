@@ -73,6 +73,7 @@ def test_the_search_does_not_go_on_once_the_race_has_begun(tmp_path, seed):
     assert FIRST_SCREENING not in repeats[repeats.index(0) :]
 
 
+@pytest.mark.slow
 def test_every_workload_gets_a_confirmed_winner(tmp_path):
     _, winners, _, _ = tuned(tmp_path, 120, grid(shape=list("sml")) * KNOBS, each=["shape"])
     assert sorted(config["shape"] for config in winners) == list("lms")

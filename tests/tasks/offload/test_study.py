@@ -126,6 +126,7 @@ STALE = """
 
 
 @pytest.mark.parametrize("workload", ["linear", "mlp"])
+@pytest.mark.slow
 def test_the_timed_passes_are_checked_whatever_the_baselines_shape(tmp_path, device, workload):
     body = "    from orchestrator import zipped" + STALE.replace("WORKLOAD", workload)
     with closing(
