@@ -62,7 +62,12 @@ sweep = Sweep(
     show=["ttft_p95_ms", "tpot_p95_ms", "cache_mib_per_request", "most_running", "pressed_share_mean"],
     costs={"quality_kept": "higher", "kl_divergence": "lower", "cache_mib_per_request": "lower"},
     units={"cache_mib_per_request": "MiB", "pool_gib": "GiB", "kl_divergence": "nats"},
-    labels={"method": "{}", "output_len": "{}-token answers", "input_len": "{}-token prompts"},
+    labels={
+        "method": "{}",
+        "output_len": "{}-token answers",
+        "input_len": "{}-token prompts",
+        "cache_mib_per_request": "cache per request",
+    },
     summary=retrieval_summary,
 )
 
