@@ -29,7 +29,7 @@ ONE_REPEAT = re.compile(r"llama\.yaml|raysweep run kv --quick")  # each repeat t
 MORE_REPEATS = "attention.py --max-repeats"  # on a busy machine the tutorial's six may leave it unclear
 # How many examples a page runs, and some of what they print.
 EXPECTED = {
-    "README.md": (3, ["fails quality_kept>=0.9", "mode=cuda_graph is 4.1× faster"]),
+    "README.md": (3, ["fails quality_kept>=0.9", "mode=cuda_graph is 4.0× faster"]),
     "offload-library.md": (3, ["overflows=0"]),
     "revisions.md": (4, ["slower than", "Split at punctuation"]),
     "tutorial.md": (8, ["how=fused is", "windowed at tokens=1024 would have won", "softmax", "fused 1024"]),
