@@ -8,7 +8,7 @@ from ray import cloudpickle
 
 from orchestrator.cluster.settings_ref import PART_BYTES, SettingsRef, keep_in_own_memory
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
 
 @pytest.mark.parametrize("joined", [False, True])

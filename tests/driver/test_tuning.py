@@ -14,7 +14,7 @@ from orchestrator.model.trial import FIRST_SCREENING, LONE_SCREENING
 from orchestrator.strategies.search.strategy import MOST_AT_RANDOM
 from tests.kit import eventually, just_killed, sweep_of, with_mark, write_sweep
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
 # The best of each shape is a=2 * shape, but for the faster ones that are spoiled.
 SPOILED = """
@@ -47,7 +47,6 @@ def test_tuning_uses_every_gpu_and_hands_over_sound_winners(tmp_path, capsys):
     assert "The best so far" in (tmp_path / "run" / "report.html").read_text()
 
 
-@pytest.mark.slow
 def test_tuning_learns_early_what_a_lone_trial_takes_though_screenings_always_run(tmp_path):
     body = """
         @task()
@@ -61,7 +60,6 @@ def test_tuning_learns_early_what_a_lone_trial_takes_though_screenings_always_ru
     assert LONE_SCREENING in [trial["trial__repeat"] for trial in trials[:45]]
 
 
-@pytest.mark.slow
 def test_a_search_adds_configs_to_a_running_block_and_screens_each_once(tmp_path):
     body = """
         @task()
@@ -81,7 +79,6 @@ def test_a_search_adds_configs_to_a_running_block_and_screens_each_once(tmp_path
     assert max(Counter(trial["trial__block"] for trial in trials).values()) > max(lanes, MOST_AT_RANDOM)
 
 
-@pytest.mark.slow
 def test_configs_that_are_slow_to_get_ready_do_not_take_the_time_for_confirming(tmp_path):
     body = """
         HERE = Path(__file__).parent
@@ -130,7 +127,6 @@ def test_a_search_ranks_and_limits_by_derived_columns(tmp_path):
     assert [row["n"] for row in sweep_of(tmp_path, body).run(tmp_path / "run", search=12).winners()] == [6]
 
 
-@pytest.mark.slow
 def test_tuning_goes_on_after_a_kill(tmp_path, cluster):
     file, out = write_sweep(tmp_path, SPOILED), tmp_path / "run"
     command = [sys.executable, file, "--tune", "600", "--out", out]

@@ -12,6 +12,8 @@ from orchestrator.environments.builder import compiled_earlier
 from orchestrator.environments.cache import Cache
 from tests.environments.kit import values
 
+pytestmark = pytest.mark.slow
+
 SWEEP = "command: sh bench.sh\nminimize: value"
 BENCH = """echo "{\\"value\\": $(cat built)}" """
 
