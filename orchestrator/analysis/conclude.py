@@ -266,16 +266,33 @@ class WinnerPicker:
                 on_every_metric = measured
             if not has_it(winner):
                 continue
-            ranking = self._ranking(rivals := list(filter(has_it, allowed)), goal)
+            rivals = list(filter(has_it, allowed))
+            ranking = self._ranking(rivals, goal)
             if ranking.leader is not winner and ranking.outcome(ranking.leader, winner) is Verdict.FASTER:
                 cheapest[name] = ranking.leader
-                bargains[name] = max(nearly_as_cheap(rivals, ranking, winner, name), key=self._merit)
+                bargains[name] = self._bargain(rivals, ranking, winner, name)
             outcome = self._outcome(winner, baseline.result, goal) if baseline else None
             worse += [name] * (outcome is Verdict.SLOWER)
             better_ones += [name] * (outcome is Verdict.FASTER)
         on_front = pareto(self._run_data, on_every_metric, goals) if goals[1:] else [winner, *standing.ties]
-        standing = replace(standing, front=on_front, worse_costs=worse, better_costs=better_ones)
-        return replace(standing, cheapest=cheapest, bargains=bargains)
+        return replace(
+            standing,
+            front=on_front,
+            worse_costs=worse,
+            better_costs=better_ones,
+            cheapest=cheapest,
+            bargains=bargains,
+        )
+
+    def _bargain(
+        self, rivals: list[ConfigResult], ranking: MetricOrder, winner: ConfigResult, cost: str
+    ) -> ConfigResult:
+        """Return the best config that is shown to beat the winner in a cost, by nearly as much as any."""
+        least = ranking.leader.values[cost]
+        slack = NEARLY_AS_CHEAP * abs(winner.values[cost] - least)
+        near = [one for one in rivals if one is not winner and abs(one.values[cost] - least) <= slack]
+        near.sort(key=self._merit, reverse=True)
+        return next(one for one in near if ranking.outcome(one, winner) is Verdict.FASTER)
 
     def _outcome(self, ours: ConfigResult, theirs: ConfigResult, goal: Objective) -> Verdict | None:
         if ours is theirs or not self._has(goal.metric)(theirs):
@@ -284,13 +301,3 @@ class WinnerPicker:
 
     def _has(self, metric: str) -> Callable[[ConfigResult], bool]:
         return lambda result: not why_unranked(result, metric, self._run_data.repeats)
-
-
-def nearly_as_cheap(
-    results: Sequence[ConfigResult], ranking: MetricOrder, winner: ConfigResult, cost: str
-) -> list[ConfigResult]:
-    """Return the configs that are shown to beat the winner in a cost, by nearly as much as its leader."""
-    least = ranking.leader.values[cost]
-    slack = NEARLY_AS_CHEAP * abs(winner.values[cost] - least)
-    near = (one for one in results if one is not winner and abs(one.values[cost] - least) <= slack)
-    return [one for one in near if ranking.outcome(one, winner) is Verdict.FASTER]
