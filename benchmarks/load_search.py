@@ -20,13 +20,7 @@ from orchestrator.subjects.served.load.limits import Limits
 from orchestrator.subjects.served.load.metrics import duration_s
 from orchestrator.subjects.served.load.request import IsDecided, Request, Traffic
 from orchestrator.subjects.served.load.run import OPEN_BURST
-from orchestrator.subjects.served.load.search import (
-    RateSearch,
-    answer_rate,
-    highest_passing,
-    nearest_rung,
-    rung,
-)
+from orchestrator.subjects.served.load.search import RateSearch, answer_rate, rung
 
 SEEDS, ENDLESS = 40, 20_000
 PREFILL_S, WEIGHTS_S = 0.115, 0.005
@@ -75,7 +69,9 @@ SERVERS = {
 }
 
 
-def find_capacity(server: TokenServer, seed: int, requests: int) -> tuple[float, float]:
+def find_capacity(
+    server: TokenServer, seed: int, requests: int, require: str | None = REQUIRE
+) -> tuple[float, float]:
     """Return the capacity that one search finds, and the seconds of its loads."""
 
     def send(index: int, count: int, is_decided: IsDecided) -> Traffic:
@@ -83,11 +79,9 @@ def find_capacity(server: TokenServer, seed: int, requests: int) -> tuple[float,
         traffic.rate = rung(index)
         return traffic
 
-    search = RateSearch(
-        send, lambda *_: None, Limits(parse(REQUIRE)), requests, duration_s(server.serve([0.0]))
-    )
-    first = nearest_rung(answer_rate(server.serve([0.0] * OPEN_BURST)))
-    best = highest_passing(search.passes, first, nearest_rung(0.1))
+    limits = Limits(parse(require) if require else None)
+    search = RateSearch(send, lambda *_: None, limits, requests, duration_s(server.serve([0.0])))
+    best = search.highest(answer_rate(server.serve([0.0] * OPEN_BURST)), lowest_rate=0.1)
     assert best is not None
     return rung(best), sum(map(duration_s, search.tried.values()))
 

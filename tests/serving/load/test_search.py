@@ -4,18 +4,20 @@ import heapq
 import json
 import math
 import random
+from itertools import product
 from statistics import median
 
 import numpy as np
 import pytest
 
-from benchmarks.load_search import SERVERS, find_capacity
+from benchmarks.load_search import SERVERS, TokenServer, find_capacity
 from orchestrator.model.constraint import parse
 from orchestrator.subjects.served.load import search
 from orchestrator.subjects.served.load.arrivals import poisson_arrivals
 from orchestrator.subjects.served.load.cautions import client_strain
+from orchestrator.subjects.served.load.early_failure import EarlyFailure
 from orchestrator.subjects.served.load.limits import Limits
-from orchestrator.subjects.served.load.metrics import percentile, summarize
+from orchestrator.subjects.served.load.metrics import duration_s, percentile, summarize
 from orchestrator.subjects.served.load.prompts import calibrate
 from orchestrator.subjects.served.load.protocol import Answer
 from orchestrator.subjects.served.load.request import Request, Traffic
@@ -57,7 +59,7 @@ def capacity(model, size, seed, require=None, first_rate=1):
         return traffic_at(rung(index), count, model, size, seed)
 
     searcher = search.RateSearch(send, lambda *_: None, Limits(require and parse(require)), 200, 1.0)
-    return rung(search.highest_passing(searcher.passes, nearest_rung(first_rate), -100)), len(searcher.tried)
+    return rung(searcher.highest(first_rate, 0.01)), len(searcher.tried)
 
 
 def test_any_threshold_is_found_to_five_percent_in_about_ten_loads():
@@ -71,6 +73,18 @@ def test_any_threshold_is_found_to_five_percent_in_about_ten_loads():
 
         assert truth / 1.05 < rung(search.highest_passing(passes, nearest_rung(10), -100)) <= truth
         assert len(set(tried)) == len(tried) <= 10
+
+
+def test_a_guess_saves_loads_if_it_is_right_and_changes_nothing_if_it_is_wrong():
+    for truth, error in product(range(-20, 16), range(-12, 13)):
+        tried = []
+
+        def passes(index, truth=truth, tried=tried):
+            tried.append(index)
+            return index <= truth
+
+        assert search.highest_passing(passes, 16, -100, lambda at=truth + error: at) == truth
+        assert len(set(tried)) == len(tried) <= (3 if error in (0, 1) else 12)
 
 
 @pytest.mark.parametrize("slots", [1, 4, 32])
@@ -102,6 +116,23 @@ def test_neither_a_swinging_batch_nor_an_odd_burst_throws_a_search_off(name):
     assert min(found) > 0.8 * median(found) and max(found) < 1.2 * median(found)
 
 
+@pytest.mark.parametrize("require", [None, "ttft_p95_ms<5000"])
+@pytest.mark.parametrize("output_tokens", [32, 64])
+def test_a_batch_that_ends_all_at_once_does_not_pass_for_a_server_that_keeps_up(output_tokens, require):
+    server = TokenServer(250, 0.0001, output_tokens)
+    most = search.answer_rate(server.serve([0.0] * 5000))
+    for seed in range(4):
+        assert find_capacity(server, seed, 100, require)[0] == pytest.approx(most, rel=0.07)
+
+
+@pytest.mark.parametrize("room", [1, 16, 32])
+def test_a_short_overload_shows_the_rate_of_an_endless_one(room):
+    server = TokenServer(room, 0.0001, 256)
+    most = search.answer_rate(server.serve([0.0] * 3200))
+    short = server.serve(poisson_arrivals(0, 100, 2 * most))
+    assert search.lasting_rate(short, duration_s(server.serve([0.0]))) == pytest.approx(most, rel=0.03)
+
+
 def test_a_load_stops_early_only_if_it_would_have_failed():
     generator, stopped = random.Random(1), 0
     for seed in range(200):
@@ -110,7 +141,7 @@ def test_a_load_stops_early_only_if_it_would_have_failed():
         limits = Limits(parse(f"{latency}_p{generator.choice([50, 95, 99])}_ms<{limit} and ttft_p99_ms<900"))
         arrivals = poisson_arrivals(seed, generator.randint(20, 150), generator.uniform(2, 9))
         serve = SERVERS["16 tokens out"].serve
-        if serve(arrivals, search.EarlyFailure(limits, len(arrivals)).is_certain).was_stopped:
+        if serve(arrivals, EarlyFailure(limits, len(arrivals)).is_certain).was_stopped:
             stopped += 1
             assert limits.why_not(summarize(serve(arrivals), limits))
     assert 50 < stopped < 190
@@ -119,7 +150,7 @@ def test_a_load_stops_early_only_if_it_would_have_failed():
 def test_a_late_first_token_stops_a_load_before_its_answer_ends():
     ended, waiting = Request(0.0, 2, 1, 0.1, 3.0, 1, 2), [Request(0.5, 2, 1) for _ in range(7)]
     for limit, is_certain in ((2000, True), (2600, False)):
-        failure = search.EarlyFailure(Limits(parse(f"ttft_p95_ms<{limit}")), 100)
+        failure = EarlyFailure(Limits(parse(f"ttft_p95_ms<{limit}")), 100)
         assert failure.is_certain(ended, [ended, *waiting]) is is_certain
 
 

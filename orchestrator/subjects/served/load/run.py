@@ -31,13 +31,7 @@ from orchestrator.subjects.served.load.metrics import (
 from orchestrator.subjects.served.load.prompts import Prompt, Prompts, RandomPrompts, Ruler, calibrate
 from orchestrator.subjects.served.load.protocol import request_body
 from orchestrator.subjects.served.load.request import IsDecided, Request, Traffic
-from orchestrator.subjects.served.load.search import (
-    RateSearch,
-    answer_rate,
-    highest_passing,
-    nearest_rung,
-    rung,
-)
+from orchestrator.subjects.served.load.search import RateSearch, answer_rate, rung
 from orchestrator.subjects.served.load.settings import Load
 from orchestrator.subjects.served.load.trace_file import Trace
 from orchestrator.subjects.served.target import Target
@@ -185,12 +179,12 @@ class LoadRunner:
         # A few requests say little about others that are not like them.
         is_hopeless = load.has_alike_requests and all(map(self._limits.broken_by, self._lone))
         lowest_rate = (HOPELESS_SHARE if is_hopeless else IDLE_SHARE) / latency_s
-        first_rate = max(answer_rate(self._burst), 1 / latency_s)
+        burst_rate = max(answer_rate(self._burst), 1 / latency_s)
         fewest = int(load.requests)
         if load.trace:  # whole laps of the window, so that every load has the same mix of requests
             fewest *= math.ceil(FEWEST_REQUESTS / fewest)
         search = RateSearch(send, tell, self._limits, fewest, self._idle_span_s)
-        best = highest_passing(search.passes, nearest_rung(first_rate), nearest_rung(lowest_rate))
+        best = search.highest(burst_rate, lowest_rate)
 
         shown = search.tried[min(search.tried) if best is None else best]
         samples.record(shown)

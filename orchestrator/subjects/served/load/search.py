@@ -1,16 +1,14 @@
 """The search for the highest rate that a server sustains within the limits."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from statistics import fmean
 
-from orchestrator.model.constraint import Clause
-from orchestrator.model.serving import PERCENTILE_METRICS
+from orchestrator.subjects.served.load.early_failure import EarlyFailure
 from orchestrator.subjects.served.load.limits import Limits
 from orchestrator.subjects.served.load.metrics import (
     FEWEST_REQUESTS,
+    FILLED,
     SHORTEST_LATENCIES,
     Metrics,
     duration_s,
@@ -21,6 +19,8 @@ from orchestrator.subjects.served.load.request import IsDecided, Request, Traffi
 
 RUNGS_PER_DOUBLING = 16  # so a search has steps of 4.4%
 CLEARLY_BEHIND = 0.75  # a server that answers at this share of a load's rate cannot keep up
+SATURATED = 0.9  # and one that answers at this share is taken to have shown the most that it can do
+NEARLY_FULL = 2 / 3  # of the way from a light load's latency to that of a saturated server, without its queue
 
 
 def rung(index: int) -> float:
@@ -32,9 +32,12 @@ def nearest_rung(value: float) -> int:
     return round(RUNGS_PER_DOUBLING * math.log2(value) - 0.5)
 
 
-def highest_passing(passes: Callable[[int], bool], first: int, lowest: int) -> int | None:
+def highest_passing(
+    passes: Callable[[int], bool], first: int, lowest: int, guess: Callable[[], int | None] = lambda: None
+) -> int | None:
     """Return the highest rung that passes, by doubling or halving the rate and then bisecting.
 
+    A rung that `guess` gives is tried first, and then ever further ones, until bisecting takes smaller steps.
     Return None if a rung at or below `lowest` fails too.
     """
     passed, failed = None, None
@@ -46,12 +49,18 @@ def highest_passing(passes: Callable[[int], bool], first: int, lowest: int) -> i
             failed = index
         if failed is None:
             index += RUNGS_PER_DOUBLING
-        elif passed is not None:
-            index = (passed + failed) // 2
-        elif index > lowest:
-            index -= RUNGS_PER_DOUBLING
-        else:
+            continue
+        if passed is None and failed <= lowest:
             return None
+        index = failed - RUNGS_PER_DOUBLING if passed is None else (passed + failed) // 2
+        if (likely := guess()) is None:
+            continue
+        if likely >= failed:
+            index = max(index, failed - max(1, likely - failed))
+        elif passed is not None and likely <= passed:
+            index = min(index, passed + max(1, passed - likely))
+        else:
+            index = likely
     return passed
 
 
@@ -80,25 +89,51 @@ class RateSearch:
     ) -> None:
         self.tried: dict[int, Traffic] = {}
         self._send, self._tell, self._limits, self._least_requests = send, tell, limits, least_requests
+        self._idle_latency_s = idle_latency_s
         self._latency_s = idle_latency_s  # and later that of the fastest load that passed
         self._passed: dict[int, bool] = {}
-        self._proven_rate = 0.0  # the most requests a second that the server has answered, idle to idle
+        self._proven_rate = 0.0  # the highest lasting rate of any load, with a lone request as its tail
+        self._far_too_high = math.inf  # the lowest rung whose load was stopped in its first half
 
-    def passes(self, index: int) -> bool:
+    def highest(self, burst_rate: float, lowest_rate: float) -> int | None:
+        """Return the capacity's rung, or None. The first load is meant to be too much for the server."""
+        first, lowest = nearest_rung(2 * burst_rate), nearest_rung(lowest_rate)
+        return highest_passing(self._passes, first, lowest, self._saturating_rung)
+
+    def _passes(self, index: int) -> bool:
         if index not in self._passed:
-            count = request_count(self._least_requests, rung(index), self._latency_s)
+            count = request_count(self._least_requests, rung(index), self._expected_latency_s())
             traffic = self._send(index, count, EarlyFailure(self._limits, count).is_certain)
             self.tried[index] = traffic
+            if 2 * len(traffic.requests) < count:
+                self._far_too_high = min(self._far_too_high, index)
             metrics = summarize(traffic, self._limits)
             if not traffic.errors:
-                self._proven_rate = max(self._proven_rate, answer_rate(traffic))
+                self._proven_rate = max(self._proven_rate, lasting_rate(traffic, self._idle_latency_s))
             reason = self._why_failed(index, metrics)
             self._tell(index, metrics, reason)
             self._passed[index] = not reason
             if not reason:
                 fastest = max(tried for tried, passed in self._passed.items() if passed)
-                self._latency_s = fmean(end - start for start, end in self.tried[fastest].spans)
+                self._latency_s = mean_span_s(self.tried[fastest])
         return self._passed[index]
+
+    def _saturating_rung(self) -> int | None:
+        """Return about the most that the server can answer, unless the limits are far below that."""
+        if not self.tried or (hardest := self.tried[max(self.tried)]).errors:
+            return None
+        last = max(hardest.requests, key=lambda request: request.end)
+        rate = lasting_rate(hardest, max(self._idle_latency_s, answering_s(last)))
+        is_saturated = rate < SATURATED * rung(max(self.tried))
+        return nearest_rung(rate) if is_saturated and nearest_rung(rate) < self._far_too_high else None
+
+    def _expected_latency_s(self) -> float:
+        """Return the next load's likely latency. Near saturation, a full batch slows every answer."""
+        if self._saturating_rung() is None:
+            return self._latency_s
+        hardest = self.tried[max(self.tried)]
+        saturated_s = sum(map(answering_s, hardest.requests)) / len(hardest.spans)
+        return self._latency_s + NEARLY_FULL * max(0, saturated_s - self._latency_s)
 
     def _why_failed(self, index: int, metrics: Metrics) -> str | None:
         traffic = self.tried[index]
@@ -106,7 +141,9 @@ class RateSearch:
             return f"a request failed: {traffic.errors[0]}"
         if reason := self._limits.why_not(metrics, ceilings_only=True):
             return reason
-        if traffic.was_stopped or (is_growing(traffic) and not self._can_keep_up(index)):
+        # A batch that ends all at once looks like answers that keep pace, so a burst is in doubt as well.
+        is_burst = len(traffic.requests) < SHORTEST_LATENCIES / 2 * mean_span_s(traffic) * rung(index)
+        if traffic.was_stopped or ((is_burst or is_growing(traffic)) and not self._can_keep_up(index)):
             return "its backlog grew"
         return None
 
@@ -117,39 +154,27 @@ class RateSearch:
         """
         is_in_doubt = answer_rate(self.tried[index]) > CLEARLY_BEHIND * rung(index)
         if is_in_doubt and index == max(self.tried):
-            self.passes(index + RUNGS_PER_DOUBLING)
+            self._passes(index + RUNGS_PER_DOUBLING)
         return self._proven_rate >= rung(index)
+
+
+def answering_s(request: Request) -> float:
+    """Return the time from its first text to its end, which holds no wait in a queue."""
+    return 0.0 if request.first is None else request.end - request.first
+
+
+def mean_span_s(traffic: Traffic) -> float:
+    return fmean(end - start for start, end in traffic.spans)
 
 
 def answer_rate(traffic: Traffic) -> float:
     return len(traffic.good) / duration_s(traffic)
 
 
-class EarlyFailure:
-    """Tells when a load of `count` requests has failed, whatever its other requests will do."""
+def lasting_rate(traffic: Traffic, tail_s: float) -> float:
+    """Return the rate of answers without `tail_s`, the time in which the last one has the server to itself.
 
-    def __init__(self, limits: Limits, count: int) -> None:
-        self._limits, self._count = limits, count
-        self._broken: Counter[Clause] = Counter()
-        # A limit on the first token need not wait for the answer's end. It is judged once it has run out.
-        self._on_first = {c for c in limits.on_requests if PERCENTILE_METRICS[c.column][0] == "ttft"}
-        self._patience_s = max((clause.limit(float, {}) for clause in self._on_first), default=math.inf) / 1e3
-        self._firsts_judged = 0
-
-    def is_certain(self, ended: Request, sent: Sequence[Request]) -> bool:
-        """Take note of a request that has just ended, and of the others as they stand."""
-        self._broken.update(set(self._limits.broken_by(ended)) - self._on_first)
-        self._judge_first_tokens(sent, now=ended.end)
-        for clause, broken in self._broken.items():
-            latency, rank = PERCENTILE_METRICS[clause.column]
-            # The percentile of the gaps is over all of them, so a few requests decide nothing.
-            if latency != "itl" and broken > math.ceil(self._count * (100 - rank) / 100) + 1:
-                return True
-        return bool(ended.error)
-
-    def _judge_first_tokens(self, sent: Sequence[Request], now: float) -> None:
-        while self._firsts_judged < len(sent) and sent[self._firsts_judged].start + self._patience_s < now:
-            request = sent[self._firsts_judged]
-            so_far = replace(request, end=now) if math.isnan(request.end) else request
-            self._broken.update(self._on_first.intersection(self._limits.broken_by(so_far)))
-            self._firsts_judged += 1
+    A load pays that time once, so it weighs most on one that was stopped early.
+    """
+    seconds = duration_s(traffic)
+    return (len(traffic.good) - 1) / (seconds - min(tail_s, FILLED * seconds))
