@@ -17,8 +17,8 @@ from tasks.kv.serving.request import Refused, Request
 from tasks.kv.serving.tally import Tally
 from tasks.kv.serving.transfer import download
 
-# Of the pool. The rest is for the pressed requests that come while the unpressed ones still run.
-LAZY_SHARE = 0.5
+# Of the pool. Unpressed requests stay to their end, and slow every step of the pressed ones that follow them.
+LAZY_SHARE = 1 / 3
 MOST_PADDED = 2  # times their own tokens, for prompts that are read together
 
 # It gets some requests, and for each its next token or the reason that it will have none.

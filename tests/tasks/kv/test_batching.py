@@ -125,7 +125,7 @@ def test_requests_wait_for_room_and_compression_makes_more(server, configure, me
 
 @pytest.mark.parametrize(("method", "unpressed"), [("knorm", "none"), ("fp8(press=knorm)", "fp8")])
 def test_lazy_presses_only_while_the_pool_would_run_short(server, configure, method, unpressed):
-    pages = 3 * 6 * 6 // (4 if "fp8" in method else 1)  # layers, pages, requests
+    pages = 3 * 6 * 9 // (4 if "fp8" in method else 1)  # layers, pages, requests
     parts, rng = server(method=method, compression_mode="lazy", pages=pages + 1), random.Random(4)
     scheduler, got = parts.scheduler, {}
 
