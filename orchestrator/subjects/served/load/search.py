@@ -20,6 +20,7 @@ from orchestrator.subjects.served.load.request import IsDecided, Request, Traffi
 RUNGS_PER_DOUBLING = 16  # so a search has steps of 4.4%
 CLEARLY_BEHIND = 0.75  # a server that answers at this share of a load's rate cannot keep up
 SATURATED = 0.9  # and one that answers at this share is taken to have shown the most that it can do
+MANY_LATE = 0.25  # if this share of the requests break a limit, the next lower rung will hardly pass
 NEARLY_FULL = 2 / 3  # of the way from a light load's latency to that of a saturated server, without its queue
 
 
@@ -93,7 +94,7 @@ class RateSearch:
         self._latency_s = idle_latency_s  # and later that of the fastest load that passed
         self._passed: dict[int, bool] = {}
         self._proven_rate = 0.0  # the highest lasting rate of any load, with a lone request as its tail
-        self._far_too_high = math.inf  # the lowest rung whose load was stopped in its first half
+        self._far_too_high = math.inf  # the lowest rung at which many requests broke a limit
 
     def highest(self, burst_rate: float, lowest_rate: float) -> int | None:
         """Return the capacity's rung, or None. The first load is meant to be too much for the server."""
@@ -105,7 +106,7 @@ class RateSearch:
             count = request_count(self._least_requests, rung(index), self._expected_latency_s())
             traffic = self._send(index, count, EarlyFailure(self._limits, count).is_certain)
             self.tried[index] = traffic
-            if 2 * len(traffic.requests) < count:
+            if fmean(bool(self._limits.broken_by(one)) for one in traffic.requests) > MANY_LATE:
                 self._far_too_high = min(self._far_too_high, index)
             metrics = summarize(traffic, self._limits)
             if not traffic.errors:
