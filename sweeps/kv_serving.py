@@ -63,9 +63,12 @@ sweep = Sweep(
     costs={"quality_kept": "higher", "kl_divergence": "lower", "cache_mib_per_request": "lower"},
     units={"cache_mib_per_request": "MiB", "pool_gib": "GiB", "kl_divergence": "nats"},
     labels={
-        "method": "{}",
+        **dict.fromkeys(["method", "compression_mode"], "{}"),
         "output_len": "{}-token answers",
         "input_len": "{}-token prompts",
+        "capacity_per_s": "capacity",
+        "ttft_p95_ms": "TTFT at p95",
+        "tpot_p95_ms": "TPOT at p95",
         "cache_mib_per_request": "cache per request",
     },
     summary=retrieval_summary,
