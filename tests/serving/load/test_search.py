@@ -107,7 +107,7 @@ def test_a_limit_sets_the_capacity_that_queueing_theory_gives():
 
 
 def test_a_search_takes_few_loads_at_saturation_and_few_more_than_a_bisection_far_below_it():
-    for require, most in ((None, 4), ("latency_p95_ms<1100", 9)):  # a bisection takes 6 and 8
+    for require, most in ((None, 4), ("latency_p95_ms<1100", 9)):  # a bisection takes 7 and 8
         assert median(capacity(queueing, 2, seed, require, first_rate=2)[1] for seed in range(9)) <= most
 
 

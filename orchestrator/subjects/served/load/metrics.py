@@ -117,9 +117,13 @@ def is_growing(traffic: Traffic) -> bool:
     if keeps_pace(spans, since=FILLED) or keeps_pace(spans, since=0.5):
         return False
     # By Little's law, the first requests' latency tells how many are open without a backlog.
-    first_latency = fmean(end - start for start, end in spans[: math.ceil(count * FILLED)])
+    first_latency = mean_length(spans[: math.ceil(count * FILLED)])
     early = min(count * first_latency, open_requests(spans, FILLED, 2 * FILLED))
     return open_requests(spans, 0.5, 1.0) - early > max(2, SLACK * count, NOISE * math.sqrt(early))
+
+
+def mean_length(spans: Spans) -> float:
+    return fmean(end - start for start, end in spans)
 
 
 def keeps_pace(spans: Spans, since: float) -> bool:

@@ -41,7 +41,7 @@ class Stream:
             share = sum(later) / sum(first + later)
             return min(max(share * tokens, len(later)), tokens - len(first)) or None
         # Some were never sent. That matters unless there was no time to make them before the first text.
-        is_early = request.latency_s <= SLACK * (request.end - request.first)
+        is_early = request.latency_s <= SLACK * request.answering_s
         return tokens - len(first) if is_early else None
 
 

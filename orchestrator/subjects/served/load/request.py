@@ -27,6 +27,11 @@ class Request:
     def latency_s(self) -> float:
         return self.end - self.start
 
+    @property
+    def answering_s(self) -> float:
+        """The time from its first text to its end, which holds no wait in a queue."""
+        return 0.0 if self.first is None else self.end - self.first
+
     def milliseconds(self, latency: str, rank: int = 100) -> float | None:
         """Return its "ttft", "tpot", "latency", or "itl" at a percentile. A failed request's are infinite.
 
@@ -48,7 +53,7 @@ class Request:
             or self.output_tokens == 1
         ):
             return None
-        return 1e3 * (self.end - self.first) / (self.output_tokens - self.early_tokens)
+        return 1e3 * self.answering_s / (self.output_tokens - self.early_tokens)
 
 
 # It gets a request that has just ended and all that have been sent, and tells whether to send no more.

@@ -13,9 +13,10 @@ from orchestrator.subjects.served.load.metrics import (
     Metrics,
     duration_s,
     is_growing,
+    mean_length,
     summarize,
 )
-from orchestrator.subjects.served.load.request import IsDecided, Request, Traffic
+from orchestrator.subjects.served.load.request import IsDecided, Traffic
 
 RUNGS_PER_DOUBLING = 16  # so a search has steps of 4.4%
 CLEARLY_BEHIND = 0.75  # a server that answers at this share of a load's rate cannot keep up
@@ -116,7 +117,7 @@ class RateSearch:
             self._passed[index] = not reason
             if not reason:
                 fastest = max(tried for tried, passed in self._passed.items() if passed)
-                self._latency_s = mean_span_s(self.tried[fastest])
+                self._latency_s = mean_length(self.tried[fastest].spans)
         return self._passed[index]
 
     def _saturating_rung(self) -> int | None:
@@ -124,7 +125,7 @@ class RateSearch:
         if not self.tried or (hardest := self.tried[max(self.tried)]).errors:
             return None
         last = max(hardest.requests, key=lambda request: request.end)
-        rate = lasting_rate(hardest, max(self._idle_latency_s, answering_s(last)))
+        rate = lasting_rate(hardest, max(self._idle_latency_s, last.answering_s))
         is_saturated = rate < SATURATED * rung(max(self.tried))
         return nearest_rung(rate) if is_saturated and nearest_rung(rate) < self._far_too_high else None
 
@@ -133,7 +134,7 @@ class RateSearch:
         if self._saturating_rung() is None:
             return self._latency_s
         hardest = self.tried[max(self.tried)]
-        saturated_s = sum(map(answering_s, hardest.requests)) / len(hardest.spans)
+        saturated_s = sum(request.answering_s for request in hardest.requests) / len(hardest.spans)
         return self._latency_s + NEARLY_FULL * max(0, saturated_s - self._latency_s)
 
     def _why_failed(self, index: int, metrics: Metrics) -> str | None:
@@ -143,7 +144,7 @@ class RateSearch:
         if reason := self._limits.why_not(metrics, ceilings_only=True):
             return reason
         # A batch that ends all at once looks like answers that keep pace, so a burst is in doubt as well.
-        is_burst = len(traffic.requests) < SHORTEST_LATENCIES / 2 * mean_span_s(traffic) * rung(index)
+        is_burst = len(traffic.requests) < SHORTEST_LATENCIES / 2 * mean_length(traffic.spans) * rung(index)
         if traffic.was_stopped or ((is_burst or is_growing(traffic)) and not self._can_keep_up(index)):
             return "its backlog grew"
         return None
@@ -157,15 +158,6 @@ class RateSearch:
         if is_in_doubt and index == max(self.tried):
             self._passes(index + RUNGS_PER_DOUBLING)
         return self._proven_rate >= rung(index)
-
-
-def answering_s(request: Request) -> float:
-    """Return the time from its first text to its end, which holds no wait in a queue."""
-    return 0.0 if request.first is None else request.end - request.first
-
-
-def mean_span_s(traffic: Traffic) -> float:
-    return fmean(end - start for start, end in traffic.spans)
 
 
 def answer_rate(traffic: Traffic) -> float:
