@@ -10,6 +10,7 @@ from string import Template
 from orchestrator.model.status import TextEnum
 
 CACHE = "trial__cache"  # the column that holds a `CacheState`
+STARTS_AGAIN = "starts again"  # what a load asks before it measures, since a warm-up need not
 JAX, FLASHINFER = "JAX_COMPILATION_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE"
 # Each cache's variable, and its folder without that.
 DEFAULTS = {

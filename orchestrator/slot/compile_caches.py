@@ -98,6 +98,7 @@ class TrialCaches:
         self._warm_ups, self._key, self._is_cold = warm_ups, key, tested.is_cold
         self._was_warm = warm_ups.is_warm(key)
         self._is_overtaken: bool | None = None
+        self._starts_again = False
         env = tested.env(environment)
         self._cwd = tested.home(environment) if tested.code.program else tested.cwd(environment)
         named = named_in(tested.code.scripts, env, self._cwd, with_defaults=not self._is_cold)
@@ -113,6 +114,11 @@ class TrialCaches:
             self._is_overtaken = self._watch.has_changed()
         return bool(self._is_overtaken)
 
+    def starts_again(self) -> bool:
+        """Return whether a load is to end before it measures, as its trial is a warm-up already."""
+        self._starts_again = self._watch.has_changed() and self._warm_ups.claim_restart(self._key)
+        return self._starts_again
+
     def state(self, report: Mapping[str, Any], is_good: bool, warms_itself: bool) -> CacheState | None:
         """Return how the trial that has ended stands. `report` is what its process said of its caches."""
         if self._is_cold:
@@ -121,6 +127,8 @@ class TrialCaches:
             return CacheState.OVERTAKEN
         if not is_good:
             return None
+        if self._starts_again:
+            return CacheState.WARM_UP
         last = report.get("chosen", {}).values()
         state = self._warm_ups.settle(self._key, self._was_warm, self._watch.has_changed(last), warms_itself)
         has_cache = any(map(is_filled, [*self._chosen, *last, *report.get("imported", ())]))

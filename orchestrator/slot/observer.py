@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator.measure import outputs as output_topics
 from orchestrator.measure.screening import TIMING
+from orchestrator.model.compile_caches import STARTS_AGAIN
 from orchestrator.slot.host import HostWatch, descendants, kill_trial
 from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.stages import Say, Stage
@@ -70,8 +71,10 @@ class TrialObserver(Observer):
         outputs: TrialOutputs,
         must_end: Callable[[], bool],
         is_pilot: bool = False,
+        starts_again: Callable[[], bool] = lambda: False,
     ) -> None:
         """The trial is ended as soon as it `must_end`, and a pilot as soon as it calls `measure.time`."""
+        self._starts_again = starts_again
         self._must_end, self._is_pilot, self.is_cut_short = must_end, is_pilot, False
         self._launcher, self._stage, self._say, self._outputs = launcher, stage, say, outputs
         setup = stage.setup_launcher
@@ -97,6 +100,8 @@ class TrialObserver(Observer):
     def answer(self, topic: str, value: Any) -> Any:
         if topic in (output_topics.BEGIN, output_topics.END):
             return self._outputs.answer(topic, value)
+        if topic == STARTS_AGAIN:
+            return self._starts_again()
         if topic == TIMING:
             if self._is_pilot:
                 self.memory.look()

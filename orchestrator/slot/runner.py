@@ -196,7 +196,9 @@ class Runner:
             shutil.rmtree(request["artifacts"], ignore_errors=True)
             home, code = self.pool.home(environment), self._settings.task
             folder = FolderWatch(home, caches.folders, code.scripts) if code.program else None
-            observer = TrialObserver(launcher.pid, stage, self.say, launch.outputs, must_end, launch.is_pilot)
+            observer = TrialObserver(
+                launcher.pid, stage, self.say, launch.outputs, must_end, launch.is_pilot, caches.starts_again
+            )
             started, clock = time.time(), time.monotonic()
             ending = self._current.ending if self._current else Ending()
             try:

@@ -49,6 +49,10 @@ class WarmUps:
     def has_had_one(self, key: str) -> bool:
         return self._are_needed() and (self._folder / f"{key}.warm-up").exists()
 
+    def claim_restart(self, key: str) -> bool:
+        """Return whether a trial may end before it measures. The config then still has its whole warm-up."""
+        return not self.has_had_one(key) and self._mark(f"{key}.restart")
+
     def settle(self, key: str, was_warm: bool, has_changed: bool, warms_itself: bool) -> CacheState | None:
         """Return how a good trial stands if a cache `has_changed` during it. It `was_warm` at its start."""
         self._mark(f"{key}.warm")

@@ -176,15 +176,47 @@ def meet(n):
     assert split(on_two_slots(function(tmp_path, "return {'s': meet(n)}", head))) == ([1] * 4, [])
 
 
+SERVER = f"""{COMPILER}
+import asyncio, runpy
+script = runpy.run_path("{ROOT}/tests/serving/scripted_server.py")
+Server, route = script["Server"], script["Server"].route
+print(build(AT_START), file=open("starts", "a"), flush=True)
+async def compiling(self, *request):
+    if len(self.seen) == LATE:
+        print(build("late"), file=open("late", "a"), flush=True)
+    await route(self, *request)
+Server.route = compiling
+asyncio.run(script["main"](script["arguments"]()))
+"""
+
+
+def served(folder, users, requests=2, at_start="1", late="None"):
+    """Its server builds `at_start`, and another kernel once it has had `late` requests."""
+    (folder / "server.py").write_text(SERVER.replace("AT_START", at_start).replace("LATE", late))
+    server = f"Server('{sys.executable} server.py --port {{trial__port}}')"
+    load = f"Load(concurrency='{{users}}', requests={requests}, input_tokens=16, output_tokens=2)"
+    return sweep_of(folder, f"sweep = Sweep({load}, grid(users={users}), server={server})")
+
+
+@pytest.mark.parametrize(
+    ("how", "attempts"),
+    [
+        ({}, [("warm-up", False), ("warm", True)]),
+        ({"late": "20"}, [("warm-up", False), ("warm-up", True), ("warm", True)]),
+        ({"at_start": "os.getpid()"}, [("warm-up", False), ("warm-up", True), ("changed", True)]),
+    ],
+    ids=["at its start", "also under load", "at every start"],
+)
+def test_a_load_is_not_measured_if_its_server_has_just_compiled(tmp_path, how, attempts):
+    *first, _ = run(served(tmp_path, [1], requests=30, **how))
+    has_measured = [any(series["name"] == "ttft_ms" for series in one.trial.samples) for one in first]
+    assert list(zip((one.trial.columns[CACHE] for one in first), has_measured, strict=True)) == attempts
+    assert [bool(one.exclusion) for one in first] == [state == "warm-up" for state, _ in attempts]
+
+
 @pytest.mark.parametrize("cold", [False, True])
 def test_a_server_that_compiles_at_its_start_is_started_again(tmp_path, cold):
-    serve = f"import runpy; runpy.run_path('{ROOT}/tests/serving/scripted_server.py', run_name='__main__')"
-    (tmp_path / "server.py").write_text(
-        f"{COMPILER}\nprint(build(1), file=open('starts', 'a'), flush=True)\n{serve}"
-    )
-    server = f"Server('{sys.executable} server.py --port {{trial__port}}')"
-    load = "Load(concurrency='{users}', requests=2, input_tokens=16, output_tokens=2)"
-    events = run(sweep_of(tmp_path, f"sweep = Sweep({load}, grid(users=[1, 2]), server={server})"), cold=cold)
+    events = run(served(tmp_path, [1, 2]), cold=cold)
     counted, warm_ups = split(events, "trial__process")
     assert (tmp_path / "starts").read_text().split() == (["20"] * 4 if cold else ["20", "2", "2"])
     assert len(counted) == 4 and len(warm_ups) == (not cold) and set(counted).isdisjoint(warm_ups)

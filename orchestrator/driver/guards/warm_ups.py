@@ -13,6 +13,6 @@ class FirstWarmUp(Guard):
         if trial.columns.get(CACHE) == CacheState.WARM_UP and not self._has_told:
             self._has_told = True
             yield Notify(
-                "A trial that fills a compiler cache is a warm-up, and runs again: once for each config and "
-                "node at most. --cold measures with empty caches."
+                "A trial that fills a compiler cache is a warm-up, and runs again. "
+                "--cold measures with empty caches."
             )

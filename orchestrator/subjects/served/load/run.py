@@ -12,6 +12,7 @@ from typing import Any
 
 from orchestrator.errors import BadInput
 from orchestrator.measure.recorder import progress, recorder
+from orchestrator.model.compile_caches import STARTS_AGAIN
 from orchestrator.model.constraint import Constraint
 from orchestrator.model.serving import CAPACITY, FITTING_SHARE, METRICS
 from orchestrator.subjects.served.load import samples, server_metrics, sources
@@ -54,7 +55,7 @@ def run_load(
     require: Constraint | None = None,
     reset: Callable[[], object] | None = None,
 ) -> Metrics:
-    """Run a filled load, record its requests, and return its metrics.
+    """Run a filled load, record its requests, and return its metrics. A trial that is a warm-up has none.
 
     `seed` fixes the prompts and the arrivals. `reset` is called between the loads of a search.
     """
@@ -72,6 +73,9 @@ def run_load(
     scrape = partial(read, server_metrics.scrape, *scraped) if scraped else server_metrics.Scrape
     trace = load.read_trace(loading.home or ".")
     runner = LoadRunner(load, client, target, seed, Limits(require), trace, scrape)
+    if recorder.ask(STARTS_AGAIN):
+        progress("a compiler cache was filled, so this trial starts again")
+        return {}
     measured, shown = runner.search(reset) if load.is_search else runner.measure()
     reported = dict(shown.server_metrics)
     for path in load.metrics_paths:
