@@ -122,7 +122,7 @@ class Session:
         for text in resumed.notices:
             self._notice(text)
         if orphans := sum(base not in plan.configs for base in plan.baselines.values()):
-            self._notice(f"{orphans} configs will have no speedup: their baseline is not in the grid.")
+            self._notice(f"No speedup for {plural(orphans, 'config')}, whose baseline is not in the grid.")
         self.job.strategy.start(writer.state, self._notice)
         return writer, resumed
 
