@@ -1,6 +1,7 @@
 """Tables that fit the terminal."""
 
 import os
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -37,8 +38,15 @@ class Column:
 
     @property
     def width(self) -> int:
-        """The least that it needs: its title can break at each underscore."""
-        return max(*map(len, self.cells), *map(len, self.title.split("_")))
+        """The least that it needs: its title can break at each underscore and space."""
+        return max(*map(len, self.cells), *map(len, self.title.replace("_", " ").split(" ")))
+
+    @property
+    def broken_title(self) -> str:
+        """Its title in as few lines as that width allows."""
+        if len(self.title) <= self.width:
+            return self.title
+        return textwrap.fill(self.title.replace("_", " "), self.width, break_on_hyphens=False)
 
 
 def total_width(columns: Sequence[Column]) -> int:
@@ -75,10 +83,7 @@ def print_table(out: Console, columns: Sequence[Column], longest: int | None = L
         shown = with_axes_joined(shown)
 
     has_room_for_titles = not longest or sum(max(len(c.title), c.width) + 2 for c in shown) <= room
-    headings = [
-        c.title if has_room_for_titles or len(c.title) <= c.width else c.title.replace("_", "\n")
-        for c in shown
-    ]
+    headings = [c.title if has_room_for_titles else c.broken_title for c in shown]
     widths = [
         max(map(cell_len, [*text.split("\n"), *c.cells])) for text, c in zip(headings, shown, strict=True)
     ]

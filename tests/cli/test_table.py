@@ -28,3 +28,9 @@ def test_titles_break_at_underscores_where_there_is_no_room():
     columns = [Column("peak_memory_gb", ["1"]), Column("n", ["2"])]
     lines = printed(lambda out: print_table(out, columns), width=12).splitlines()
     assert lines == ["  peak   ", "memory   ", "    gb  n", "─────────", "     1  2"]
+
+
+def test_a_broken_title_fills_its_lines_and_a_unit_does_not_widen_it():
+    columns = [Column("capacity_per_s (requests/s)", ["3.265 [2.3, 4.5]"]), Column("per_run (MiB)", ["2"])]
+    lines = printed(lambda out: print_table(out, columns), width=24).splitlines()
+    assert lines[:3] == [" " * 20 + "per", "  capacity per s    run", "    (requests/s)  (MiB)"]
