@@ -62,6 +62,10 @@ def capacity(model, size, seed, require=None, first_rate=1):
     return rung(searcher.highest(first_rate, 0.01)), len(searcher.tried)
 
 
+def never_last(index):
+    return False
+
+
 def test_any_threshold_is_found_to_five_percent_in_about_ten_loads():
     generator = random.Random(0)
     for _ in range(200):
@@ -71,7 +75,7 @@ def test_any_threshold_is_found_to_five_percent_in_about_ten_loads():
             tried.append(index)
             return rung(index) <= truth
 
-        assert truth / 1.05 < rung(search.highest_passing(passes, nearest_rung(10), -100)) <= truth
+        assert truth / 1.05 < rung(search.highest_passing(passes, nearest_rung(10), never_last)) <= truth
         assert len(set(tried)) == len(tried) <= 10
 
 
@@ -83,7 +87,7 @@ def test_a_guess_saves_loads_if_it_is_right_and_changes_nothing_if_it_is_wrong()
             tried.append(index)
             return index <= truth
 
-        assert search.highest_passing(passes, 16, -100, lambda at=truth + error: at) == truth
+        assert search.highest_passing(passes, 16, never_last, lambda at=truth + error: at) == truth
         assert len(set(tried)) == len(tried) <= (3 if error in (0, 1) else 12)
 
 

@@ -194,7 +194,11 @@ class LoadRunner:
         samples.record(shown)
         metrics = self._report(shown)
         if best is None or self._limits.why_not(metrics):
-            recorder.warn("no rate met the requirement without a failed request or a growing backlog")
+            recorder.warn(
+                f"no rate met the requirement: requests broke {search.hopeless} even on an idle server"
+                if best is None and search.hopeless
+                else "no rate met the requirement without a failed request or a growing backlog"
+            )
             return {CAPACITY: None, **metrics}, shown
         if client_strain(search.tried[best + 1]):
             recorder.warn("the load client was a bottleneck at the next rate, so the capacity may be higher")

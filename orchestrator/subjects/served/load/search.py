@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
+from orchestrator.model.constraint import Clause
 from orchestrator.subjects.served.load.early_failure import EarlyFailure
+from orchestrator.subjects.served.load.hopeless import hopeless_limit
 from orchestrator.subjects.served.load.limits import Limits
 from orchestrator.subjects.served.load.metrics import (
     FEWEST_REQUESTS,
@@ -35,12 +37,15 @@ def nearest_rung(value: float) -> int:
 
 
 def highest_passing(
-    passes: Callable[[int], bool], first: int, lowest: int, guess: Callable[[], int | None] = lambda: None
+    passes: Callable[[int], bool],
+    first: int,
+    is_last_try: Callable[[int], bool],
+    guess: Callable[[], int | None] = lambda: None,
 ) -> int | None:
     """Return the highest rung that passes, by doubling or halving the rate and then bisecting.
 
     A rung that `guess` gives is tried first, and then ever further ones, until bisecting takes smaller steps.
-    Return None if a rung at or below `lowest` fails too.
+    Return None if every rung fails, down to one that `is_last_try`.
     """
     passed, failed = None, None
     index = first
@@ -52,7 +57,7 @@ def highest_passing(
         if failed is None:
             index += RUNGS_PER_DOUBLING
             continue
-        if passed is None and failed <= lowest:
+        if passed is None and is_last_try(failed):
             return None
         index = failed - RUNGS_PER_DOUBLING if passed is None else (passed + failed) // 2
         if (likely := guess()) is None:
@@ -96,17 +101,27 @@ class RateSearch:
         self._passed: dict[int, bool] = {}
         self._proven_rate = 0.0  # the highest lasting rate of any load, with a lone request as its tail
         self._far_too_high = math.inf  # the lowest rung at which many requests broke a limit
+        self._hopeless: list[Clause | None] = []  # what each load showed that no rate can meet
 
     def highest(self, burst_rate: float, lowest_rate: float) -> int | None:
         """Return the capacity's rung, or None. The first load is meant to be too much for the server."""
         first, lowest = nearest_rung(2 * burst_rate), nearest_rung(lowest_rate)
-        return highest_passing(self._passes, first, lowest, self._saturating_rung)
+        return highest_passing(
+            self._passes, first, lambda index: index <= lowest or bool(self.hopeless), self._saturating_rung
+        )
+
+    @property
+    def hopeless(self) -> Clause | None:
+        """A limit that no rate can meet. The last two loads must show it, since a server can stall once."""
+        last_two = self._hopeless[-2:]
+        return last_two[0] if len(last_two) == 2 and all(last_two) else None
 
     def _passes(self, index: int) -> bool:
         if index not in self._passed:
             count = request_count(self._least_requests, rung(index), self._expected_latency_s())
             traffic = self._send(index, count, EarlyFailure(self._limits, count).is_certain)
             self.tried[index] = traffic
+            self._hopeless.append(hopeless_limit(traffic, self._limits, count))
             if fmean(bool(self._limits.broken_by(one)) for one in traffic.requests) > MANY_LATE:
                 self._far_too_high = min(self._far_too_high, index)
             metrics = summarize(traffic, self._limits)
