@@ -9,7 +9,7 @@ from orchestrator.analysis.formats import FORMULA
 from orchestrator.analysis.run_data import RunData
 from orchestrator.model import constraint
 from orchestrator.model.units import unit_to_print
-from orchestrator.report.text import verdict_word
+from orchestrator.report.text import verdict_word, worded_below
 from orchestrator.stats.verdict import Verdict
 
 MOST_METRICS = 5
@@ -73,6 +73,8 @@ def columns(run_data: RunData) -> list[dict[str, Any]]:
             column |= {"axis": True, "texts": [None if value is None else str(value) for value in values]}
         if name in ("speedup", "verdict"):
             column["words"] = {verdict: verdict_word(verdict, plan) for verdict in Verdict}
+        if name == "speedup":
+            column["wordedBelow"] = worded_below(plan)
         if name == "verdict":
             column["texts"] = list(map(column["words"].get, column["values"]))
         if name in run_data.space.numeric and run_data.kinds[name] is str:  # it sorts by its numbers

@@ -28,12 +28,14 @@ def verdict_word(verdict: Verdict, plan: Plan) -> str:
     return MetricWords(plan, objective).verdict(verdict) if objective else str(verdict)
 
 
-def factor(speedup: float, plan: Plan) -> str:
-    """Return a speedup to be read: "1.23×", but "5.57× slower" or "5.57× worse", and not "0.18×".
+def worded_below(plan: Plan) -> float:
+    """Return the speedup below which a loss is called one. A loss within the tolerance can be `same`."""
+    return 1 / (1 + plan.policy.tolerance)
 
-    A loss of under 2% is usually `same`, so it gets no word.
-    """
-    is_loss = 0 < speedup < 0.98
+
+def factor(speedup: float, plan: Plan) -> str:
+    """Return a speedup to be read: "1.23×", but "5.57× slower" or "5.57× worse", and not "0.18×"."""
+    is_loss = 0 < speedup < worded_below(plan)
     return f"{ratio(1 / speedup)} {verdict_word(Verdict.SLOWER, plan)}" if is_loss else ratio(speedup)
 
 

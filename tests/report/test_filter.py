@@ -222,3 +222,16 @@ def test_a_price_is_never_slower(visit, tmp_path):
     assert "2.00× worse" in shown and "2 better" in shown and not re.search("slower|faster", shown)
     page.get_by_label("Filter").fill("verdict=worse")
     assert column(page, "verdict") == ["worse"] * 2
+
+
+def test_a_loss_that_is_the_same_is_never_slower(visit, tmp_path):
+    sweep = Sweep(lambda m, n: {}, grid(m=["a", "b", "c"], n=[1, 2]), baseline={"m": "a"}, minimize="ms")
+    times = {"a": 1, "b": 1.04, "c": 1.5}
+    folder, _ = finished(
+        tmp_path / "run", sweep, lambda c, repeat: {"ms": times[c["m"]] + repeat / 1e4}, tolerance=0.1
+    )
+    page = visit(folder.report)
+    assert column(page, "verdict").count("same") == 2
+    shown = page.inner_text("#plots") + page.inner_text("#table")
+    assert set(re.findall(r"(1\.\d)\d*×\s*slower", shown)) == {"1.5"}
+    assert "0.962×" in page.inner_text("#table")

@@ -34,9 +34,9 @@ function formatNumber(value) {
   return size >= 1e12 || (size > 0 && size < 1e-4) ? rounded.toExponential() : String(rounded);
 }
 
-// A loss reads 5.572× slower or 5.572× worse, and not 0.179×. One of under 2% gets no word.
-function speedupTexts(value, ends, words) {
-  const isSlower = value > 0 && value < 0.98;
+// A loss reads 5.572× slower or 5.572× worse, and not 0.179×. One within the tolerance gets no word.
+function speedupTexts(value, ends, { words, wordedBelow }) {
+  const isSlower = value > 0 && value < wordedBelow;
   const format = (factor) => (factor >= 0.1 && factor < 1000 ? factor.toFixed(3) : formatNumber(factor));
   const shown = isSlower ? ends.map((end) => 1 / end).reverse() : ends;
   const interval = shown.length ? `[${shown.map(format).join(", ")}]` : "";
@@ -49,7 +49,7 @@ function cellTexts(column, row) {
   if (typeof value !== "number") return [shortened(String(value ?? "")), ""];
   const [low, high] = [column.low?.values[row], column.high?.values[row]];
   const known = typeof low === "number" && typeof high === "number" && low !== high;
-  if (column.name === "speedup") return speedupTexts(value, known ? [low, high] : [], column.words);
+  if (column.name === "speedup") return speedupTexts(value, known ? [low, high] : [], column);
   if (!known) return [formatNumber(value), ""];
   const half = (high - low) / 2;
   if (!value) return ["0", `±${formatNumber(half)}`];
