@@ -101,7 +101,7 @@ class Progress:
         spec, earlier = activity.spec, self._running.get(block)
         trial = self._running[block] = RunningTrial(
             key=spec.key,
-            name=self.plan.label(self.plan.configs[spec.key]),
+            name=self.plan.label(self.plan.configs[spec.key]) if self.plan.varying else self.plan.name,
             repeat=spec.repeat,
             place=place,
             began=time.time() - activity.seconds,

@@ -15,12 +15,12 @@ from orchestrator.driver.cluster_state import ClusterState
 from orchestrator.model.capacity import Capacity, Node
 from orchestrator.model.needs import Resources
 from orchestrator.model.secrets import Secrets
-from orchestrator.model.trial import Block
+from orchestrator.model.trial import Activity, Block, TrialSpec
 from orchestrator.slot import supervise
 from orchestrator.store import running
 from orchestrator.store.folder import Folder
-from orchestrator.terminal.progress import tally
-from tests.kit import FROZEN, folder_with
+from orchestrator.terminal.progress import Progress, tally
+from tests.kit import FROZEN, command_sweep, folder_with, job_of
 from tests.report.kit import finished
 from tests.results.test_cases import sweep_of, swept
 
@@ -70,6 +70,13 @@ def test_a_driver_is_running_only_while_it_lives(tmp_path, printed, host, age_s,
 def test_no_time_is_left_after_the_last_trial():
     assert tally(running.Snapshot(17, 18, 51, False)) == "17/18 trials, about 0:00:51 left"
     assert tally(running.Snapshot(18, 18, 51, False)) == "18/18 trials"
+
+
+@pytest.mark.parametrize(("values", "name"), [([1, 2], "n=1"), ([1], "sweep")])
+def test_progress_names_only_the_axes_that_tell_configs_apart(tmp_path, capsys, values, name):
+    plan = job_of(command_sweep(tmp_path, "echo {n} {size}", grid(n=values, size=[64]))).plan
+    Progress(plan).running("block", "here", Activity(TrialSpec(next(iter(plan.configs)), 0), "warming up"))
+    assert capsys.readouterr().err == f"{name}: warming up\n"
 
 
 def test_a_start_that_was_killed_at_once_leaves_a_usable_folder(tmp_path):
