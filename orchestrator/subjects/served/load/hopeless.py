@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from orchestrator.model.constraint import OPERATORS, Clause
+from orchestrator.model.constraint import Clause
 from orchestrator.model.serving import PERCENTILE_METRICS
 from orchestrator.subjects.served.load.limits import Limits
 from orchestrator.subjects.served.load.metrics import percentile
@@ -32,6 +32,6 @@ def hopeless_limit(traffic: Traffic, limits: Limits, count: int) -> Clause | Non
             continue
         at_best = [request.milliseconds(latency) or 0.0 for request in requests]
         at_best += [0.0] * (count - len(requests))
-        if not OPERATORS[clause.sign](percentile(at_best, rank), clause.limit(float, {})):
+        if clause.why_not({clause.column: percentile(at_best, rank)}, {}):
             return clause
     return None
