@@ -80,6 +80,10 @@ class SlotActor(tune.Trainable):
         """The driver calls this between two steps, in answer to `FreeLanes`."""
         self._slot.extend(more)
 
+    def end_in(self, left_s: float) -> None:
+        """The driver calls this between two steps, in answer to a heartbeat."""
+        self._slot.end_in(left_s)
+
     def _advance(self) -> Event | None:
         try:
             return next(self._events, None)

@@ -1,6 +1,7 @@
 """Running blocks as the trials of a Tune `Tuner`."""
 
 import logging
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -42,6 +43,7 @@ class BlockSource(Protocol):
     def started(self, block: str) -> None: ...
     def heard(self, block: str, place: str, event: Event | None) -> bool: ...
     def extension(self, block: str, count: int) -> BlockRequest | None: ...
+    def left_s(self, block: str) -> float: ...
     def doing(self, block: str, place: str, activity: Activity | None) -> None: ...
     def gives_way(self, block: str) -> bool: ...
     def saved(self, trial_id: str) -> Trial: ...
@@ -128,6 +130,8 @@ class Receiver(tune.Stopper):
                 more := link.dispatcher.extension(link.blocks[trial_id], event.count)
             ):
                 compat.actor_of(link.running[trial_id]).extend.remote(more)
+            if not event and (left_s := link.dispatcher.left_s(link.blocks[trial_id])) < math.inf:
+                compat.actor_of(link.running[trial_id]).end_in.remote(left_s)
             result["collected"] = link.collected[trial_id]
             if go_on and isinstance(event, Finished) and link.dispatcher.gives_way(link.blocks[trial_id]):
                 compat.kill_actor(link.running[trial_id])  # Tune would keep an idle actor, with its GPUs

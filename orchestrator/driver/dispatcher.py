@@ -1,5 +1,6 @@
 """The dispatcher: hands blocks to Tune, saves what comes back, and does what the guards say."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -80,7 +81,7 @@ class Dispatcher:
             set_aside=cluster.closed,
             ranks={key: self._job.needs[key].resources.ranks for key in keys},
             peaks=dict(self._peaks),
-            screening=self._screening(keys, block.specs[0].repeat) if block.specs[0].is_screening else None,
+            screening=self._screening(keys, block.specs) if block.specs[0].is_screening else None,
             repeats_take_turns=cluster.repeats_take_turns,
             ray_cpus=tuple(map(cluster.capacity.ray_cpus, cluster.reserved[block.resources].on_nodes())),
         )
@@ -89,11 +90,21 @@ class Dispatcher:
         """Configs that write one file, or that the user has limited, must not run at the same time."""
         return bool(self._cluster.limit or self._cluster.repeats_take_turns)
 
-    def _screening(self, keys: list[str], repeat: int) -> Screening:
+    def _screening(self, keys: list[str], specs: list[TrialSpec]) -> Screening:
         screening = screening_of(self._state.plan, keys, 1 if self._is_limited() else self._most_lanes)
-        if repeat != FIRST_SCREENING:
-            return screening
-        return replace(screening, left_s=self._job.strategy.search_left_s())
+        return replace(screening, left_s=self._time_for(specs))
+
+    def _time_for(self, specs: Iterable[TrialSpec]) -> float:
+        """Return how long these trials may take. Only new variants can be done without."""
+        baselines = self._state.plan.baselines_in_use
+        if any(spec.repeat != FIRST_SCREENING or spec.key in baselines for spec in specs):
+            return math.inf
+        return self._job.strategy.search_left_s()
+
+    def left_s(self, block: str) -> float:
+        """Return how much longer a running block may take, which may not have been known when it began."""
+        assignment = self._cluster.assignments[block]
+        return self._time_for(spec for spec in assignment.block.specs if spec not in assignment.ended)
 
     def started(self, block: str) -> None:
         self._cluster.assignments[block].started = True

@@ -101,7 +101,7 @@ class Screening:
     judged: list[str]  # see `Question`
     # By config, but for baselines: an id that it shares with those that it may beat.
     rivalries: dict[str, str]
-    left_s: float = math.inf  # after that, those that run side by side are dropped unfinished
+    left_s: float = math.inf  # after that, they are dropped unfinished
 
 
 @dataclass(frozen=True)

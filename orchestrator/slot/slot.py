@@ -34,6 +34,10 @@ CONTAMINATED_ATTEMPTS, KILLED_ATTEMPTS = 3, 4
 WARM_UP = "a warm-up, as a compiler cache was filled while it ran"
 
 
+class TooLate(Exception):
+    """The time for a block's screenings is over, and the rest of them are dropped."""
+
+
 class Slot:
     def __init__(
         self,
@@ -51,7 +55,7 @@ class Slot:
         self._scratch = self._comparer.scratch
         self._peaks = PeakMeter(self._runner, settings)
         self._screener = Screener(self._runner, self._comparer, self._peaks, settings)
-        self.extend = self._screener.extend
+        self.extend, self.end_in = self._screener.extend, self._screener.end_in
         self._failed_references: dict[str, str] = {}  # why each of these baselines cannot run here
 
     def activity(self) -> Activity | None:
@@ -87,7 +91,7 @@ class Slot:
             partial(self._run_reference, block_request, place),
             partial(self._compare, block_request),
         )
-        with closing(checks), suppress(TakesTurns):
+        with closing(checks), suppress(TakesTurns, TooLate):
             yield from self._run_trials(block_request, place, checks, as_pilots)
 
     def _run_trials(
@@ -102,11 +106,12 @@ class Slot:
             outputs = TrialOutputs(self._scratch if checks.needs_files(spec) else None, self._runner.secrets)
             try:
                 seed = block_request.pairings[spec].seed
-                for finished in self._attempts(
-                    Launch(block_request, spec, place, seed, outputs, is_pilot=as_pilots)
-                ):
+                launch = Launch(block_request, spec, place, seed, outputs, is_pilot=as_pilots)
+                if block_request.screening:
+                    launch = replace(launch, must_end=self._screener.is_late)
+                for finished in self._attempts(launch):
                     yield finished
-            except TakesTurns:
+            except (TakesTurns, TooLate):
                 outputs.clear()
                 raise
             except CANNOT_LOAD as error:
@@ -168,8 +173,12 @@ class Slot:
         """Run a trial again after a warm-up, and a few times if it was disturbed or killed."""
         contaminated, killed, block_request = 0, 0, launch.block_request
         while True:
+            if launch.must_end():
+                raise TooLate
             launch.outputs.clear()
             finished, ending = self._once(launch, block_request.reserved.layout)
+            if not ending.result and launch.must_end():
+                raise TooLate
             trial, exclusion = finished.trial, None
             if trial.columns.get(CACHE) == CacheState.OVERTAKEN:  # it should have waited, and now has
                 continue

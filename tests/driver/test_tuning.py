@@ -95,6 +95,24 @@ def test_configs_that_are_slow_to_get_ready_do_not_take_the_time_for_confirming(
     assert len(run.winners()) == 1 and {row["status"] for row in run.rows()} == {"ok"}
 
 
+@pytest.mark.parametrize("ms", ["measure.time(lambda: time.sleep(0.001), max_seconds=0.01)", "1.0 + n"])
+def test_a_config_that_hangs_before_any_has_a_result_does_not_take_the_time_for_confirming(tmp_path, ms):
+    body = f"""
+        HERE = Path(__file__).parent
+        @task()
+        def work(n: int):
+            if not os.path.lexists(HERE / "first"):
+                (HERE / "first").symlink_to(str(n))
+            while os.readlink(HERE / "first") == str(n):
+                print(time.sleep(0.1), flush=True)
+            return {{"ms": {ms}}}
+        sweep = Sweep(work, grid(n=range(12)), minimize="ms")
+    """
+    run = sweep_of(tmp_path, body).run(tmp_path / "run", tune=20, timeout=3000, tolerance=0)
+    assert len(run.winners()) == 1
+    assert int(os.readlink(tmp_path / "first")) not in [row["n"] for row in run.rows()]
+
+
 def test_a_trial_does_not_outlast_the_time_for_tuning(tmp_path, capsys):
     body = """
         @task()

@@ -1,5 +1,7 @@
 """`Screener`: which of a block's screenings run side by side, how many at once, and which results stand."""
 
+import math
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -38,6 +40,14 @@ class Screener:
         self._pauses: dict[str, float] = {}  # see `Shared`
         self._true_failures: set[str] = set()  # the kinds that a config has also had alone
         self._extensions: list[BlockRequest] = []
+        self._ends_at = math.inf
+
+    def end_in(self, left_s: float) -> None:
+        """Drop whatever of the block has not ended after so many seconds."""
+        self._ends_at = time.monotonic() + left_s
+
+    def is_late(self) -> bool:
+        return time.monotonic() >= self._ends_at
 
     def extend(self, more: BlockRequest) -> None:
         """Take the driver's answer to `FreeLanes`."""
@@ -45,6 +55,8 @@ class Screener:
 
     def run(self, block_request: BlockRequest, place: str, alone: RunAlone) -> Generator[Event]:
         """Run a block of screenings."""
+        assert block_request.screening
+        self.end_in(block_request.screening.left_s)
         left = list(block_request.block.specs)
         if self._takes_turns is None and self._may_share(block_request):
             for event in alone(left[:], True):
@@ -58,7 +70,6 @@ class Screener:
             self._lanes = min(self._lanes, int(room))
         lone: list[TrialSpec] = []
         failed: dict[str, list[Screened]] = {}
-        assert block_request.screening
         lanes = min(self._lanes, block_request.screening.most_lanes)
         may_grow = True
         while left and lanes > 1 and self._takes_turns and self._may_share(block_request):
@@ -134,10 +145,10 @@ class Screener:
                 cores,
                 launchers,
                 self._has_outputs,
+                self.is_late,
             )
             with closing(wave):
-                assert block_request.screening
-                wave.add(specs, block_request.screening.left_s)
+                wave.add(specs)
                 while True:
                     # What needs the slot to itself, or fewer lanes, waits for the wave to end.
                     is_clear = self._has_stood and not (again or lone or failed or unrated)
@@ -172,7 +183,8 @@ class Screener:
                 return False
             wave.block_request.extend(more)
             assert more.screening
-            wave.add(more.block.specs, more.screening.left_s)
+            self.end_in(more.screening.left_s)
+            wave.add(more.block.specs)
         return True
 
     def _may_be_from_sharing(self, trial: Trial) -> bool:

@@ -1,8 +1,7 @@
 """Running some screenings at once, each in a process of its own, and checking their outputs."""
 
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from orchestrator.slot.output_files import TrialOutputs
 from orchestrator.slot.runner import Launch, Runner
 from orchestrator.slot.screening.lane import Lane, Shared
 from orchestrator.slot.settings import BlockRequest
-from orchestrator.slot.supervise import supervise
+from orchestrator.slot.supervise import POLL_S, supervise
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Wave:
     cores: list[int] | None
     launchers: dict[Environment, Launcher]
     has_outputs: bool
+    is_late: Callable[[], bool]  # which ends the wave
 
     def __post_init__(self) -> None:
         self._threads = ThreadPoolExecutor(self.lanes)
@@ -56,9 +56,8 @@ class Wave:
         self._baselines: dict[TrialSpec, TrialSpec] = {}  # of the variants among them
         self._references: dict[TrialSpec, Future[Screened]] = {}  # those baselines, with their outputs
 
-    def add(self, specs: Sequence[TrialSpec], left_s: float) -> None:
-        """Have these screenings begin as lanes come free. The wave ends after `left_s` at the latest."""
-        self._ends_at = time.monotonic() + min(left_s, threading.TIMEOUT_MAX)
+    def add(self, specs: Sequence[TrialSpec]) -> None:
+        """Have these screenings begin as lanes come free."""
         pairings, submit = self.block_request.pairings, self._threads.submit
         for spec in sorted(specs, key=lambda spec: pairings[spec].baseline is None):
             key, seed = pairings[spec].baseline, pairings[spec].seed
@@ -78,8 +77,9 @@ class Wave:
 
     def ended(self) -> list[Screened]:
         """Wait for a screening to end, and return all that have. That is none once the wave is over."""
-        left_s = max(0.0, self._ends_at - time.monotonic())
-        done = wait(self._unread, left_s, FIRST_COMPLETED).done if self._unread else ()
+        while not (done := wait(self._unread, POLL_S, FIRST_COMPLETED).done):
+            if not self._unread or self.is_late():
+                return []
         for future in done:
             baseline = self._baselines.pop(self._unread.pop(future), None)
             if baseline and baseline not in self._baselines.values():

@@ -20,7 +20,7 @@ ROUNDS = FIRST_REPEATS + 1  # that a race is given time for
 OVERHEAD, OVERHEAD_S = 1.2, 0.1  # of a trial: its comparison, and the driver's steps
 MOST_KEPT_BACK = 0.75  # of the time
 MOST_FOR_RACES = 1 / 3  # of the time. If they need more, each workload's leader alone is measured
-GRACE_S = 1.0  # for screenings that still run when the search is to end
+GRACE_S = 1.0  # at least, for screenings that still run when the search is to end
 NEARLY = 0.8  # races begin if this share of their time is left, since few need all their rounds
 
 
@@ -76,8 +76,10 @@ class TuneStrategy(SearchStrategy):
 
     def search_left_s(self) -> float:
         """One that is slow to compile must not take the race's time, if every workload has a leader."""
-        can_race = len(self._leaders()) == len(self._chosen)
-        return max(0.0, self._searching_s()) + GRACE_S if can_race else math.inf
+        if len(self._leaders()) < len(self._chosen):
+            return math.inf
+        usual_s = (self._lone_s(keys) or 0.0 for keys in self._chosen.values())
+        return self._searching_s() + max(GRACE_S, *usual_s)
 
     def _fitting(self) -> int:
         """Return how many more configs there is time to screen."""
