@@ -130,7 +130,8 @@ class Receiver(tune.Stopper):
                 more := link.dispatcher.extension(link.blocks[trial_id], event.count)
             ):
                 compat.actor_of(link.running[trial_id]).extend.remote(more)
-            if not event and (left_s := link.dispatcher.left_s(link.blocks[trial_id])) < math.inf:
+            is_heartbeat = not event and not result.get("done")
+            if is_heartbeat and (left_s := link.dispatcher.left_s(link.blocks[trial_id])) < math.inf:
                 compat.actor_of(link.running[trial_id]).end_in.remote(left_s)
             result["collected"] = link.collected[trial_id]
             if go_on and isinstance(event, Finished) and link.dispatcher.gives_way(link.blocks[trial_id]):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from orchestrator.errors import BadInput, SweepStopped
@@ -35,9 +35,13 @@ class AssignedBlock:
         return len(self.ended)
 
     @property
+    def remaining(self) -> Iterator[TrialSpec]:
+        return (spec for spec in self.block.specs if spec not in self.ended)
+
+    @property
     def current(self) -> TrialSpec | None:
         """The trial that it is at."""
-        return next((spec for spec in self.block.specs if spec not in self.ended), None)
+        return next(self.remaining, None)
 
     def count(self, spec: TrialSpec) -> None:
         """Take note that a trial has ended. Only screenings end in any order."""

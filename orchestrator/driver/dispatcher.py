@@ -103,8 +103,7 @@ class Dispatcher:
 
     def left_s(self, block: str) -> float:
         """Return how much longer a running block may take, which may not have been known when it began."""
-        assignment = self._cluster.assignments[block]
-        return self._time_for(spec for spec in assignment.block.specs if spec not in assignment.ended)
+        return self._time_for(self._cluster.assignments[block].remaining)
 
     def started(self, block: str) -> None:
         self._cluster.assignments[block].started = True
