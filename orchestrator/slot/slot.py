@@ -214,6 +214,8 @@ class Slot:
         for future in loading:
             if error := future.result():
                 raise error
+        if launch.must_end():  # if this node ended before they met, the others would wait for it
+            raise TooLate
         # Giving way to builds that wait could leave two such trials waiting for each other's nodes.
         holding = [partner.hold_off_builds() for partner in partners]
         self._runner.hold_off_builds(gives_way=not partners)
@@ -227,10 +229,12 @@ class Slot:
                 for partner, part in zip(partners, others, strict=True)
             ]
 
-            def has_lost_a_node() -> bool:
-                return any(future.done() and future.exception() for future in running)
+            def must_end() -> bool:
+                """The other nodes end by themselves when this one does."""
+                has_lost_a_node = any(future.done() and future.exception() for future in running)
+                return has_lost_a_node or launch.must_end()
 
-            ours = self._runner.run(replace(launch, part=first, must_end=has_lost_a_node))
+            ours = self._runner.run(replace(launch, part=first, must_end=must_end))
             nodes = [ours]
             for node, (partner, done) in enumerate(zip(partners, running, strict=True), 1):
                 finished, ending, files, folder = done.result()

@@ -81,3 +81,29 @@ def test_an_output_is_compared_on_the_node_of_its_rank(tmp_path):
     assert run.trials["trial__nodes"].to_pylist() == [2, 2, 2]
     assert (close["status"], close["output__checked"]) == ("ok", 1)
     assert off["status"] == "wrong" and "rank 1: " in off["error"]
+
+
+HANGS_FIRST = """
+@task(ranks=2)
+def work(n: int):
+    first = Path(__file__).with_name("first")
+    if os.environ["RANK"] == "0" and not os.path.lexists(first):
+        first.symlink_to(str(n))
+    while not os.path.lexists(first) or os.readlink(first) == str(n):
+        print(time.sleep(0.1), flush=True)
+    return {"ms": 1.0 + n}
+sweep = Sweep(work, grid(n=range(12)), minimize="ms")
+"""
+
+
+@pytest.mark.slow  # starts four Ray nodes
+def test_a_screening_that_hangs_is_ended_on_all_its_nodes_in_time_to_confirm_a_winner(tmp_path):
+    with LocalCluster() as cluster:
+        cluster.head(1, 2)
+        for _ in range(3):
+            cluster.worker(1, 2)
+        command = [sys.executable, write_sweep(tmp_path, HANGS_FIRST), "--tune", "40", "--timeout", "3000"]
+        subprocess.run([*command, "--out", tmp_path / "run"], env=os.environ | cluster.env, timeout=200)
+    run = load(tmp_path / "run")
+    assert len(run.winners()) == 1
+    assert int(os.readlink(tmp_path / "first")) not in [row["n"] for row in run.rows()]
