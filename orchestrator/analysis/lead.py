@@ -16,6 +16,7 @@ from orchestrator.stats.verdict import Speedup, Verdict
 MOST_SENTENCES = 3  # about workloads
 MOST_SCOPES = 2  # that one sentence names
 LONG_NAME = 25  # letters
+FAR_AHEAD = 1.2  # a speedup that is worth stating even where it is `unclear`
 
 
 class Finding(Enum):
@@ -39,6 +40,13 @@ class Choice(NamedTuple):
     def rival(self) -> ConfigResult | None:
         """The best variant that may win, if the baseline may too."""
         return next(iter(variants_in(self.standing)), None)
+
+    @property
+    def is_far_behind(self) -> bool:
+        """Whether the baseline is kept though a variant measured much better."""
+        if self.finding is not Finding.KEEP or not (rival := self.rival):
+            return False
+        return (self.standing.speedups[rival.key].ratio or 0) >= FAR_AHEAD
 
     @property
     def level(self) -> list[ConfigResult]:
@@ -121,14 +129,17 @@ def of_one(say: Phrases, choice: Choice) -> str:
 def of_several(say: Phrases, found: Sequence[Choice]) -> Iterator[str]:
     """Yield a sentence for each set of workloads with one choice, or with one finding if those are many."""
 
-    def key(one: Choice) -> tuple[Finding, str]:
+    def kind(one: Choice) -> tuple[int, bool]:
+        return one.finding.value, not one.is_far_behind
+
+    def key(one: Choice) -> tuple[object, str]:
         is_named = one.finding in (Finding.GAIN, Finding.BEST) and one.config
-        return one.finding, say.variant(one.config) if is_named and one.config else ""
+        return kind(one), say.variant(one.config) if is_named and one.config else ""
 
     groups = list(grouped(found, key).values())
     if len(groups) > MOST_SENTENCES:
-        groups = list(grouped(found, lambda one: one.finding).values())
-    for own in sorted(groups, key=lambda own: (own[0].finding.value, -len(own))):
+        groups = list(grouped(found, kind).values())
+    for own in sorted(groups, key=lambda own: (kind(own[0]), -len(own))):
         finding, name = own[0].finding, common(say, [one.config for one in own], "")
         if finding is Finding.GAIN:
             text = gain_of(say, own)
@@ -156,6 +167,10 @@ def keep(say: Phrases, own: Sequence[Choice]) -> str:
     has_missed = any(other.would_have_won for one in own for other in one.standing.disqualified)
     nothing, baseline = "nothing" + " that qualifies" * has_missed, baseline_of(say, own)
     closest = [one.standing.speedups[one.rival.key] for one in own if one.rival]
+    if own[0].is_far_behind:
+        rival = common(say, [one.rival for one in own], "the best variant")
+        gain = say.objective.changed([one.ratio for one in closest if one.ratio])
+        return f"keep {baseline} for now: in these trials {rival} {gain}, but that may be noise"
     if len(closest) == len(own) and (loss := shown_loss(say, closest)):
         return f"keep {baseline}: {common(say, [one.rival for one in own], 'its closest rival')} {loss}"
     return f"keep {baseline}: {nothing} is shown to beat it"

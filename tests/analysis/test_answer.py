@@ -92,6 +92,12 @@ def methods(results):
             {},
             "In both workloads, keep method=a: method=b is 2.0× to 3.0× slower",
         ),
+        (
+            {"a": [4, 8], "b": [4, 2]},
+            {"repeats": 1},
+            "With n=2, keep method=a for now: in these trials method=b is 4.0× faster, but that may be "
+            "noise. With n=1, keep method=a: nothing is shown to beat it",
+        ),
     ],
 )
 def test_the_headline_claims_only_what_is_proven(times, how, headline):

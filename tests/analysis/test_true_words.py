@@ -67,6 +67,8 @@ def test_the_words_agree_with_the_rows(seed):
     }
     leaders = {n: max(own, key=lambda row: row.speedup.ratio) for n, own in gains.items() if own}
     kept = {n for n, own in gains.items() if not own}
+    variants = [row for (m, n), row in fit.items() if m != "a" and n in kept and row.speedup.ratio >= 1.2]
+    ahead = {row.config["n"]: row for row in sorted(variants, key=lambda row: row.speedup.ratio)}
     if len(sizes) == 1:
         assert ("Keep m=a" in text) == bool(kept)
         for row in leaders.values():
@@ -94,8 +96,12 @@ def test_the_words_agree_with_the_rows(seed):
             named = [int(n) for n in re.findall(r"n=(\d)", where)]
             count = len(named) or (2 if "both" in where else int(re.search(r"\d+", where)[0]))
             covered += count
-            if claim.startswith("keep"):
-                assert count == len(kept) and set(named) <= kept
+            if claim.startswith("keep m=a for now"):
+                assert count == len(ahead) and set(named) <= ahead.keys()
+                assert set(re.findall(r"trials m=(\w)", claim)) <= {row.config["m"] for row in ahead.values()}
+                assert_shares(claim, metric, list(map(share, ahead.values())))
+            elif claim.startswith("keep"):
+                assert count == len(kept - ahead.keys()) and set(named) <= kept - ahead.keys()
             elif re.search(CHANGE, claim):
                 name = claim[2] if claim.startswith("m=") else None
                 own = {n: row for n, row in leaders.items() if name in (None, row.config["m"])}
