@@ -11,7 +11,7 @@ from orchestrator.analysis import words
 from orchestrator.model.plan import Plan
 from orchestrator.model.question import Objective
 from orchestrator.model.serving import CAPACITY
-from orchestrator.model.units import is_rate, is_time, time_unit
+from orchestrator.model.units import is_rate, is_time, time_unit, unit_of
 from orchestrator.stats.verdict import Speedup, Verdict
 
 FEWEST_TIMES = 1.5  # a smaller factor is said in percent
@@ -30,7 +30,8 @@ class MetricWords:
     def __init__(self, plan: Plan, goal: Objective, is_cost: bool = False) -> None:
         """A cost is always named, and is higher or lower even if it is a time."""
         metric, unit = goal.metric, plan.units.get(goal.metric)
-        self._goal, self._unit, self._time_unit = goal, unit, time_unit(metric, plan.units)
+        self._goal, self._time_unit = goal, time_unit(metric, plan.units)
+        self._unit = unit_of(metric, plan.units) if metric in plan.labels else unit
         self._tolerance = f"{100 * plan.policy.tolerance:g}%"
         self.name = plan.labels.get(metric) or ("time" if metric in PLAIN_TIMES else metric)
         if is_cost or not (is_time(metric, unit) or is_rate(metric, unit)):

@@ -98,9 +98,24 @@ def time_unit(metric: str, units: Mapping[str, str]) -> str | None:
     return unit if unit and can_convert(unit, "s") and is_time(metric, units.get(metric)) else None
 
 
+def declared_unit(name: str, units: Mapping[str, str]) -> str | None:
+    return units.get(name) or OF_TELEMETRY.get(name) or ("TFLOP/s" if name.endswith(TFLOPS) else None)
+
+
+def unit_of(name: str, units: Mapping[str, str]) -> str | None:
+    """Return a column's declared unit, or else the one that its name ends in, for where a label hides it."""
+    if unit := declared_unit(name, units):
+        return unit
+    match re.split("_+", name.lower()):
+        case [*_, amount, "per", each]:
+            return f"{ENDINGS.get(amount, amount)}/{ENDINGS.get(each, each)}"
+        case words:
+            return ENDINGS.get(words[-1])
+
+
 def unit_to_print(name: str, units: Mapping[str, str]) -> str | None:
     """Return a column's unit, unless its name ends in it, as `time_ms` and `tokens_per_s` do."""
-    unit = units.get(name) or OF_TELEMETRY.get(name) or ("TFLOP/s" if name.endswith(TFLOPS) else None)
+    unit = declared_unit(name, units)
     is_said = unit and f"_{name.lower()}".endswith("_" + unit.lower().replace("/", "_per_"))
     return None if is_said else unit
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from orchestrator.analysis.space import Point, Space, count, groups, label_axes, partners, varies
 from orchestrator.model.config import grouped
 from orchestrator.model.plots import Plot
-from orchestrator.model.units import with_unit
+from orchestrator.model.units import unit_of, with_unit
 
 MOST_PANELS = 6
 MOST_COLOURS, MOST_ROWS, MOST_COLUMNS = 14, 30, 14
@@ -53,7 +53,7 @@ class Sheet:
         return (
             with_unit(metric, plan.units)
             if label == metric
-            else with_unit(label, {label: plan.units.get(metric, "")})
+            else with_unit(label, {label: unit_of(metric, plan.units) or ""})
         )
 
 

@@ -332,6 +332,23 @@ def test_a_gains_cost_is_in_the_lead():
     )
 
 
+@pytest.mark.parametrize(
+    ("metric", "unit"),
+    [
+        ("peak_mib", " MiB"),
+        ("tokens_per_s", " tokens/s"),
+        ("cache_mib_per_request", " MiB/request"),
+        ("gpu__memory_peak_gb", " GiB"),
+        ("loss", ""),
+    ],
+)
+def test_a_label_keeps_the_unit_in_its_metrics_name(metric, unit):
+    question = {"baseline": {"method": "a"}, "maximize": metric, "labels": {metric: "result"}}
+    sweep = Sweep(lambda method: {}, grid(method=["a", "b"]), **question)
+    run_data = run_data_of(sweep, lambda config, n: {metric: {"a": 10, "b": 30}[config["method"]] + n / 1e4})
+    assert said(run_data)[0].endswith(f": 30{unit} against 10{unit}")
+
+
 def test_the_stored_serving_run_reads_plainly_with_its_studys_labels():
     run_data = RunData.read(Folder(FROZEN["kv-serving"]))
     plan = replace(run_data.plan, labels=load_sweep("kv_serving").labels)

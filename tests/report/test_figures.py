@@ -272,6 +272,16 @@ def test_a_loss_of_under_two_percent_is_not_called_slower():
     ]
 
 
-def test_an_axis_has_the_metrics_label():
-    run_data = run_data_of(study(labels={"ms": "step time"}, units={"ms": "ms"}), study_outcome)
+@pytest.mark.parametrize("units", [{"ms": "ms"}, {}])
+def test_an_axis_has_the_metrics_label(units):
+    run_data = run_data_of(study(labels={"ms": "step time"}, units=units), study_outcome)
     assert '"title": "step time (ms)"' in json.dumps(titled(run_data)["step time by batch"].pictures[0].spec)
+
+
+def test_a_plot_of_loads_has_the_metrics_labels():
+    run_data = RunData.read(Folder(FROZEN["kv-serving"]))
+    plan = replace(run_data.plan, labels={"ttft_p95_ms": "wait", "output_tokens_per_s": "output"})
+    (picture,) = titled(replace(run_data, plan=plan))["wait against throughput"].pictures
+    encoding = picture.spec["hconcat"][0]["concat"][0]["layer"][-1]["encoding"]
+    assert '"output (tokens/s)"' in json.dumps(encoding["x"])
+    assert '"wait (ms)"' in json.dumps(encoding["y"])

@@ -158,7 +158,8 @@ def under_load(space: Space) -> Iterator[Plot]:
     servers = [axis for axis in plan.varying if axis in (plan.setup_axes or ()) and axis not in x]
     by = [axis for axis in space.variant if axis not in x] or servers
     for metric in latency_limits(plan.question.require) or ["latency_p95_ms"]:
-        yield Plot(LATENCY, f"{metric} against throughput", metrics=[metric], x=x, by=by)
+        title = f"{plan.labels.get(metric, metric)} against throughput"
+        yield Plot(LATENCY, title, metrics=[metric], x=x, by=by)
     yield Plot(SPEEDS, "Tokens a second, per user against per GPU", metrics=["tpot_p50_ms"], x=x, by=by)
     if measured(space.points, PRICE):
         yield Plot(PRICES, "Price against tokens a second per user", metrics=["tpot_p50_ms"], x=x, by=by)
@@ -223,7 +224,7 @@ def marks(
 
 
 def channels(sheet: Sheet, data: list[Spec], rules: list[Spec], has_gpus: bool) -> tuple[Spec, Spec]:
-    titles = (TOKEN_RATE, sheet.metric)
+    titles = (sheet.titled(TOKEN_RATE), sheet.titled(sheet.metric))
     if sheet.plot.kind == SPEEDS:
         titles = ("tokens/s per user", "tokens/s per GPU" if has_gpus else "tokens/s per server")
     elif sheet.plot.kind == PRICES:
